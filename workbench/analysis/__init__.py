@@ -1,0 +1,1 @@
+"""Statistics on stored runs. Loads without torch."""

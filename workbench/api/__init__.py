@@ -1,0 +1,1 @@
+"""The entry points that join tasks, models, methods and runs."""

@@ -1,0 +1,126 @@
+"""Everything that determines a run's result, gathered before it starts, and the identity that follows."""
+
+import dataclasses
+import inspect
+import textwrap
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import torch
+
+from workbench.api.tiny import tiny_model
+from workbench.errors import WorkbenchError
+from workbench.files import digest, source_digest
+from workbench.methods import catalog
+from workbench.models.policy import resolve_hardware
+from workbench.models.sources import Source, locate
+from workbench.progress import say
+from workbench.runs.fingerprint import UnfingerprintableError, fingerprint
+from workbench.runs.provenance import NUMERICAL_PACKAGES, environment, versions
+from workbench.runs.run import FORMAT_VERSION
+from workbench.runs.settings import INCIDENTAL, Settings
+from workbench.tasks.loading import load_task
+from workbench.tasks.task import Task
+from workbench.training.method import Method
+from workbench.training.stages import Stage, definition, name_of
+
+# Taken at import: a file edited later is not the code that this process runs.
+_TRAINING_CODE = source_digest("tasks", "models", "training")
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    settings: Settings
+    task: Task
+    source: Source
+    determinants: dict[str, str]
+
+    @property
+    def identity(self) -> str:
+        # The model and the task count by their contents, not by their names.
+        return digest([self.settings.model_dump(exclude={"model", "task", *INCIDENTAL}), self.determinants])
+
+    def manifest(self) -> dict[str, Any]:
+        machine = environment()
+        machine["hardware"]["threads"] = torch.get_num_threads()
+        if self.settings.device.startswith("cuda"):
+            machine["hardware"]["gpu"] = torch.cuda.get_device_name(self.settings.device)
+        return {
+            "format_version": FORMAT_VERSION,
+            "status": "running",
+            "identity": self.identity,
+            "created": now(),
+            "settings": self.settings.model_dump(),
+            "method": _describe(self.method, self.determinants["method"]),
+            "determinants": self.determinants,
+            "environment": machine,
+            "warnings": [],
+            "history": [],
+        }
+
+
+def make_plan(method: Method, settings: Settings) -> Plan:
+    settings = resolve_hardware(settings)
+    task = load_task(settings.task)
+    model = (
+        tiny_model(settings.model, task, progress=settings.progress)
+        if settings.builds_model
+        else settings.model
+    )
+    source = locate(str(model))
+    try:
+        method_code = _fingerprint(method)
+    except UnfingerprintableError as reason:
+        say(f"{method.name} cannot be fingerprinted, so it trains afresh each time: {reason}.")
+        method_code = uuid.uuid4().hex
+    determinants = {
+        "method": method_code,
+        "model": source.identity,
+        "task": task.digest,
+        "training_code": _TRAINING_CODE,
+        "packages": digest(versions(*NUMERICAL_PACKAGES)),
+    }
+    return Plan(method, settings, task, source, determinants)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def _fingerprint(method: Method) -> str:
+    return fingerprint((method.label_free, tuple((part.role, part.stage) for part in method.parts)))
+
+
+def _describe(method: Method, method_code: str) -> dict[str, Any]:
+    try:
+        built_in = _fingerprint(catalog.method(method.name, **method.hyperparameters)) == method_code
+    except (WorkbenchError, UnfingerprintableError):
+        built_in = False
+    return {
+        "name": method.name,
+        "built_in": built_in,
+        "hyperparameters": method.hyperparameters,
+        "card": method.card and dataclasses.asdict(method.card),
+        "stages": [
+            {
+                "role": part.role,
+                "name": name_of(part.stage),
+                "from": part.owner,
+                "source": _source(part.stage),
+            }
+            for part in method.parts
+        ],
+    }
+
+
+def _source(stage: Stage) -> str | None:
+    # A class written in a notebook has no source that `inspect` can find, but its methods have.
+    for target in (definition(stage), type(stage).__call__):
+        try:
+            return textwrap.dedent(inspect.getsource(target))
+        except (OSError, TypeError):
+            continue
+    return None

@@ -1,0 +1,126 @@
+"""Build a very small Llama on the spot, partly competent at a task, and cache it as a Hugging Face folder."""
+
+import random
+from collections import Counter
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.files import atomic, cache_dir, digest, locked, source_digest
+from workbench.models.text import Text
+from workbench.progress import bar
+from workbench.tasks.task import Task
+
+_END, _REPLY = "<end>", "<reply>"
+# The system message is left out: a model of one task needs no instruction, and short prompts are fast.
+_TEMPLATE = "{% for m in messages if m.role != 'system' %}{{ m.content }}" + _REPLY + "{% endfor %}"
+_WORD = r"\d+| ?[A-Za-z]+(?: (?=\d))?| [-+*] |\s|."
+_MOST_WORDS = 1000
+_MOST_PROBLEMS = 10_000
+_POSITIONS = 2048
+
+
+@dataclass(frozen=True)
+class Recipe:
+    layers: int
+    width: int
+    steps: int
+    # Counted in tokens rather than seconds, so that a faster machine builds the same model.
+    tokens_per_step: int
+    learning_rate: float
+
+
+RECIPES = {
+    "tiny": Recipe(layers=3, width=96, steps=2400, tokens_per_step=500, learning_rate=1.5e-3),
+    "micro": Recipe(layers=2, width=48, steps=400, tokens_per_step=300, learning_rate=4e-3),
+}
+
+
+def tiny_model(size: str, task: Task, *, progress: bool = True) -> Path:
+    """The folder of the model for `task`, built on first use from its training pool alone."""
+    recipe = RECIPES[size]
+    solutions = [task.solutions(problem) for problem in task.train[:100]]
+    key = digest([astuple(recipe), task.digest, solutions, source_digest("api/tiny.py")])
+    folder = cache_dir() / f"{size}-{key[:16]}"
+    with locked(folder.with_suffix(".lock"), f"building the {size} model"):
+        if not folder.exists():
+            with atomic(folder) as scratch, torch.random.fork_rng(devices=[]):
+                _build(recipe, task, scratch, f"Building the {size} model (once)", progress)
+    return folder
+
+
+def _build(recipe: Recipe, task: Task, folder: Path, description: str, progress: bool) -> None:
+    from transformers.utils import logging
+
+    worked = [(problem.prompt, task.solutions(problem)) for problem in task.train[:_MOST_PROBLEMS]]
+    tokenizer = _tokenizer([text for prompt, solutions in worked for text in (prompt, solutions[0])])
+    text = Text(tokenizer)
+    torch.manual_seed(0)
+    model = _llama(recipe, tokenizer)
+    optimizer = torch.optim.AdamW(model.parameters(), recipe.learning_rate, betas=(0.9, 0.98), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, recipe.learning_rate, total_steps=recipe.steps, pct_start=0.05, cycle_momentum=False
+    )
+    prompts = [text.prompt_ids(prompt) for prompt, _ in worked]
+    chooser = random.Random(0)
+    with bar(description, recipe.steps, show=progress) as shown:
+        for _ in range(recipe.steps):
+            rows: list[tuple[tuple[int, ...], tuple[int, ...]]] = []
+            width = 0
+            while len(rows) * width < recipe.tokens_per_step:
+                index = chooser.randrange(len(worked))
+                rows.append((prompts[index], text.encode(chooser.choice(worked[index][1]) + _END)))
+                width = max(width, sum(map(len, rows[-1])))
+            ids = torch.tensor([[*p, *r] + [0] * (width - len(p) - len(r)) for p, r in rows])
+            labels = torch.tensor(
+                [[-100] * len(p) + [*r] + [-100] * (width - len(p) - len(r)) for p, r in rows]
+            )
+            model(ids[:, -_POSITIONS:], labels=labels[:, -_POSITIONS:], use_cache=False).loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            shown.update()
+    logging.disable_progress_bar()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def _llama(recipe: Recipe, tokenizer: Any) -> Any:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=recipe.width,
+        intermediate_size=recipe.width * 8 // 3,
+        num_hidden_layers=recipe.layers,
+        num_attention_heads=4,
+        max_position_embeddings=_POSITIONS,
+        tie_word_embeddings=True,
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    return LlamaForCausalLM(config)
+
+
+def _tokenizer(texts: list[str]) -> Any:
+    """The task's common words and numbers are single tokens; any other text falls back to bytes."""
+    from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    splitter = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(_WORD), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    counts = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(text))
+    words = {*pre_tokenizers.ByteLevel.alphabet(), *(word for word, _ in counts.most_common(_MOST_WORDS))}
+    vocabulary = {word: index for index, word in enumerate(sorted(words))}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges=[], ignore_merges=True))
+    tokenizer.pre_tokenizer = splitter
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([_END, _REPLY])
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, chat_template=_TEMPLATE)

@@ -1,0 +1,98 @@
+"""Where things live on disk, and how to write them so that a crash leaves nothing half done."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from workbench.errors import WorkbenchError
+from workbench.progress import say
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def project_path(relative: str) -> Path:
+    """A notebook or data file that ships beside the package."""
+    path = PACKAGE.parent / relative
+    if not path.exists():
+        raise WorkbenchError(f"{relative} is missing. Install from a clone, with `make setup`.")
+    return path
+
+
+def cache_dir() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rl-workbench"
+    path = Path(os.environ.get("WORKBENCH_CACHE") or default).expanduser()
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The leading dot hides an unfinished table part from pandas.
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        remove(scratch)
+
+
+@contextmanager
+def locked(path: Path, purpose: str) -> Iterator[None]:
+    """Hold a lock across processes. The system releases it if this process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        say(f"Waiting for another process that is {purpose}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        # Renamed first, so that a crash cannot leave half a folder under the real name.
+        shutil.rmtree(path.replace(path.with_name(f".{uuid.uuid4().hex[:8]}.partial")))
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def digest(value: Any) -> str:
+    """A hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    """A hash of the files' contents, wherever they lie."""
+    hashes = []
+    for path in sorted(paths):
+        with path.open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digest(hashes)
+
+
+def source_digest(*parts: str) -> str:
+    """A hash of some of this package's files and folders."""
+    paths = [PACKAGE / part for part in parts]
+    return digest_files(file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path]))

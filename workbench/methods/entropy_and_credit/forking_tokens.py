@@ -1,0 +1,44 @@
+"""The 80/20 rule: DAPO on the high-entropy minority of tokens, where reasoning forks (Wang et al. 2025)."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from workbench.methods.policy_gradient.dapo import DAPO
+from workbench.runs.settings import PositiveShare
+from workbench.training.batch import Batch, scatter
+from workbench.training.method import Card, Claim
+
+
+@dataclass(frozen=True)
+class EntropyQuota:
+    """Keep ⌈q·N⌉ of the batch's N tokens, by entropy. The rest leave the objective and its denominator.
+
+    `lowest` and `random` are controls.
+    """
+
+    keep_share: PositiveShare = 0.2
+    keep: Literal["highest", "lowest", "random"] = "highest"
+
+    def __call__(self, batch: Batch) -> Batch:
+        entropy = batch.entropy[batch.mask]
+        rank = torch.rand(len(entropy)) if self.keep == "random" else entropy
+        quota = math.ceil(round(self.keep_share * len(entropy), 9))
+        kept = torch.zeros(len(entropy), dtype=torch.bool)
+        kept[rank.argsort(descending=self.keep != "lowest", stable=True)[:quota]] = True
+        batch.log(kept_entropy=entropy[kept].mean(), dropped_entropy=entropy[~kept].mean())
+        return batch.replace(mask=scatter(kept, batch.mask))
+
+
+FORKING_TOKENS = DAPO.replace(
+    name="forking_tokens",
+    reweight=[EntropyQuota()],
+    card=Card(
+        paper="Beyond the 80/20 Rule: High-Entropy Minority Tokens Drive Effective Reinforcement Learning "
+        "for LLM Reasoning",
+        fidelity="verified",
+        claim=Claim("pass@1", "higher", baseline="dapo"),
+    ),
+)

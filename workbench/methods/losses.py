@@ -1,0 +1,71 @@
+"""Loss terms that several methods share. Each returns one unreduced loss per token."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from workbench.runs.settings import NonNegative, Share
+from workbench.training.batch import Batch
+from workbench.training.stages import stage
+
+# Log-ratios are bounded before the exponential: bounding afterwards leaves inf × 0 in the gradient.
+_LARGEST_LOG_RATIO = 20.0
+
+
+def bounded(log_ratio: Tensor) -> Tensor:
+    return log_ratio.clamp(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO)
+
+
+def clipped_loss(batch: Batch, log_ratio: Tensor, low: float, high: float) -> Tensor:
+    """−min(r·A, clip(r, 1 − low, 1 + high)·A). Logs where the clip takes the gradient away."""
+    ratio, credit = batch.per_token(bounded(log_ratio).exp()), batch.credit
+    batch.log(clipped_low=(credit < 0) & (ratio < 1 - low), clipped_high=(credit > 0) & (ratio > 1 + high))
+    return -torch.minimum(ratio * credit, ratio.clamp(1 - low, 1 + high) * credit)
+
+
+def kl_estimate(logprob: Tensor, ref_logprob: Tensor, estimator: str) -> Tensor:
+    """With d = ℓ − ℓ_ref: k1 = d, k2 = d²/2, k3 = e^(−d) + d − 1."""
+    difference = logprob - ref_logprob
+    if estimator == "k3":
+        return (-bounded(difference)).expm1() + bounded(difference)
+    return difference.square() / 2 if estimator == "k2" else difference
+
+
+@stage(needs=["several_updates"], permits=["skip", "split"])
+@dataclass(frozen=True)
+class ClippedRatio:
+    """PPO's clipped loss on each token's ratio r = π/π_old. For A < 0, `dual_clip` caps it at −c·A."""
+
+    clip_low: Share = 0.2
+    clip_high: NonNegative = 0.2
+    dual_clip: Annotated[NonNegative, Field(gt=1)] | None = None
+
+    def __call__(self, batch: Batch) -> Tensor:
+        loss = clipped_loss(batch, batch.logprob - batch.old_logprob, self.clip_low, self.clip_high)
+        if self.dual_clip is None:
+            return loss
+        return torch.where(batch.credit < 0, torch.minimum(loss, -self.dual_clip * batch.credit), loss)
+
+
+@dataclass(frozen=True)
+class ReferenceKL:
+    """β times an estimate of the KL divergence from the starting model, on every token."""
+
+    kl_weight: NonNegative = 0.04
+    kl_estimator: Literal["k1", "k2", "k3"] = "k3"
+
+    @property
+    def needs(self) -> set[str]:
+        return {"ref_logprob"} if self.kl_weight else set()
+
+    @property
+    def permits(self) -> set[str]:
+        return {"split"} if self.kl_weight else {"split", "skip"}
+
+    def __call__(self, batch: Batch) -> Tensor:
+        if not self.kl_weight:
+            return torch.zeros_like(batch.logprob)
+        return self.kl_weight * kl_estimate(batch.logprob, batch.ref_logprob, self.kl_estimator)

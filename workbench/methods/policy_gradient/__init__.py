@@ -1,0 +1,1 @@
+"""Policy-gradient baselines and their variants."""

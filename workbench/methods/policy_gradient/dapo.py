@@ -1,0 +1,64 @@
+"""DAPO: a higher upper clip, a token mean, dynamic sampling and a soft length limit (Yu et al. 2025)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from workbench.methods.aggregation import token_mean
+from workbench.methods.losses import ClippedRatio
+from workbench.methods.policy_gradient.grpo import GRPO
+from workbench.runs.settings import Count, NonNegative, PositiveShare
+from workbench.training.batch import Batch
+from workbench.training.method import Card, Claim
+from workbench.training.stages import stage
+
+
+@stage(needs=["correct"])
+@dataclass(frozen=True)
+class SoftLengthLimit:
+    """R = correct + a penalty that grows linearly over the last `overlong_share` of the token limit."""
+
+    overlong_share: PositiveShare = 0.2
+    overlong_penalty: NonNegative = 1.0
+
+    def __call__(self, batch: Batch) -> Tensor:
+        buffer = self.overlong_share * batch.max_new_tokens
+        excess = (batch.length.double() - (batch.max_new_tokens - buffer)).clamp(min=0)
+        return batch.correct.double() - self.overlong_penalty * excess / buffer
+
+
+def informative(batch: Batch) -> Batch:
+    """Whole groups whose correctness varies. Not their reward: a length penalty makes all-wrong groups vary."""
+    correct = batch.correct.double()
+    return batch[(batch.group_std(correct) > 0) | (batch.group_size(correct) == 1)]
+
+
+@stage(needs=["correct", "several_samples"])
+@dataclass(frozen=True)
+class DynamicSampling:
+    """Sample more problems until the batch is full of informative groups, or `max_rounds` are spent."""
+
+    max_rounds: Count = 10
+
+    def __call__(self, batch: Batch) -> Batch:
+        wanted, kept, rounds = len(batch.groups()), informative(batch), 1
+        while len(kept.groups()) < wanted and rounds < self.max_rounds:
+            kept, rounds = kept + informative(batch.context.collect()), rounds + 1
+        kept.log(sampling_rounds=rounds)
+        return kept[torch.cat(kept.groups()[:wanted])] if len(kept) else kept
+
+
+DAPO = GRPO.replace(
+    name="dapo",
+    reward=SoftLengthLimit(),
+    select=[DynamicSampling()],
+    objective=ClippedRatio(clip_low=0.2, clip_high=0.28, dual_clip=10.0),
+    aggregate=token_mean,
+    penalties=(),
+    card=Card(
+        paper="DAPO: An Open-Source LLM Reinforcement Learning System at Scale",
+        fidelity="verified",
+        claim=Claim("pass@1", "higher", baseline="grpo"),
+    ),
+)

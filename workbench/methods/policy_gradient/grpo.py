@@ -1,0 +1,43 @@
+"""GRPO in its original form: group z-scores, a mean of sequence means, and a KL term (Shao et al. 2024)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from workbench.methods.aggregation import sequence_mean
+from workbench.methods.losses import ClippedRatio, ReferenceKL
+from workbench.runs.settings import Positive
+from workbench.training.batch import Batch
+from workbench.training.defaults import PolicyAdamW, ShuffledEpochs, correctness, sample_groups
+from workbench.training.method import Card, Claim, Method
+from workbench.training.stages import stage
+
+
+@stage(needs=["several_samples"])
+@dataclass(frozen=True)
+class GroupZScore:
+    """A = (R − mean(R)) / (std(R) + ε), within each problem's group."""
+
+    std_epsilon: Positive = 1e-6
+
+    def __call__(self, batch: Batch) -> Tensor:
+        reward = batch.reward
+        return (reward - batch.group_mean(reward)) / (batch.group_std(reward) + self.std_epsilon)
+
+
+GRPO = Method.root(
+    name="grpo",
+    choose=ShuffledEpochs(),
+    rollout=sample_groups,
+    reward=correctness,
+    credit=GroupZScore(),
+    objective=ClippedRatio(),
+    aggregate=sequence_mean,
+    penalties=[ReferenceKL()],
+    update=PolicyAdamW(),
+    card=Card(
+        paper="DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language Models",
+        fidelity="verified",
+        claim=Claim("pass@1", "higher", baseline="untrained"),
+    ),
+)

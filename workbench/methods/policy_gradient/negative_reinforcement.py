@@ -1,0 +1,51 @@
+"""Learning from right answers alone, wrong answers alone, or mostly the wrong ones (Zhu et al. 2025)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from workbench.errors import WorkbenchError
+from workbench.methods.aggregation import token_mean
+from workbench.methods.policy_gradient.grpo import GRPO
+from workbench.runs.settings import NonNegative
+from workbench.training.batch import Batch
+from workbench.training.method import Card, Claim
+
+PAPER = "The Surprising Effectiveness of Negative Reinforcement in LLM Reasoning"
+
+
+@dataclass(frozen=True)
+class FixedCredit:
+    """A = +positive_weight for reward 1 and −negative_weight for reward 0. No baseline: tied groups train too."""
+
+    positive_weight: NonNegative
+    negative_weight: NonNegative
+
+    def __call__(self, batch: Batch) -> Tensor:
+        reward = batch.reward
+        if not ((reward == 0) | (reward == 1) | reward.isnan()).all():
+            raise WorkbenchError("psr, nsr and w_reinforce need rewards of exactly 0 or 1.")
+        return self.positive_weight * reward - self.negative_weight * (1 - reward)
+
+
+PSR = GRPO.replace(
+    name="psr",
+    credit=FixedCredit(positive_weight=1.0, negative_weight=0.0),
+    aggregate=token_mean,
+    penalties=(),
+    card=Card(PAPER, fidelity="verified", claim=Claim("pass@k", "lower", baseline="untrained")),
+)
+NSR = GRPO.replace(
+    name="nsr",
+    credit=FixedCredit(positive_weight=0.0, negative_weight=1.0),
+    aggregate=token_mean,
+    penalties=(),
+    card=Card(PAPER, fidelity="verified", claim=Claim("pass@k", "higher", baseline="untrained")),
+)
+W_REINFORCE = GRPO.replace(
+    name="w_reinforce",
+    credit=FixedCredit(positive_weight=0.1, negative_weight=1.0),
+    aggregate=token_mean,
+    penalties=(),
+    card=Card(PAPER, fidelity="verified", claim=Claim("pass@k", "higher", baseline="grpo")),
+)

@@ -1,0 +1,57 @@
+"""REINFORCE (Williams 1992) and REINFORCE++, which scales returns over the whole batch (Hu 2025)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from workbench.methods.advantages import discounted_returns, on_last_token, whiten
+from workbench.methods.aggregation import token_mean
+from workbench.methods.losses import ClippedRatio, kl_estimate
+from workbench.methods.policy_gradient.grpo import GRPO
+from workbench.runs.settings import NonNegative, Share
+from workbench.training.batch import Batch
+from workbench.training.method import Card, Claim
+
+
+@dataclass(frozen=True)
+class BatchReturns:
+    """Each token's return G_t = r_t + γ·G_{t+1}, with R on the last token and −β·k1 on every one.
+
+    `plus_plus` whitens the returns over all the batch's tokens. `plus_plus_baseline` first takes the
+    group's mean from R. `plain` takes the batch's mean from R and scales nothing.
+    """
+
+    variant: Literal["plain", "plus_plus", "plus_plus_baseline"] = "plus_plus"
+    gamma: Share = 1.0
+    kl_weight: NonNegative = 0.0
+
+    @property
+    def needs(self) -> set[str]:
+        return {"old_logprob", "ref_logprob"} if self.kl_weight else set()
+
+    def __call__(self, batch: Batch) -> Tensor:
+        reward = batch.reward
+        if self.variant == "plain":
+            reward = reward - reward.nanmean()
+        elif self.variant == "plus_plus_baseline":
+            reward = reward - batch.group_mean(reward).where(batch.group_size(reward) > 1, 0)
+        rewards = on_last_token(batch, reward)
+        if self.kl_weight:
+            rewards = rewards - self.kl_weight * kl_estimate(batch.old_logprob, batch.ref_logprob, "k1")
+        returns = discounted_returns(rewards, self.gamma)
+        return returns if self.variant == "plain" else whiten(returns, batch.mask)
+
+
+REINFORCE = GRPO.replace(
+    name="reinforce",
+    credit=BatchReturns(),
+    objective=ClippedRatio(dual_clip=3.0),
+    aggregate=token_mean,
+    penalties=(),
+    card=Card(
+        paper="REINFORCE++: A Simple and Efficient Approach for Aligning Large Language Models",
+        fidelity="verified",
+        claim=Claim("grad_norm_spread", "lower", baseline="grpo"),
+    ),
+)

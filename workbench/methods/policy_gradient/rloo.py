@@ -1,0 +1,55 @@
+"""RLOO: REINFORCE on whole responses, with the rest of the group as the baseline (Ahmadian et al. 2024)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from workbench.methods.advantages import leave_one_out
+from workbench.methods.losses import clipped_loss, kl_estimate
+from workbench.methods.policy_gradient.grpo import GRPO
+from workbench.runs.settings import NonNegative, Share
+from workbench.training.batch import Batch
+from workbench.training.method import Card, Claim
+from workbench.training.stages import stage
+
+
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """A = R′ − mean of the others' R′, where R′ = R − β · Σ_t (ℓ_old − ℓ_ref)."""
+
+    kl_weight: NonNegative = 0.05
+
+    @property
+    def needs(self) -> set[str]:
+        return {"several_samples", "old_logprob", "ref_logprob"} if self.kl_weight else {"several_samples"}
+
+    def __call__(self, batch: Batch) -> Tensor:
+        reward = batch.reward
+        if self.kl_weight:
+            reward = reward - self.kl_weight * kl_estimate(batch.old_logprob, batch.ref_logprob, "k1").sum(1)
+        return leave_one_out(batch, reward)
+
+
+@stage(needs=["several_updates"], permits=["skip", "split"])
+@dataclass(frozen=True)
+class WholeResponseRatio:
+    """The clipped loss with the response as one action: r = exp Σ_t (ℓ − ℓ_old)."""
+
+    clip: Share = 0.2
+
+    def __call__(self, batch: Batch) -> Tensor:
+        log_ratio = ((batch.logprob - batch.old_logprob) * batch.mask).sum(1)
+        return clipped_loss(batch, log_ratio, self.clip, self.clip)
+
+
+RLOO = GRPO.replace(
+    name="rloo",
+    credit=LeaveOneOut(),
+    objective=WholeResponseRatio(),
+    penalties=(),
+    card=Card(
+        paper="Back to Basics: Revisiting REINFORCE Style Optimization for Learning from Human Feedback in LLMs",
+        fidelity="verified",
+        claim=Claim("pass@1", "higher", baseline="untrained"),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Loading, sampling and scoring causal language models."""

@@ -1,0 +1,78 @@
+"""Find a model's folder, on disk or on the Hub, and say exactly which weights it holds."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.errors import ModelUnavailableError, WorkbenchError
+from workbench.files import digest, digest_files
+
+# No pickled weights and no Python: neither is safe to load.
+_PATTERNS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+_HUB_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder of weights. An adapter names the `base` that it applies to."""
+
+    folder: Path
+    identity: str
+    base: "Source | None" = None
+
+
+def locate(model: str) -> Source:
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        identity = digest_files(file for pattern in _PATTERNS for file in folder.glob(pattern))
+    else:
+        folder = _from_hub(model)
+        identity = folder.name  # A snapshot is named after its commit.
+    if not _is_complete(folder):
+        raise WorkbenchError(f"{model} holds no complete model or adapter in safetensors format.")
+    adapter = folder / "adapter_config.json"
+    if not adapter.exists():
+        return Source(folder, identity)
+    base = locate(json.loads(adapter.read_text(encoding="utf-8"))["base_model_name_or_path"])
+    return Source(folder, digest([identity, base.identity]), base)
+
+
+def _is_complete(folder: Path) -> bool:
+    if (folder / "adapter_config.json").exists():
+        return (folder / "adapter_model.safetensors").exists()
+    index = folder / "model.safetensors.index.json"
+    weights = (
+        json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
+    )
+    return all((folder / name).exists() for name in {"config.json", *weights})
+
+
+def _from_hub(name: str) -> Path:
+    """A cached copy is used as it is, so that a run needs no network and its model does not move."""
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        hub.utils.validate_repo_id(name)
+    except errors.HFValidationError:
+        raise WorkbenchError(f"The model {name!r} is neither a folder nor a Hub name.") from None
+    files = {"allow_patterns": _PATTERNS, "ignore_patterns": ["*/*"]}
+    try:
+        cached = Path(hub.snapshot_download(name, local_files_only=True, **files))
+        if _is_complete(cached) and any(cached.glob("tokenizer*")):
+            return cached
+    except OSError:
+        pass
+    try:
+        # Asked first because the download itself waits for ever on a network that drops packets.
+        hub.model_info(name, timeout=_HUB_SECONDS)
+        return Path(hub.snapshot_download(name, **files))
+    except errors.RepositoryNotFoundError:
+        raise WorkbenchError(
+            f"The model {name!r} is not a folder, and the Hub has none of that name that you may read."
+        ) from None
+    except Exception as error:  # The Hub client lets its HTTP library's own errors through.
+        raise ModelUnavailableError(
+            f"{name} is not cached and the Hugging Face Hub cannot be reached ({type(error).__name__}). "
+            "Connect, or give a local folder as the model."
+        ) from None

@@ -1,0 +1,91 @@
+"""Between text and token ids: prompts, stop tokens and decoding."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+from workbench.errors import WorkbenchError
+
+
+class Text:
+    """A tokenizer with one run's way of prompting. Sampled ids are decoded here, but never encoded again."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        *,
+        system_prompt: str = "",
+        template_kwargs: Mapping[str, Any] | None = None,
+        stop_ids: Iterable[int | list[int] | None] = (),
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.system_prompt = system_prompt
+        self.template_kwargs = dict(template_kwargs or {})
+        declared = [ids if isinstance(ids, list) else [ids] for ids in (*stop_ids, tokenizer.eos_token_id)]
+        self.stop_ids = frozenset(token for ids in declared for token in ids if token is not None)
+        if self.template_kwargs and not tokenizer.chat_template:
+            raise WorkbenchError("chat_template_kwargs was given, but this model has no chat template.")
+        self._adds_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id] != self.encode("a")[:1]
+        rendered = self.render("a")
+        thought = rendered[len(rendered.rstrip()) - len("<think>") :]
+        # Where the template opens the thought, checkers and rewards must still see it opened.
+        self._opening = thought if thought.startswith("<think>") else ""
+        self._pieces: dict[int, str] = {}
+
+    def render(self, prompt: str) -> str:
+        joined = f"{self.system_prompt}\n\n{prompt}" if self.system_prompt else prompt
+        if not self.tokenizer.chat_template:
+            return f"{joined}\n"
+        if self.system_prompt:
+            try:
+                return self._chat(system=self.system_prompt, user=prompt)
+            except TemplateError:  # Some templates have no system role.
+                pass
+        return self._chat(user=joined)
+
+    def _chat(self, **messages: str) -> str:
+        chat = [{"role": role, "content": content} for role, content in messages.items()]
+        options = {"tokenize": False, "add_generation_prompt": True}
+        return str(self.tokenizer.apply_chat_template(chat, **{**self.template_kwargs, **options}))
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def prompt_ids(self, prompt: str) -> tuple[int, ...]:
+        """The rendered prompt, with exactly one BOS if the template or the tokenizer uses one."""
+        ids = self.encode(self.render(prompt))
+        bos = self.tokenizer.bos_token_id
+        return (bos, *ids) if self._adds_bos and ids[0] != bos else ids
+
+    def fits(self, prompts: Sequence[str], limit: int) -> list[bool]:
+        # A token covers at least a byte, so short prompts need no tokenising.
+        overhead = len(self.render("a").encode()) + 8
+        return [
+            len(text.encode()) + overhead <= limit or len(self.prompt_ids(text)) <= limit for text in prompts
+        ]
+
+    def response(self, ids: Sequence[int]) -> str:
+        return self._opening + self._decode(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """Each token's share of the text. A character split over tokens goes to the last of them."""
+        for token in ids:
+            if token not in self._pieces:
+                self._pieces[token] = self._decode([token])
+        pieces = [self._pieces[token] for token in ids]
+        if "".join(pieces) == self._decode(ids):
+            return pieces
+        # Decoding from one piece back keeps the spaces that some tokenizers strip from a first token.
+        pieces, anchor, done = [], 0, 0
+        for end in range(1, len(ids) + 1):
+            text = self._decode(ids[anchor:end])
+            if text.endswith("\ufffd") and end < len(ids) and end - done < 4:
+                pieces.append("")
+            else:
+                pieces.append(text[len(self._decode(ids[anchor:done])) :])
+                anchor, done = done, end
+        return pieces
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))

@@ -1,0 +1,1 @@
+"""The run folder: settings, identity, writing and reading. Loads without torch."""

@@ -1,0 +1,34 @@
+"""The software and hardware that a run was made with."""
+
+import os
+import platform
+import subprocess
+from importlib import metadata
+from typing import Any
+
+from workbench.files import PACKAGE
+
+NUMERICAL_PACKAGES = ("torch", "transformers", "peft", "numpy")
+
+
+def versions(*packages: str) -> dict[str, str]:
+    return {package: metadata.version(package) for package in packages}
+
+
+def environment() -> dict[str, Any]:
+    return {
+        "python": platform.python_version(),
+        "packages": versions("rl-workbench", *NUMERICAL_PACKAGES, "pandas", "pyarrow"),
+        "git_commit": _git_commit(),
+        "hardware": {"system": platform.system(), "machine": platform.machine(), "cpus": os.cpu_count()},
+    }
+
+
+def _git_commit() -> str | None:
+    if not (PACKAGE.parent / ".git").exists():
+        return None
+    command = ["git", "-C", str(PACKAGE), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -1,0 +1,161 @@
+"""Every setting of a run, declared once for Python, notebooks, the command line and YAML."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
+
+from workbench.errors import WorkbenchError, unknown
+from workbench.runs.presets import FOR_TASK_FILES, PRESETS
+from workbench.tasks.loading import BUILT_IN, check_task
+
+BUILT_MODELS = ("tiny", "micro")
+# These change what is stored, shown or held in memory, and are no part of a run's identity.
+INCIDENTAL = frozenset(
+    {
+        "preset",
+        "runs_dir",
+        "progress",
+        "checkpoint_every",
+        "keep_checkpoints",
+        "token_log_budget",
+        "kl_log_share",
+        "micro_batch_tokens",
+        "sample_batch_size",
+    }
+)
+
+
+def refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _json_text(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except json.JSONDecodeError:
+        raise ValueError('Input should be a JSON object, such as {"enable_thinking": false}') from None
+
+
+Whole = Annotated[int, BeforeValidator(refuse_bool), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(refuse_bool), Field(ge=1)]
+NonNegative = Annotated[float, BeforeValidator(refuse_bool), Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[NonNegative, Field(gt=0)]
+Share = Annotated[NonNegative, Field(le=1)]
+PositiveShare = Annotated[Share, Field(gt=0)]
+PathText = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+
+
+class Settings(BaseModel):
+    """Resolved settings. Fields without a default get theirs from the preset; see docs/settings.md."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    preset: str
+    model: PathText
+    task: PathText
+    seed: Annotated[Whole, Field(lt=2**32)] = 0
+    steps: Whole | None = None
+    token_budget: Count | None = None
+
+    prompts_per_step: Count
+    samples_per_prompt: Count
+    max_new_tokens: Count
+    max_prompt_tokens: Count | None = None
+    temperature: Positive = 1.0
+    top_p: PositiveShare = 1.0
+    truncated: Literal["wrong", "judge", "mask"] = "wrong"
+    system_prompt: str | None = None
+    chat_template_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_json_text)] = {}
+
+    learning_rate: NonNegative
+    warmup_steps: Whole = 0
+    max_grad_norm: NonNegative = 1.0
+    weight_decay: NonNegative = 0.0
+    updates_per_batch: Count = 2
+    epochs_per_batch: Count = 1
+    lora_rank: Whole = 0
+    lora_alpha: Positive | None = None
+
+    eval_every: Whole
+    eval_split: Literal["test", "validation"] = "test"
+    eval_problems: Count
+    eval_samples: Count
+    eval_temperature: NonNegative = 1.0
+    eval_top_p: PositiveShare = 1.0
+    eval_max_new_tokens: Count | None = None
+
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    micro_batch_tokens: Count = 4096
+    sample_batch_size: Count = 128
+
+    runs_dir: PathText = Field(default_factory=lambda: os.environ.get("WORKBENCH_RUNS_DIR") or "runs")
+    checkpoint_every: Whole
+    keep_checkpoints: Count = 2
+    token_log_budget: Whole = 200_000
+    kl_log_share: Share = 0.25
+    progress: bool = True
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if self.steps is None and self.token_budget is None:
+            raise ValueError("steps or token_budget must be set")
+        return self
+
+    @property
+    def builds_model(self) -> bool:
+        return self.model in BUILT_MODELS
+
+    @property
+    def eval_token_limit(self) -> int:
+        return self.eval_max_new_tokens or self.max_new_tokens
+
+
+def resolve_settings(given: Mapping[str, Any]) -> Settings:
+    """The preset's settings under those given. None stands for the preset's value."""
+    for name in given:
+        if name not in Settings.model_fields:
+            raise unknown("setting", name, Settings.model_fields)
+    chosen = {name: value for name, value in given.items() if value is not None}
+    preset = str(chosen.setdefault("preset", "tiny"))
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    defaults = dict(PRESETS[preset])
+    if str(chosen.get("task", defaults["task"])) not in BUILT_IN:
+        defaults |= FOR_TASK_FILES[preset]
+    if "token_budget" in chosen:
+        del defaults["steps"]
+    try:
+        settings = Settings(**defaults | chosen)
+    except ValidationError as error:
+        raise invalid(error) from None
+    check_task(settings.task)
+    return settings
+
+
+def invalid(error: ValidationError, name: str = "") -> WorkbenchError:
+    """Pydantic's first complaint, in one line."""
+    first = error.errors()[0]
+    name = name or ".".join(map(str, first["loc"]))
+    if first["type"] == "missing":
+        return WorkbenchError(f"{name} is missing.")
+    return WorkbenchError(
+        f"{name} cannot be {first['input']!r:.80}: {first['msg'].removeprefix('Value error, ')}."
+    )

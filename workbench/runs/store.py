@@ -1,0 +1,54 @@
+"""The folder of runs: find the run with an identity, or make a place for a new one."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.files import atomic
+from workbench.runs.run import TABLES, checkpoints, last_step, read_manifest, table_parts
+from workbench.runs.writer import write_manifest
+
+_SHORT = 10
+
+
+def find(runs_dir: Path, identity: str) -> Path | None:
+    """The newest run with this identity."""
+    matches = []
+    for folder in runs_dir.glob(f"[!.]*-{identity[:_SHORT]}*"):
+        try:
+            manifest = read_manifest(folder)
+        except WorkbenchError:
+            continue  # A damaged run is left as it is, and trained again beside it.
+        if manifest["identity"] == identity:
+            matches.append((manifest["created"], folder))
+    return max(matches)[1] if matches else None
+
+
+def create(runs_dir: Path, manifest: dict[str, Any], inherited: Iterable[Path] = ()) -> Path:
+    """A new run folder, with copies of any `inherited` table parts and checkpoints."""
+    method = re.sub(r"[^\w+]+", "_", manifest["method"]["name"], flags=re.ASCII)[:60]
+    stem = f"{method}-seed{manifest['settings']['seed']}-{manifest['identity'][:_SHORT]}"
+    names = (stem if attempt == 1 else f"{stem}-{attempt}" for attempt in count(1))
+    folder = next(runs_dir / name for name in names if not (runs_dir / name).exists())
+    with atomic(folder) as scratch:
+        write_manifest(scratch, manifest)
+        for source in inherited:
+            (scratch / source.parent.name).mkdir(exist_ok=True)
+            copy = shutil.copytree if source.is_dir() else shutil.copyfile
+            copy(source, scratch / source.parent.name / source.name)
+    return folder
+
+
+def history_up_to(folder: Path, step: int) -> list[Path]:
+    """The checkpoint at `step` and the table parts before it: what a branch inherits."""
+    saved = {last_step(checkpoint): checkpoint for checkpoint in checkpoints(folder)}
+    if step not in saved:
+        raise WorkbenchError(
+            f"{folder.name} has no checkpoint at step {step}. It has {list(saved) or 'none'}."
+        )
+    parts = [part for table in TABLES for part in table_parts(folder, table) if last_step(part) <= step]
+    return [saved[step], *parts]

@@ -1,0 +1,1 @@
+"""Executing notebooks under papermill, singly or as a sweep."""

@@ -1,0 +1,1 @@
+"""Problems, pools and answer checking. Loads without torch."""

@@ -1,0 +1,118 @@
+"""Countdown: reach a target from given numbers, each used exactly once. Most problems have many solutions."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import combinations_with_replacement, permutations
+
+from workbench.tasks.answers import after_thinking, marked_answer
+from workbench.tasks.expressions import parse_equation, parse_expression
+from workbench.tasks.task import Problem, ProceduralTask, split
+
+INSTRUCTION = (
+    "Reach the target with + - * /, using each number exactly once. "
+    "Give the expression inside <answer></answer> tags."
+)
+
+
+class Countdown(ProceduralTask):
+    """A response is either one marked expression, or a chain of equations, one per line."""
+
+    def check(self, problem: Problem, response: str) -> bool:
+        marked = marked_answer(response)
+        if marked is not None:
+            return _is_solution(marked, problem)
+        pools = list(_pools(problem, after_thinking(response).strip().splitlines()))
+        return bool(pools) and pools[-1] == Counter([Fraction(problem.answer)])
+
+    def solutions(self, problem: Problem) -> list[str]:
+        return _solutions(problem.data["numbers"])[int(problem.answer)]
+
+    def check_steps(self, problem: Problem, response: str) -> list[bool]:
+        lines = [response[start:end] for start, end in self.steps(response)]
+        target = Fraction(problem.answer)
+        verdicts = []
+        for line, pool in zip(lines, _pools(problem, lines), strict=True):
+            if (marked := marked_answer(line)) is not None:
+                verdicts.append(_is_solution(marked, problem))
+            else:
+                verdicts.append(pool is not None and _can_reach(list(pool.elements()), target))
+        return verdicts
+
+
+def countdown(name: str, *, count: int, largest: int, largest_target: int, held_out: int) -> Countdown:
+    """Every problem of `count` numbers that whole, positive steps can solve."""
+    shuffler = random.Random(0)
+    problems = []
+    # One problem per multiset and target: a reordering in another pool would leak.
+    for multiset in combinations_with_replacement(range(1, largest + 1), count):
+        for target, solutions in sorted(_solutions(multiset).items()):
+            if target <= largest_target:
+                numbers = shuffler.sample(multiset, count)
+                problems.append(
+                    Problem(
+                        id=f"{target}:{','.join(map(str, multiset))}",
+                        prompt=f"Make {target} from {','.join(map(str, numbers))}",
+                        answer=str(target),
+                        category=_category(solutions),
+                        solution=solutions[0],
+                        data={"numbers": numbers},
+                    )
+                )
+    return Countdown(name, **split(problems, held_out), instruction=INSTRUCTION)
+
+
+def _category(solutions: list[str]) -> str:
+    """The hardest operation that no solution avoids."""
+    if all("/" in solution for solution in solutions):
+        return "divide"
+    return "multiply" if all("*" in text or "/" in text for text in solutions) else "add"
+
+
+def _solutions(numbers: Sequence[int]) -> dict[int, list[str]]:
+    """Each reachable target, with its distinct chains of equations."""
+    if len(numbers) == 1:
+        return {numbers[0]: [""]}
+    found: dict[int, set[str]] = defaultdict(set)
+    for a, b, *rest in set(permutations(numbers)):
+        results = {"+": a + b, "-": a - b, "*": a * b, "/": a // b if a % b == 0 else 0}
+        for symbol, result in results.items():
+            if result > 0:
+                for target, tails in _solutions([result, *rest]).items():
+                    found[target].update(f"{a}{symbol}{b}={result}\n{tail}".strip() for tail in tails)
+    return {target: sorted(chains) for target, chains in found.items()}
+
+
+def _given(problem: Problem) -> Counter[Fraction]:
+    return Counter(map(Fraction, problem.data["numbers"]))
+
+
+def _is_solution(text: str, problem: Problem) -> bool:
+    text = text.strip("$. ")
+    expression = parse_equation(text) if "=" in text else parse_expression(text)
+    if expression is None:
+        return False
+    return Counter(expression.numbers) == _given(problem) and expression.value == Fraction(problem.answer)
+
+
+def _pools(problem: Problem, lines: list[str]) -> Iterator[Counter[Fraction] | None]:
+    """The numbers left after each line; None from the first false or illegal line on."""
+    pool: Counter[Fraction] | None = _given(problem)
+    for line in filter(str.strip, lines):
+        equation = parse_equation(line)
+        if pool is None or equation is None or not Counter(equation.numbers) <= pool:
+            pool = None
+        else:
+            pool = pool - Counter(equation.numbers) + Counter([equation.value])
+        yield pool
+
+
+def _can_reach(numbers: list[Fraction], target: Fraction) -> bool:
+    if len(numbers) == 1:
+        return numbers[0] == target
+    return any(
+        _can_reach([result, *rest], target)
+        for a, b, *rest in permutations(numbers)
+        for result in (a + b, a - b, a * b, *([a / b] if b else []))
+    )

@@ -1,0 +1,59 @@
+"""Exact arithmetic on model text, parsed and never executed."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
+
+_LONGEST = 200
+_ALLOWED = re.compile(r"[0-9+\-*/() ]+")
+_SPELLINGS = {"×": "*", "·": "*", "\\times": "*", "\\cdot": "*", "÷": "/", "\\div": "/", "−": "-"}
+_OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+
+
+class Expression(NamedTuple):
+    value: Fraction
+    numbers: list[Fraction]
+
+
+def parse_expression(text: str, *, signed: bool = False) -> Expression | None:
+    """Whole numbers joined by + - * / and brackets, or None. A leading minus needs `signed`."""
+    for spelling, symbol in _SPELLINGS.items():
+        text = text.replace(spelling, symbol)
+    text = text.strip()
+    if len(text) > _LONGEST or not _ALLOWED.fullmatch(text) or re.search(r"[\d)] *\(", text):
+        return None
+    numbers: list[Fraction] = []
+
+    def value(node: ast.expr) -> Fraction:
+        match node:
+            case ast.Constant(value=int(number)):
+                numbers.append(Fraction(number))
+                return numbers[-1]
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))) if signed:
+                numbers.append(Fraction(-number))
+                return numbers[-1]
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](value(left), value(right))
+        raise SyntaxError(text)
+
+    try:
+        return Expression(value(ast.parse(text, mode="eval").body), numbers)
+    except (SyntaxError, ZeroDivisionError):
+        return None
+
+
+def parse_equation(text: str) -> Expression | None:
+    """The left side of `expression = number`, or None unless the equation is true."""
+    left, _, right = text.partition("=")
+    expression, result = parse_expression(left, signed=True), parse_expression(right, signed=True)
+    if expression is None or result is None or len(expression.numbers) < 2:
+        return None
+    return expression if expression.value == result.value else None

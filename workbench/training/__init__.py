@@ -1,0 +1,1 @@
+"""Batches, methods and the one loop that trains them all."""

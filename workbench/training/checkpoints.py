@@ -1,0 +1,148 @@
+"""Checkpoints: trainable weights and the stages' memory, as safetensors and JSON. Nothing is pickled."""
+
+import dataclasses
+import json
+from collections import Counter, defaultdict, deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from workbench.errors import WorkbenchError
+from workbench.tasks.task import Problem
+from workbench.training.batch import Batch
+from workbench.training.context import Context
+from workbench.training.episode import Episode, Turn
+from workbench.training.stages import memory_of, name_of
+
+_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Problem, Turn, Episode)}
+_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+
+
+def save_checkpoint(context: Context, counters: dict[str, Any], folder: Path) -> None:
+    folder.mkdir()
+    tensors: dict[str, Tensor] = {}
+    state = {"counters": counters, "stages": encode_memory(context, tensors)}
+    weights = {
+        name: weight.detach().cpu().contiguous() for name, weight in context.policy.trainable().items()
+    }
+    save_file(weights, folder / "weights.safetensors")
+    save_file(tensors, folder / "state.safetensors")
+    (folder / "state.json").write_text(json.dumps(state), encoding="utf-8")
+
+
+def load_checkpoint(context: Context, folder: Path) -> dict[str, Any]:
+    """Restore weights and memory in place. Returns the counters that were saved."""
+    state = json.loads((folder / "state.json").read_bytes())
+    weights, trainable = load_file(folder / "weights.safetensors"), context.policy.trainable()
+    if {name: w.shape for name, w in weights.items()} != {name: w.shape for name, w in trainable.items()}:
+        raise WorkbenchError(f"{folder} holds the weights of another model or LoRA rank.")
+    with torch.no_grad():
+        for name, weight in trainable.items():
+            weight.copy_(weights[name])
+    tensors = load_file(folder / "state.safetensors")
+    for key, stage in _keyed_stages(context).items():
+        for name, encoded in state["stages"].get(key, {}).items():
+            value = _decode(encoded, getattr(stage, name, None), tensors, context)
+            object.__setattr__(stage, name, value)
+    return dict(state["counters"])
+
+
+def encode_memory(context: Context, tensors: dict[str, Tensor]) -> dict[str, dict[str, Any]]:
+    return {
+        key: {name: _encode(value, tensors, f"{name_of(stage)}.{name}") for name, value in memory.items()}
+        for key, stage in _keyed_stages(context).items()
+        if (memory := memory_of(stage))
+    }
+
+
+def _keyed_stages(context: Context) -> dict[str, Any]:
+    keyed: dict[str, Any] = {}
+    for part in context.method.parts:
+        key = f"{part.role}.{name_of(part.stage)}"
+        while key in keyed:
+            key += "'"
+        keyed[key] = part.stage
+    return keyed
+
+
+def _encode(value: Any, tensors: dict[str, Tensor], where: str) -> Any:
+    """A JSON scalar as it is; anything else as [kind, contents]."""
+
+    def inner(item: Any) -> Any:
+        return _encode(item, tensors, where)
+
+    kind = type(value).__name__
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, Tensor | np.ndarray):
+        key = str(len(tensors))
+        tensors[key] = torch.as_tensor(value).detach().cpu().clone(memory_format=torch.contiguous_format)
+        return ["tensor" if isinstance(value, Tensor) else "array", key]
+    if isinstance(value, dict):
+        return ["counter" if kind == "Counter" else "dict", [[inner(k), inner(v)] for k, v in value.items()]]
+    if isinstance(value, deque):
+        return ["deque", [value.maxlen, inner(list(value))]]
+    if type(value) in _SEQUENCES.values():
+        return [kind, [inner(item) for item in value]]
+    if type(value) in _RECORDS.values():
+        return [kind, {field.name: inner(getattr(value, field.name)) for field in dataclasses.fields(value)}]
+    if isinstance(value, Batch):
+        return ["Batch", inner([value.episodes, value.columns, value.max_new_tokens])]
+    if isinstance(value, np.random.Generator):
+        return ["generator", inner(value.bit_generator.state)]
+    if hasattr(value, "state_dict"):
+        return ["state_dict", inner(value.state_dict())]
+    raise WorkbenchError(
+        f"{where} holds a {kind}, which cannot be checkpointed. Keep numbers, text, containers, tensors, "
+        "episodes, batches, or objects with state_dict(); make anything constant a dataclass field."
+    )
+
+
+def _decode(encoded: Any, current: Any, tensors: dict[str, Tensor], context: Context) -> Any:
+    """`current` is what the stage holds after `start`: modules and optimisers are restored into it."""
+
+    def inner(item: Any, held: Any = None) -> Any:
+        return _decode(item, held, tensors, context)
+
+    if not isinstance(encoded, list):
+        return encoded
+    kind, contents = encoded
+    if kind in _SEQUENCES:
+        held = dict(enumerate(current)) if isinstance(current, list | tuple) else {}
+        return _SEQUENCES[kind](inner(item, held.get(index)) for index, item in enumerate(contents))
+    if kind in _RECORDS:
+        return _RECORDS[kind](**{name: inner(item) for name, item in contents.items()})
+    match kind:
+        case "tensor":
+            tensor = tensors[contents].clone()
+            if isinstance(current, Tensor) and current.requires_grad:
+                current.data.copy_(tensor)  # An optimiser may hold this very tensor.
+                return current
+            return tensor.to(current.device) if isinstance(current, Tensor) else tensor
+        case "array":
+            return tensors[contents].numpy().copy()
+        case "dict" | "counter":
+            held = current if isinstance(current, dict) else {}
+            items = {inner(key): inner(item, held.get(inner(key))) for key, item in contents}
+            if isinstance(current, defaultdict):
+                return defaultdict(current.default_factory, items)
+            return Counter(items) if kind == "counter" else items
+        case "deque":
+            return deque(inner(contents[1]), contents[0])
+        case "Batch":
+            episodes, columns, max_new_tokens = inner(contents)
+            return Batch(episodes, columns, max_new_tokens, _context=context)
+        case "generator":
+            generator = current or np.random.default_rng()
+            generator.bit_generator.state = inner(contents)
+            return generator
+    if current is None:
+        raise WorkbenchError("A stage's modules and optimisers must be made in its start(), to be restored.")
+    current.load_state_dict(inner(contents))
+    return current

@@ -1,0 +1,183 @@
+"""The services that a run offers its stages: problems, rollouts, rewards and log-probs."""
+
+import dataclasses
+import random
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.errors import WorkbenchError
+from workbench.models.network import Ids, Network
+from workbench.models.policy import Policy
+from workbench.models.sampling import Sample, sample
+from workbench.models.scoring import pack, score
+from workbench.runs.settings import Settings
+from workbench.tasks.task import Problem, Task
+from workbench.training.batch import Batch, scatter
+from workbench.training.episode import FRESH, Episode, Turn
+from workbench.training.method import Method
+from workbench.training.stages import for_one_run, name_of, needs_of
+from workbench.training.timing import Stopwatch
+
+# Independent streams of random numbers, each a function of the seed and the step alone.
+# No generator's state is therefore checkpointed, and evaluating never disturbs training.
+TRAINING, EVALUATION, ORDER = range(3)
+
+
+class Context:
+    def __init__(self, method: Method, settings: Settings, task: Task, policy: Policy) -> None:
+        parts = tuple(dataclasses.replace(part, stage=for_one_run(part.stage)) for part in method.parts)
+        self.method = dataclasses.replace(method, parts=parts)
+        self.settings, self.task, self.policy = settings, task, policy
+        self.generated_tokens = 0
+        self.groups_made = 0
+        self._reference: WeakKeyDictionary[Episode, Tensor] = WeakKeyDictionary()
+        self._prompt_ids: dict[str, Ids] = {}
+        self.begin(0)
+        for part in parts:
+            if hasattr(part.stage, "start"):
+                part.stage.start(self)
+
+    def begin(self, step: int) -> None:
+        self.step = step
+        self.rng = np.random.default_rng([self.settings.seed, TRAINING, step])
+        self.stopwatch = Stopwatch()
+        self.rewarded: list[Batch] = []
+        # For stages that draw from the global generators.
+        seed = int(self.rng.integers(2**32))
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+
+    def collect(self, prompts: int | None = None) -> Batch:
+        """Choose problems, roll them out and reward them, all through the method's own stages."""
+        with self.stopwatch.phase("sample"):
+            problems = self.method.stage("choose")(self, prompts or self.settings.prompts_per_step)
+            episodes = self.method.stage("rollout")(self, problems)
+        return self.reward(episodes)
+
+    def sample(
+        self,
+        problems: Sequence[Problem],
+        samples: int | None = None,
+        *,
+        prefixes: Sequence[Ids] | None = None,
+        temperature: float | None = None,
+        origin: str = FRESH,
+    ) -> list[Episode]:
+        """A new group of judged single-turn episodes per problem. A prefix is forced, and not trained on."""
+        samples = samples or self.settings.samples_per_prompt
+        starts = list(zip(problems, prefixes or [()] * len(problems), strict=True))
+        contexts = [self.prompt_ids(problem) + tuple(prefix) for problem, prefix in starts]
+        drawn = iter(
+            self.generate([ids for ids in contexts for _ in range(samples)], temperature=temperature)
+        )
+        episodes = []
+        with self.stopwatch.phase("reward"):
+            for (problem, prefix), ids in zip(starts, contexts, strict=True):
+                group = self.new_group()
+                for _ in range(samples):
+                    one = next(drawn)
+                    response = self.policy.text.response((*prefix, *one.ids))
+                    judged = one.finished or self.settings.truncated == "judge"
+                    correct = judged and self.task.check(problem, response)
+                    turns = (Turn(ids, one.ids, one.logprob, one.entropy),)
+                    episodes.append(
+                        Episode(problem, group, turns, response, correct, not one.finished, origin)
+                    )
+        return episodes
+
+    def generate(
+        self, contexts: Sequence[Ids], *, temperature: float | None = None, max_new_tokens: int | None = None
+    ) -> list[Sample]:
+        """One continuation of each context. Every token counts towards the budget, used or not."""
+        with self.stopwatch.phase("sample"):
+            samples = sample(
+                self.policy.network,
+                contexts,
+                max_new_tokens=max_new_tokens or self.settings.max_new_tokens,
+                stop_ids=self.policy.text.stop_ids,
+                rng=self.rng,
+                temperature=self.settings.temperature if temperature is None else temperature,
+                top_p=self.settings.top_p,
+                batch_size=self.settings.sample_batch_size,
+            )
+        self.generated_tokens += sum(len(one.ids) for one in samples)
+        return samples
+
+    def prompt_ids(self, problem: Problem) -> Ids:
+        if problem.prompt not in self._prompt_ids:
+            self._prompt_ids[problem.prompt] = self.policy.text.prompt_ids(problem.prompt)
+        return self._prompt_ids[problem.prompt]
+
+    def new_group(self) -> int:
+        """An id that no other group of this run has, so that replayed groups stay apart."""
+        self.groups_made += 1
+        return self.groups_made - 1
+
+    def reward(self, episodes: Sequence[Episode]) -> Batch:
+        """A batch of the episodes with the method's reward. None or NaN marks an episode as unscorable."""
+        with self.stopwatch.phase("reward"):
+            batch = Batch.from_episodes(episodes, self.settings.max_new_tokens, self)
+            if self.method.label_free:
+                del batch.columns["correct"]
+            batch = batch.replace(mask=self.trainable_tokens(batch))
+            batch = self.fill("reward", batch)
+        self.rewarded.append(batch)
+        return batch
+
+    def trainable_tokens(self, batch: Batch) -> Tensor:
+        """The loss mask before any method has edited it."""
+        return batch.per_token(~batch.truncated) if self.settings.truncated == "mask" else batch.sampled
+
+    def fill(self, role: str, batch: Batch) -> Batch:
+        """Run the stage in `role`, and store what it returns in the column of that name."""
+        stage = self.method.stage(role)
+        batch = self.provide(stage, batch)
+        values = stage(batch)
+        try:
+            batch = batch.replace(**{role: values})
+        except (ValueError, TypeError) as error:
+            raise WorkbenchError(f"The {role} stage {name_of(stage)} must return numbers. {error}") from None
+        if batch.columns[role].isinf().any():
+            raise WorkbenchError(f"The {role} stage {name_of(stage)} returned an infinite value.")
+        return batch
+
+    def provide(self, stage: Any, batch: Batch) -> Batch:
+        """The batch with the log-probs that `stage` has declared, computed where they are still missing."""
+        for name in sorted(needs_of(stage) & {"old_logprob", "ref_logprob"}):
+            column = batch.columns.get(name, batch.per_token(torch.full((len(batch),), torch.nan))).clone()
+            missing = column.isnan().any(1)
+            if missing.any():
+                compute = self.reference_logprob if name == "ref_logprob" else self.logprob
+                column[missing] = compute(batch[missing])
+            batch = batch.replace(**{name: column})
+        return batch
+
+    @torch.no_grad()
+    def logprob(self, batch: Batch, network: Network | None = None) -> Tensor:
+        """[B, T] log-probs of the batch's tokens, under the policy as it is now or under `network`."""
+        units = [episode.rows() for episode in batch.episodes]
+        network, parts = network or self.policy.network, [torch.zeros(0)]
+        with self.stopwatch.phase("score"):
+            for span in pack(units, self.settings.micro_batch_tokens):
+                rows = [row for index in span for row in units[index]]
+                parts.append(score(network, rows, self.settings.temperature).logprob.cpu())
+        return scatter(torch.cat(parts), batch.sampled)
+
+    def reference_logprob(self, batch: Batch) -> Tensor:
+        """[B, T] log-probs under the starting model, computed once per episode."""
+        new = batch[~self.has_reference(batch)]
+        if len(new):
+            with self.stopwatch.phase("score"), self.policy.reference() as network:
+                values = self.logprob(new, network)
+            for episode, row in zip(new.episodes, values, strict=True):
+                self._reference[episode] = row[: len(episode)]
+        return scatter(torch.cat([self._reference[episode] for episode in batch.episodes]), batch.sampled)
+
+    def has_reference(self, batch: Batch) -> Tensor:
+        return torch.tensor([episode in self._reference for episode in batch.episodes], dtype=torch.bool)

@@ -1,0 +1,60 @@
+"""The stages that most methods leave alone."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.tasks.task import Problem
+from workbench.training.batch import Batch
+from workbench.training.context import ORDER, Context
+from workbench.training.episode import Episode
+from workbench.training.stages import stage
+from workbench.training.update import optimise
+
+
+@dataclass
+class ShuffledEpochs:
+    """Every training problem once, in a seeded order; then again in another."""
+
+    drawn: int = field(default=0, init=False)
+
+    def __call__(self, context: Context, count: int) -> list[Problem]:
+        pool, chosen = context.task.train, list[Problem]()
+        while len(chosen) < count:
+            epoch, start = divmod(self.drawn, len(pool))
+            order = np.random.default_rng([context.settings.seed, ORDER, epoch]).permutation(len(pool))
+            taken = order[start : start + count - len(chosen)]
+            chosen += [pool[index] for index in taken]
+            self.drawn += len(taken)
+        return chosen
+
+
+def sample_groups(context: Context, problems: list[Problem]) -> list[Episode]:
+    """`samples_per_prompt` answers to each problem."""
+    return context.sample(problems)
+
+
+@stage(needs=["correct"])
+def correctness(batch: Batch) -> Tensor:
+    """R = 1 for a correct answer, else 0."""
+    return batch.correct.double()
+
+
+@dataclass
+class PolicyAdamW:
+    """AdamW on the policy's trainable weights."""
+
+    optimizer: torch.optim.Optimizer = field(init=False, repr=False, compare=False)
+
+    def start(self, context: Context) -> None:
+        self.optimizer = torch.optim.AdamW(context.policy.trainable().values(), fused=True)
+
+    def __call__(self, batch: Batch) -> Batch:
+        settings = batch.context.settings
+        warmth = min(1.0, batch.context.step / max(settings.warmup_steps, 1))
+        for group in self.optimizer.param_groups:
+            group.update(lr=settings.learning_rate * warmth, weight_decay=settings.weight_decay)
+        batch.log(learning_rate=settings.learning_rate * warmth)
+        return optimise(batch, self.optimizer)

@@ -1,0 +1,55 @@
+"""An episode is a list of turns. A single answer is an episode of one turn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.models.network import Ids
+from workbench.models.scoring import Row
+from workbench.tasks.task import Problem
+
+FRESH = "fresh"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the model reads in training, and the ids that it wrote.
+
+    `logprob` and `entropy` are the sampler's, and are empty for text that came from elsewhere.
+    `info` is for whatever a rollout passes to later stages: a turn's reward, a state key.
+    """
+
+    context: Ids
+    sampled: Ids
+    logprob: tuple[float, ...] = ()
+    entropy: tuple[float, ...] = ()
+    info: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """One attempt at a problem. `origin` is "fresh" only if the current policy made it unaided."""
+
+    problem: Problem
+    group: int
+    turns: tuple[Turn, ...]
+    response: str
+    correct: bool
+    truncated: bool = False
+    origin: str = FRESH
+
+    def __len__(self) -> int:
+        return sum(len(turn.sampled) for turn in self.turns)
+
+    def rows(self) -> list[Row]:
+        """The sequences to train on. A turn whose context extends the last sequence joins it."""
+        rows: list[Row] = []
+        for turn in self.turns:
+            seen = rows[-1].prompt + rows[-1].tail if rows else None
+            if seen is not None and turn.context[: len(seen)] == seen:
+                row, observed = rows.pop(), turn.context[len(seen) :]
+                scored = row.scored + (False,) * len(observed) + (True,) * len(turn.sampled)
+                rows.append(Row(row.prompt, row.tail + observed + turn.sampled, scored))
+            else:
+                rows.append(Row(turn.context, turn.sampled, (True,) * len(turn.sampled)))
+        return rows

@@ -1,0 +1,42 @@
+"""Held-out evaluation. It reads only correctness, and calls none of the method's stages."""
+
+import numpy as np
+import pandas as pd
+
+from workbench.models.sampling import sample
+from workbench.training.context import EVALUATION, Context
+
+
+def evaluate(context: Context) -> pd.DataFrame:
+    """One row per sample. A response that does not finish is wrong."""
+    settings, text = context.settings, context.policy.text
+    problems = getattr(context.task, settings.eval_split)[: settings.eval_problems]
+    attempts = [(problem, index) for problem in problems for index in range(settings.eval_samples)]
+    samples = sample(
+        context.policy.network,
+        [context.prompt_ids(problem) for problem, _ in attempts],
+        max_new_tokens=settings.eval_token_limit,
+        stop_ids=text.stop_ids,
+        rng=np.random.default_rng([settings.seed, EVALUATION, context.step]),
+        temperature=settings.eval_temperature,
+        top_p=settings.eval_top_p,
+        batch_size=settings.sample_batch_size,
+    )
+    rows = []
+    for (problem, index), one in zip(attempts, samples, strict=True):
+        response = text.response(one.ids)
+        rows.append(
+            {
+                "step": context.step,
+                "problem_id": problem.id,
+                "category": problem.category,
+                "prompt": problem.prompt,
+                "sample": index,
+                "response": response,
+                "correct": one.finished and context.task.check(problem, response),
+                "truncated": not one.finished,
+                "length": len(one.ids),
+                "entropy": sum(one.entropy) / len(one.ids),
+            }
+        )
+    return pd.DataFrame(rows)

@@ -1,0 +1,96 @@
+"""The one loop: step, log, evaluate and checkpoint until the steps or the tokens run out."""
+
+import time
+from dataclasses import asdict, dataclass
+
+import pandas as pd
+
+from workbench.models.policy import Policy
+from workbench.progress import bar
+from workbench.runs.settings import Settings
+from workbench.runs.writer import RunWriter
+from workbench.tasks.task import Task
+from workbench.training import records
+from workbench.training.checkpoints import encode_memory, load_checkpoint, save_checkpoint
+from workbench.training.context import Context
+from workbench.training.evaluation import evaluate
+from workbench.training.method import Method
+from workbench.training.preflight import warnings_about, without_overlong
+from workbench.training.step import train_step
+
+
+@dataclass
+class Counters:
+    step: int = 0
+    generated_tokens: int = 0
+    groups_made: int = 0
+    logged_tokens: int = 0
+
+    def progress(self, settings: Settings) -> float:
+        """The share of the run that is done: 1 or more at whichever limit comes first."""
+        limits = ((self.step, settings.steps), (self.generated_tokens, settings.token_budget))
+        return max(used / limit if limit else 1.0 for used, limit in limits if limit is not None)
+
+
+def train(method: Method, settings: Settings, task: Task, policy: Policy, writer: RunWriter) -> None:
+    """Train from the run's last checkpoint, or from the start if it has none."""
+    task, notes = without_overlong(task, policy, settings)
+    for note in notes + warnings_about(method, settings):
+        writer.warn(note)
+    context = Context(method, settings, task, policy)
+    encode_memory(context, {})  # A stage that cannot be checkpointed fails now, not hours in.
+    checkpoint = writer.rewind()
+    counters = Counters(**load_checkpoint(context, checkpoint)) if checkpoint else Counters()
+    context.generated_tokens, context.groups_made = counters.generated_tokens, counters.groups_made
+    context.begin(counters.step)
+
+    by_steps = settings.steps is not None
+    total, unit = (settings.steps or 0, "step") if by_steps else (settings.token_budget or 0, "token")
+    done = counters.step if by_steps else counters.generated_tokens
+    label = f"{method.name}, seed {settings.seed}"
+    with bar(label, total, unit=unit, initial=done, show=settings.progress) as shown:
+        while True:
+            finished = counters.progress(settings) >= 1
+            due = finished or counters.step == 0 or _every(settings.eval_every, counters.step)
+            if due and not writer.holds("evaluations", counters.step):
+                shown.set_postfix_str("evaluating")
+                writer.add("evaluations", counters.step, evaluate(context))
+            if finished or _every(settings.checkpoint_every, counters.step):
+                writer.checkpoint(counters.step, lambda to: save_checkpoint(context, asdict(counters), to))
+            if finished:
+                break
+            metrics = _logged_step(context, counters, writer)
+            shown.set_postfix_str(f"accuracy {metrics['accuracy']:.2f}", refresh=False)
+            shown.update(1 if by_steps else min(counters.generated_tokens, total) - shown.n)
+
+
+def _logged_step(context: Context, counters: Counters, writer: RunWriter) -> dict[str, float]:
+    started = time.perf_counter()
+    context.begin(counters.step + 1)
+    collected, trained = train_step(context)
+    counters.step = context.step
+    counters.generated_tokens, counters.groups_made = context.generated_tokens, context.groups_made
+    if not len(trained):
+        writer.warn("Some steps trained on nothing: selection kept no episode. See trained_episodes.")
+
+    metrics = records.step_metrics(context, collected, trained)
+    episodes = records.all_episodes(context, trained)
+    writer.add("episodes", context.step, records.episode_table(context.step, episodes, len(trained)))
+    if _has_room(counters, context.settings, tokens := int(episodes.length.sum())):
+        writer.add("tokens", context.step, records.token_table(context, episodes))
+        counters.logged_tokens += tokens
+    writer.add(
+        "metrics", context.step, pd.DataFrame([metrics | {"time_step": time.perf_counter() - started}])
+    )
+    return metrics
+
+
+def _has_room(counters: Counters, settings: Settings, tokens: int) -> bool:
+    """Spread the logged steps evenly over the run, beginning with the first and leaving room for the last."""
+    budget, progress = settings.token_log_budget, counters.progress(settings)
+    at_an_end = counters.step == 1 or progress >= 1
+    return counters.logged_tokens + tokens <= (budget if at_an_end else (budget - 1.5 * tokens) * progress)
+
+
+def _every(interval: int, step: int) -> bool:
+    return interval > 0 and step > 0 and step % interval == 0

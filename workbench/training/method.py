@@ -1,0 +1,204 @@
+"""A method is an immutable set of stages: a base plus its own changes."""
+
+import dataclasses
+import inspect
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from workbench.errors import WorkbenchError, unknown
+from workbench.runs.settings import Settings, invalid
+from workbench.training.stages import Stage, definition, hyperparameters_of, name_of, needs_of
+
+ROLES = (
+    "choose",
+    "rollout",
+    "reward",
+    "select",
+    "credit",
+    "reweight",
+    "objective",
+    "aggregate",
+    "penalties",
+    "update",
+)
+CHAINS = ("select", "reweight", "penalties")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That `metric` moves in `direction` against `baseline`: a method's name, or "untrained"."""
+
+    metric: str
+    direction: Literal["higher", "lower"]
+    baseline: str
+
+
+@dataclass(frozen=True)
+class Card:
+    paper: str
+    fidelity: Literal["verified", "paper", "interpretation"]
+    claim: Claim
+
+
+@dataclass(frozen=True)
+class Part:
+    """A stage in its role, with the name of the method that brought it."""
+
+    role: str
+    stage: Stage
+    owner: str
+    own: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Method:
+    name: str
+    parts: tuple[Part, ...] = ()
+    card: Card | None = None
+    label_free: bool = False
+    # The kinds of chain stage that this method took out of its base, and so takes out of a mix.
+    removed: frozenset[Any] = frozenset()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise WorkbenchError(f"A method's name must be some text, not {self.name!r}.")
+        for part in self.parts:
+            if self.label_free and "correct" in needs_of(part.stage):
+                raise WorkbenchError(
+                    f"{self.name} is label-free, but its {part.role} stage {name_of(part.stage)} "
+                    f"(from {part.owner}) reads correctness."
+                )
+
+    @classmethod
+    def root(cls, *, name: str, card: Card, **stages: Any) -> Self:
+        """A method with no base. It has changed nothing, so a mix may replace any of its stages."""
+        return cls(name).replace(name=name, **stages).replace(name=name, card=card)
+
+    def stages(self, role: str) -> tuple[Stage, ...]:
+        if role not in ROLES:
+            raise unknown("stage", role, ROLES)
+        return tuple(part.stage for part in self.parts if part.role == role)
+
+    def stage(self, role: str) -> Stage:
+        """The one stage in `role`, to call or inspect."""
+        found = self.stages(role)
+        if len(found) != 1:
+            raise WorkbenchError(f"{self.name} has {len(found)} {role} stages; use stages({role!r}).")
+        return found[0]
+
+    def replace(
+        self,
+        *,
+        name: str | None = None,
+        card: Card | None = None,
+        label_free: bool | None = None,
+        **stages: Any,
+    ) -> Self:
+        """A new method based on this one. A chain (select, reweight, penalties) is given whole."""
+        name = f"{self.name}_modified" if name is None else name
+        parts = [dataclasses.replace(part, own=False) for part in self.parts if part.role not in stages]
+        removed = set()
+        for role, given in stages.items():
+            inherited = {id(part.stage): part for part in self.parts if part.role == role}
+            if role not in ROLES:
+                raise unknown("stage", role, ROLES)
+            for stage in given if role in CHAINS and isinstance(given, list | tuple) else [given]:
+                if not callable(stage) or inspect.isclass(stage):
+                    raise WorkbenchError(
+                        f"{role} must be a function or an instance of a class, not {stage!r}."
+                    )
+                kept = inherited.pop(id(stage), None)
+                parts.append(Part(role, stage, kept.owner if kept else name, own=kept is None))
+            if role in CHAINS:
+                removed |= {definition(part.stage) for part in inherited.values()}
+        free = self.label_free if label_free is None else label_free
+        return type(self)(name, _in_loop_order(parts), card, free, frozenset(removed))
+
+    def __add__(self, other: Self) -> Self:
+        """All of this method, plus the other's own changes."""
+        changes = [part for part in other.parts if part.own]
+        if not changes and not other.removed:
+            raise WorkbenchError(
+                f"{other.name} has no changes of its own to add to {self.name}. Write it first."
+            )
+        for mine in filter(lambda part: part.own, self.parts):
+            for theirs in changes:
+                same = mine.role not in CHAINS or definition(mine.stage) is definition(theirs.stage)
+                if mine.role == theirs.role and same:
+                    raise WorkbenchError(
+                        f"{mine.owner} and {theirs.owner} both change the {mine.role} stage, so they do not mix."
+                    )
+        replaced = {part.role for part in changes if part.role not in CHAINS}
+        superseded = other.removed | {definition(part.stage) for part in changes}
+        kept = [
+            part
+            for part in self.parts
+            if (
+                definition(part.stage) not in superseded if part.role in CHAINS else part.role not in replaced
+            )
+        ]
+        return type(self)(
+            f"{self.name}+{other.name}",
+            _in_loop_order(kept + changes),
+            label_free=self.label_free or other.label_free,
+            removed=self.removed | other.removed,
+        )
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """Each hyperparameter's value, under its shortest unambiguous name."""
+        shortest: dict[tuple[int, str], str] = {}
+        for name, places in self._addresses().items():
+            if len(places) == 1:
+                shortest.setdefault(places[0], name)
+        return {name: getattr(self.parts[index].stage, field) for (index, field), name in shortest.items()}
+
+    def configure(self, **values: Any) -> Self:
+        """The same method with other hyperparameters, as `clip_high` or, qualified, `dapo.clip_high`."""
+        addresses, parts = self._addresses(), list(self.parts)
+        for name, value in values.items():
+            places = addresses.get(name.replace("__", "."))
+            if places is None:
+                raise unknown(
+                    f"parameter of {self.name}:", name, [*self.hyperparameters, *Settings.model_fields]
+                )
+            if len(places) > 1:
+                choices = [key for key in self.hyperparameters if addresses[key][0] in places]
+                raise WorkbenchError(f"{name} is ambiguous in {self.name}. Use {' or '.join(choices)}.")
+            index, field = places[0]
+            stage: Any = parts[index].stage
+            adapter: TypeAdapter[Any] = TypeAdapter(tuple[hyperparameters_of(stage)[field]], config=_ANY_TYPE)  # type: ignore[misc,arg-type]
+            try:
+                (value,) = adapter.validate_python((value,))
+            except ValidationError as error:
+                if value is None:  # As for settings, None asks for the default.
+                    continue
+                raise invalid(error, name) from None
+            parts[index] = dataclasses.replace(
+                parts[index], stage=dataclasses.replace(stage, **{field: value})
+            )
+        return dataclasses.replace(self, parts=tuple(parts))
+
+    def _addresses(self) -> dict[str, list[tuple[int, str]]]:
+        """Every way to name a hyperparameter, short ways first, with the parts and fields that it could mean."""
+        places = [(i, field) for i, part in enumerate(self.parts) for field in hyperparameters_of(part.stage)]
+        addresses: dict[str, list[tuple[int, str]]] = {}
+        for form in ("{field}", "{part.owner}.{field}", "{part.role}.{field}", "{part.role}{index}.{field}"):
+            for index, field in places:
+                name = form.format(field=field, part=self.parts[index], index=index)
+                if name not in Settings.model_fields and (index, field) not in addresses.get(name, ()):
+                    addresses.setdefault(name, []).append((index, field))
+        return addresses
+
+    def __repr__(self) -> str:
+        stages = ", ".join(f"{part.role}={name_of(part.stage)}" for part in self.parts)
+        return f"Method({self.name!r}: {stages})"
+
+
+_ANY_TYPE = ConfigDict(arbitrary_types_allowed=True)
+
+
+def _in_loop_order(parts: list[Part]) -> tuple[Part, ...]:
+    return tuple(sorted(parts, key=lambda part: ROLES.index(part.role)))

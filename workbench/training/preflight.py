@@ -1,0 +1,56 @@
+"""What is checked before step 1: that prompts fit, and that the method's mechanism can act."""
+
+import dataclasses
+from itertools import compress
+
+from workbench.errors import WorkbenchError
+from workbench.models.policy import Policy
+from workbench.runs.settings import Settings
+from workbench.tasks.task import Task
+from workbench.training.method import Method
+from workbench.training.stages import name_of, needs_of
+
+
+def without_overlong(task: Task, policy: Policy, settings: Settings) -> tuple[Task, list[str]]:
+    """Drop and count the prompts that do not fit. Cutting one would destroy its chat markers."""
+    limit, positions = settings.max_prompt_tokens, policy.network.positions
+    if positions is not None:
+        room = positions - max(settings.max_new_tokens, settings.eval_token_limit)
+        if room < 1:
+            raise WorkbenchError(
+                f"The model has {positions} positions. Lower max_new_tokens to leave a prompt room."
+            )
+        limit = min(limit or room, room)
+    if limit is None:
+        return task, []
+    notes = []
+    for name in ("train", settings.eval_split):
+        pool = getattr(task, name)
+        kept = tuple(compress(pool, policy.text.fits([problem.prompt for problem in pool], limit)))
+        if not kept:
+            raise WorkbenchError(
+                f"Every {name} prompt is longer than {limit} tokens. Raise max_prompt_tokens or lower max_new_tokens."
+            )
+        if len(kept) < len(pool):
+            notes.append(
+                f"{len(pool) - len(kept)} of {len(pool)} {name} prompts exceed {limit} tokens: left out."
+            )
+            task = dataclasses.replace(task, **{name: kept})  # type: ignore[arg-type]
+    return task, notes
+
+
+def warnings_about(method: Method, settings: Settings) -> list[str]:
+    notes = []
+    updates = min(settings.updates_per_batch, settings.prompts_per_step) * settings.epochs_per_batch
+    for part in method.parts:
+        needs, stage = needs_of(part.stage), f"The {part.role} stage {name_of(part.stage)}"
+        if "several_updates" in needs and updates == 1:
+            notes.append(f"{stage} cannot act as designed: with one update per batch, every ratio is 1.")
+        if "several_samples" in needs and settings.samples_per_prompt == 1:
+            notes.append(f"{stage} cannot act: with samples_per_prompt 1 there is nothing to compare.")
+    if settings.top_p < 1:
+        notes.append(
+            f"top_p {settings.top_p} samples from a truncated distribution, while the loss uses the whole "
+            "one: the gradient is biased."
+        )
+    return notes

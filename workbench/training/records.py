@@ -1,0 +1,138 @@
+"""What a step leaves behind: one row of metrics, and rows of the episode and token tables."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from workbench.errors import WorkbenchError
+from workbench.training.batch import Batch
+from workbench.training.context import Context
+from workbench.training.episode import FRESH
+
+# What the update and the objective log; a step that trains nothing still has these columns.
+_OF_THE_UPDATE = {
+    "loss": 0.0,
+    "grad_norm": 0.0,
+    "clipped_low_share": 0.0,
+    "clipped_high_share": 0.0,
+    "ratio_min": math.nan,
+    "ratio_max": math.nan,
+}
+
+
+def step_metrics(context: Context, collected: Batch, trained: Batch) -> dict[str, Any]:
+    """Reward, accuracy, entropy and length describe fresh episodes before selection."""
+    fresh = _fresh(collected)
+    first_of_group = [int(rows[0]) for rows in fresh.groups()]
+    metrics = {
+        "step": context.step,
+        "reward": float(fresh.reward.nanmean()),
+        "accuracy": _mean(torch.tensor([episode.correct for episode in fresh.episodes])),
+        "entropy": _mean(fresh.entropy[fresh.sampled]),
+        "kl": _kl_to_reference(context, fresh),
+        "length": _mean(fresh.length),
+        "truncated_share": _mean(fresh.truncated),
+        "tied_share": _mean(fresh.group_std(fresh.reward)[first_of_group] == 0),
+        "logprob_gap": _logprob_gap(_fresh(trained)),
+        "trained_episodes": len(trained),
+        "generated_tokens": context.generated_tokens,
+        **{f"time_{phase}": seconds for phase, seconds in context.stopwatch.seconds.items()},
+    }
+    logged = collected.logged | trained.logged
+    return _with(
+        metrics, _OF_THE_UPDATE | {name: float(value) for name, value in logged.items() if not value.ndim}
+    )
+
+
+def all_episodes(context: Context, trained: Batch) -> Batch:
+    """The trained episodes, then those that were rewarded and discarded."""
+    batch, listed = trained, set(trained.episodes)
+    for rewarded in context.rewarded:
+        batch += rewarded[[row for row, episode in enumerate(rewarded.episodes) if episode not in listed]]
+        listed.update(rewarded.episodes)
+    return batch
+
+
+def episode_table(step: int, batch: Batch, trained_count: int) -> pd.DataFrame:
+    episodes = batch.episodes
+    columns = {
+        "step": step,
+        "group": batch.group.numpy(),
+        "episode": np.arange(len(batch)),
+        "problem_id": [episode.problem.id for episode in episodes],
+        "category": [episode.problem.category for episode in episodes],
+        "prompt": [episode.problem.prompt for episode in episodes],
+        "response": [episode.response for episode in episodes],
+        "reward": batch.reward.numpy(),
+        "correct": [episode.correct for episode in episodes],
+        "truncated": batch.truncated.numpy(),
+        "length": batch.length.numpy(),
+        "origin": [episode.origin for episode in episodes],
+        "trained": np.arange(len(batch)) < trained_count,
+    }
+    logged = {name: value.float().numpy() for name, value in batch.logged.items() if value.ndim == 1}
+    return pd.DataFrame(_with(columns, logged))
+
+
+def token_table(context: Context, batch: Batch) -> pd.DataFrame:
+    episode, position = batch.sampled.nonzero().T
+    turns = [turn for one in batch.episodes for turn in one.turns]
+    blank = torch.full(batch.sampled.shape, torch.nan)
+    credit = batch.columns.get("credit", blank)
+    values = {
+        "logprob": batch.sampler_logprob,
+        "entropy": batch.entropy,
+        "ref_logprob": batch.columns.get("ref_logprob", blank),
+        "credit": credit * batch.mask,
+        "mask": batch.mask & ~credit.isnan(),
+    }
+    values = _with(values, {"push": blank} | {name: v for name, v in batch.logged.items() if v.ndim == 2})
+    keys = {
+        "step": context.step,
+        "group": batch.group[episode].numpy(),
+        "episode": episode.numpy(),
+        "turn": batch.turn[batch.sampled].numpy(),
+        "position": position.numpy(),
+        "token_id": [token for turn in turns for token in turn.sampled],
+        "token": [piece for turn in turns for piece in context.policy.text.pieces(turn.sampled)],
+    }
+    return pd.DataFrame(_with(keys, {name: v[batch.sampled].float().numpy() for name, v in values.items()}))
+
+
+def _with(standard: dict[str, Any], logged: dict[str, Any]) -> dict[str, Any]:
+    if taken := standard.keys() & logged.keys():
+        raise WorkbenchError(
+            f"A stage logged {min(taken)!r}, which the run logs itself. Choose another name."
+        )
+    return standard | logged
+
+
+def _fresh(batch: Batch) -> Batch:
+    return batch[[row for row, episode in enumerate(batch.episodes) if episode.origin == FRESH]]
+
+
+def _mean(values: Tensor) -> float:
+    return float(values.double().nanmean())
+
+
+def _logprob_gap(batch: Batch) -> float:
+    """Mean |sampler − trainer| over the tokens that both have scored."""
+    if "old_logprob" not in batch.columns:
+        return math.nan
+    return _mean((batch.old_logprob - batch.sampler_logprob)[batch.sampled].abs())
+
+
+def _kl_to_reference(context: Context, fresh: Batch) -> float:
+    """The token mean of k3. Where training needs no reference, some of the groups stand in for all."""
+    if not context.has_reference(fresh).all():
+        groups = fresh.groups()
+        chosen = groups[: math.ceil(context.settings.kl_log_share * len(groups))]
+        fresh = fresh[[row for rows in chosen for row in rows.tolist()]]
+    if not len(fresh):
+        return math.nan
+    difference = (context.reference_logprob(fresh) - fresh.sampler_logprob)[fresh.sampled].double()
+    return _mean(difference.expm1() - difference)

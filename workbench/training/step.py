@@ -1,0 +1,47 @@
+"""One training step: the stages, in order."""
+
+from workbench.errors import WorkbenchError
+from workbench.training.batch import Batch
+from workbench.training.context import Context
+from workbench.training.stages import Stage, name_of
+
+
+def train_step(context: Context) -> tuple[Batch, Batch]:
+    """Returns the batch as it was first collected, and as it was trained on."""
+    method = context.method
+    batch = collected = context.collect()
+    with context.stopwatch.phase("credit"):
+        for select in method.stages("select"):
+            batch = _edit(select, batch)
+        if len(batch):
+            batch = _settle(method.stage("credit"), context.fill("credit", batch))
+            for reweight in method.stages("reweight"):
+                batch = _settle(reweight, _edit(reweight, batch))
+    with context.stopwatch.phase("update"):
+        batch = method.stage("update")(batch)
+        for part in method.parts:
+            if hasattr(part.stage, "observe"):
+                part.stage.observe(batch)
+    return collected, batch
+
+
+def _edit(stage: Stage, batch: Batch) -> Batch:
+    context = batch.context
+    edited = stage(context.provide(stage, batch))
+    if not isinstance(edited, Batch):
+        raise WorkbenchError(
+            f"{name_of(stage)} returned {type(edited).__name__}, but select and reweight stages return a "
+            "batch, such as batch[rows] or batch.replace(credit=...)."
+        )
+    return edited
+
+
+def _settle(stage: Stage, batch: Batch) -> Batch:
+    """Unscorable episodes get no credit. Any other credit that is not a number is the stage's fault."""
+    credit = batch.credit.masked_fill(batch.reward.isnan()[:, None], 0)
+    if not credit.isfinite().all():
+        raise WorkbenchError(
+            f"{name_of(stage)} gave credit that is not finite at step {batch.context.step}. "
+            "A group with equal rewards has a deviation of 0: is something divided by it?"
+        )
+    return batch.replace(credit=credit)

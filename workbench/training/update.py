@@ -1,0 +1,175 @@
+"""Turn a credited batch into optimiser steps.
+
+The loss is Σ weight × term over tokens. Weights come from the whole optimiser step before it is cut into
+micro-batches, so neither the memory setting nor skipping episodes changes the gradient.
+"""
+
+import dataclasses
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from workbench.errors import WorkbenchError
+from workbench.models.scoring import pack, score
+from workbench.training.batch import Batch, scatter
+from workbench.training.method import Method
+from workbench.training.stages import Stage, name_of, needs_of, permits_of
+
+
+class Weights(NamedTuple):
+    """Each token's share of the objective, and of the penalties, which no method's mask narrows."""
+
+    objective: Tensor
+    penalties: Tensor
+
+    def of(self, rows: Tensor) -> "Weights":
+        return Weights(self.objective[rows], self.penalties[rows])
+
+
+def loss_terms(method: Method) -> tuple[Stage, ...]:
+    return (method.stage("objective"), *method.stages("penalties"))
+
+
+def loss_weights(method: Method, batch: Batch, trainable: Tensor) -> Weights:
+    aggregate = method.stage("aggregate")
+    return Weights(aggregate(batch) * batch.mask, aggregate(batch.replace(mask=trainable)) * trainable)
+
+
+def loss_of(method: Method, batch: Batch, weights: Weights) -> Tensor:
+    total = torch.zeros((), dtype=torch.float64)
+    for index, term in enumerate(loss_terms(method)):
+        values, weight = term(batch), weights.penalties if index else weights.objective
+        if not isinstance(values, Tensor) or values.shape not in (weight.shape[:1], weight.shape):
+            raise WorkbenchError(f"{name_of(term)} must return one loss per token or per episode, unreduced.")
+        total = total + (batch.per_token(values).where(weight != 0, 0) * weight).sum()
+    return total
+
+
+def optimise(batch: Batch, optimizer: torch.optim.Optimizer) -> Batch:
+    """Make all of the batch's updates. Returns it with `old_logprob`, and with `push` and metrics logged."""
+    context, settings = batch.context, batch.context.settings
+    if not len(batch):
+        return batch
+    for term in loss_terms(context.method):
+        batch = context.provide(term, batch)
+    groups = batch.groups()
+    parts = torch.arange(len(groups)).tensor_split(min(settings.updates_per_batch, len(groups)))
+    updates = [_Update(batch, torch.cat([groups[index] for index in part])) for part in parts]
+    trace = _Trace(batch, updates)
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    norms = []
+    for update in updates * settings.epochs_per_batch:
+        # Zeros rather than None: an update whose episodes were all skipped still moves by its momentum.
+        for parameter in parameters:
+            parameter.grad = torch.zeros_like(parameter)
+        for rows in update.micro_batches:
+            _backward(batch, update.rows[rows], update.weights.of(rows), trace)
+        norms.append(float(torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm or math.inf)))
+        if not math.isfinite(norms[-1]):
+            terms = ", ".join(map(name_of, loss_terms(context.method)))
+            raise WorkbenchError(f"The gradient at step {context.step} is not finite. Check {terms}.")
+        optimizer.step()
+        optimizer.zero_grad()
+    return trace.finish(norms, settings.epochs_per_batch)
+
+
+class _Update:
+    """One optimiser step: whole groups of the batch, cut into micro-batches of the episodes that matter."""
+
+    def __init__(self, batch: Batch, rows: Tensor) -> None:
+        context, part = batch.context, batch[rows]
+        objective, *penalties = terms = loss_terms(context.method)
+        self.rows = rows
+        self.weights = loss_weights(context.method, part, context.trainable_tokens(part))
+
+        matters = torch.zeros(len(part), dtype=torch.bool)
+        for term, weight in [(objective, self.weights[0]), *((term, self.weights[1]) for term in penalties)]:
+            matters |= (
+                (weight != 0) & (part.credit != 0) if "skip" in permits_of(term) else weight != 0
+            ).any(1)
+        splits = all("split" in permits_of(term) for term in terms)
+        candidates = (
+            [[row] for row in range(len(part))] if splits else [rows.tolist() for rows in part.groups()]
+        )
+        needed = matters.tolist()
+        units = [unit for unit in candidates if any(needed[row] for row in unit)]
+        sequences = [[sequence for row in unit for sequence in part.episodes[row].rows()] for unit in units]
+        self.micro_batches = [
+            torch.tensor([row for index in span for row in units[index]])
+            for span in pack(sequences, context.settings.micro_batch_tokens)
+        ]
+
+
+class _Trace:
+    """What the updates see of each token, gathered across micro-batches."""
+
+    def __init__(self, batch: Batch, updates: list[_Update]) -> None:
+        self.batch = batch
+        blank = batch.per_token(torch.full((len(batch),), torch.nan))
+        self.old_logprob = batch.columns.get("old_logprob", blank).clone()
+        # The first update is on-policy, so its own forward pass will give its old log-probs.
+        later = [update.rows[rows] for update in updates[1:] for rows in update.micro_batches]
+        if not any(update.micro_batches for update in updates):
+            later = [batch.groups()[0]]  # The sampler is checked even when nothing is trained.
+        for rows in later:
+            if self.old_logprob[rows].isnan().any():
+                self.old_logprob[rows] = batch.context.logprob(batch[rows])
+        self.seen = torch.zeros(len(batch), dtype=torch.bool)
+        self.first: dict[str, Tensor] = {}
+        self.flag_counts: dict[str, float] = defaultdict(float)
+        self.numbers: dict[str, list[float]] = defaultdict(list)
+        self.ratios: list[Tensor] = []
+        self.loss = 0.0
+
+    def record(self, rows: Tensor, micro: Batch, loss: Tensor) -> None:
+        self.loss += loss.item()
+        self.ratios.append((micro.logprob.detach() - micro.old_logprob)[micro.mask].exp())
+        for name, value in micro.logged.items():
+            if not value.ndim:
+                self.numbers[name].append(float(value))
+                continue
+            if value.dtype == torch.bool:
+                self.flag_counts[name] += float((micro.per_token(value) & micro.mask).sum())
+            if name not in self.first:
+                skipped = 0 if value.dtype == torch.bool or name == "push" else torch.nan
+                kind = torch.bool if value.dtype == torch.bool else torch.float64
+                self.first[name] = torch.full((len(self.batch), *value.shape[1:]), skipped, dtype=kind)
+            unseen = ~self.seen[rows]
+            self.first[name][rows[unseen]] = value[unseen].to(self.first[name].dtype)
+        self.seen[rows] = True
+
+    def finish(self, norms: list[float], epochs: int) -> Batch:
+        batch = self.batch.replace(old_logprob=self.old_logprob)
+        passes = max(int(batch.mask.sum()), 1) * epochs
+        batch.log(**{"push": torch.zeros(batch.mask.shape)} | self.first)
+        batch.log(**{f"{name}_share": count / passes for name, count in self.flag_counts.items()})
+        batch.log(**{name: sum(values) / len(values) for name, values in self.numbers.items()})
+        batch.log(loss=self.loss / len(norms), grad_norm=sum(norms) / len(norms))
+        batch.log(skipped_share=1 - self.seen.double().mean())
+        if len(ratios := torch.cat([torch.zeros(0), *self.ratios])):
+            batch.log(ratio_min=ratios.min(), ratio_max=ratios.max())
+        return batch
+
+
+def _backward(batch: Batch, rows: Tensor, weights: Weights, trace: _Trace) -> None:
+    context, micro = batch.context, dataclasses.replace(batch[rows], logged={})
+    wants_entropy = any("live_entropy" in needs_of(term) for term in loss_terms(context.method))
+    sequences = [sequence for episode in micro.episodes for sequence in episode.rows()]
+    scores = score(context.policy.network, sequences, context.settings.temperature, entropy=wants_entropy)
+    logprob = scatter(scores.logprob.cpu(), micro.sampled)
+    logprob.retain_grad()
+    old = trace.old_logprob[rows]
+    trace.old_logprob[rows] = old = torch.where(old.isnan(), logprob.detach(), old)
+    micro = micro.replace(logprob=logprob, old_logprob=old)
+    if scores.entropy is not None:
+        micro = micro.replace(live_entropy=scatter(scores.entropy.cpu(), micro.sampled))
+    loss = loss_of(context.method, micro, weights)
+    if not loss.requires_grad:
+        name = name_of(context.method.stage("objective"))
+        raise WorkbenchError(f"The objective {name} has no gradient. Compute it from batch.logprob.")
+    loss.backward()
+    micro.log(push=torch.zeros_like(logprob) if logprob.grad is None else -logprob.grad)
+    trace.record(rows, micro, loss)
