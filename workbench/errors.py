@@ -1,7 +1,7 @@
 """Errors that a user can mend. The command line prints these without a traceback."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 
 
 class WorkbenchError(ValueError):
@@ -14,7 +14,15 @@ class ModelUnavailableError(WorkbenchError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> WorkbenchError:
     """The error for a name that does not exist, with the nearest one that does."""
-    names = sorted(known)
-    nearest = get_close_matches(name.lower(), names, n=1, cutoff=0.6 if len(names) <= 12 else 0)
-    mend = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
+    names, typed = sorted(known), name.lower()
+
+    def likeness(candidate: str) -> float:
+        # The second term sees through swapped letters.
+        in_order = SequenceMatcher(None, typed, candidate.lower())
+        return (2 * in_order.ratio() + in_order.quick_ratio()) / 3
+
+    nearest = max(names, key=likeness, default="")
+    # A short list is more help than a poor guess.
+    guess = nearest and (likeness(nearest) >= 0.6 or len(names) > 12)
+    mend = f"Did you mean {nearest!r}?" if guess else f"Choose from: {', '.join(names)}."
     return WorkbenchError(f"Unknown {kind} {name!r}. {mend}")

@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -20,8 +21,24 @@ def bar(description: str, total: int, *, unit: str = "step", initial: int = 0, s
     if not relay and "ipykernel" in sys.modules:
         return auto.tqdm(**options)
     watched = Path(relay, TERMINAL).exists() if relay else sys.stderr.isatty()
-    interval = 0.2 if watched else 30
-    return std.tqdm(**options, file=_stream(), mininterval=interval, maxinterval=60, ncols=100)
+    if watched:
+        return std.tqdm(**options, file=_stream(), ncols=100)
+    return std.tqdm(
+        **options, file=_Occasional(_stream()), bar_format="{desc}: {n}/{total} [{elapsed}{postfix}]"
+    )
+
+
+class _Occasional:
+    """Turns a bar into a plain line every half minute and a last one, for a log file."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._line, self._due = stream, "", 0.0
+
+    def write(self, text: str) -> None:
+        self._line = text.strip() or self._line
+        if self._line and (text == "\n" or time.monotonic() >= self._due):
+            print(self._line, file=self._stream, flush=True)
+            self._line, self._due = "", time.monotonic() + 30
 
 
 def say(message: str) -> None:

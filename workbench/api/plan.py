@@ -1,8 +1,6 @@
 """Everything that determines a run's result, gathered before it starts, and the identity that follows."""
 
 import dataclasses
-import inspect
-import textwrap
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,17 +15,17 @@ from workbench.methods import catalog
 from workbench.models.policy import resolve_hardware
 from workbench.models.sources import Source, locate
 from workbench.progress import say
-from workbench.runs.fingerprint import UnfingerprintableError, fingerprint
+from workbench.runs.fingerprint import TRAINING_CODE, UNKNOWN, UnfingerprintableError, fingerprint
 from workbench.runs.provenance import NUMERICAL_PACKAGES, environment, versions
 from workbench.runs.run import FORMAT_VERSION
 from workbench.runs.settings import INCIDENTAL, Settings
 from workbench.tasks.loading import load_task
 from workbench.tasks.task import Task
 from workbench.training.method import Method
-from workbench.training.stages import Stage, definition, name_of
+from workbench.training.stages import name_of
 
 # Taken at import: a file edited later is not the code that this process runs.
-_TRAINING_CODE = source_digest("tasks", "models", "training")
+_TRAINING_CODE = source_digest(*TRAINING_CODE)
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ def make_plan(method: Method, settings: Settings) -> Plan:
         method_code = _fingerprint(method)
     except UnfingerprintableError as reason:
         say(f"{method.name} cannot be fingerprinted, so it trains afresh each time: {reason}.")
-        method_code = uuid.uuid4().hex
+        method_code = f"{UNKNOWN}{uuid.uuid4().hex}"
     determinants = {
         "method": method_code,
         "model": source.identity,
@@ -109,18 +107,8 @@ def _describe(method: Method, method_code: str) -> dict[str, Any]:
                 "role": part.role,
                 "name": name_of(part.stage),
                 "from": part.owner,
-                "source": _source(part.stage),
+                "source": part.source,
             }
             for part in method.parts
         ],
     }
-
-
-def _source(stage: Stage) -> str | None:
-    # A class written in a notebook has no source that `inspect` can find, but its methods have.
-    for target in (definition(stage), type(stage).__call__):
-        try:
-            return textwrap.dedent(inspect.getsource(target))
-        except (OSError, TypeError):
-            continue
-    return None

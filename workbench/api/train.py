@@ -11,13 +11,13 @@ from workbench.models.policy import Policy
 from workbench.progress import announce_run, say
 from workbench.runs import store
 from workbench.runs.run import LOCK, Run, RunLike, checkpoints, last_step, load_run, read_manifest
-from workbench.runs.settings import INCIDENTAL
+from workbench.runs.settings import BUILT_MODELS, INCIDENTAL
 from workbench.runs.writer import RunWriter
 from workbench.training import loop
 from workbench.training.method import Method
 
 # A checkpoint means nothing under other values of these.
-_FIXED_AT_START = ("preset", "model", "lora_rank", "lora_alpha")
+_FIXED_AT_START = ("preset", "lora_rank", "lora_alpha")
 
 
 def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: Any) -> Run:
@@ -85,7 +85,8 @@ def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, An
                 f"{stored['name']} is your own method. Pass it again: wb.resume(run, method=...)."
             )
         method = as_method(stored["name"]).configure(**stored["hyperparameters"])
-    for name in _FIXED_AT_START:
+    # A model or a file may be named anew when it has moved. A built-in model belongs to its task.
+    for name in _FIXED_AT_START + (("model", "task") if settings["model"] in BUILT_MODELS else ()):
         if changes.get(name, settings[name]) != settings[name]:
             raise WorkbenchError(f"{name} cannot change when a run resumes. Start a new run with wb.train.")
     # A new limit takes the place of the old one, which has usually been reached.
@@ -108,8 +109,10 @@ def _continued(
     changed = {name: [old.get(name), new.get(name)] for name in old | new if old.get(name) != new.get(name)}
     if not changed and parent is None:
         return before | {"settings": after["settings"]}
-    if step > (after["settings"]["steps"] or step):
+    if after["settings"]["steps"] is not None and step > after["settings"]["steps"]:
         raise WorkbenchError(f"The run is already at step {step}, beyond steps={after['settings']['steps']}.")
+    if "model" in changed and "model_hash" in changed:
+        raise WorkbenchError("That model's weights are not those that the run began with. Start a new run.")
     say(f"Continuing from step {step}, with changes to: {', '.join(changed) or 'nothing'}.")
     return after | {
         "identity": digest([before["identity"], step, after["identity"]]),

@@ -1,4 +1,4 @@
-"""Credit arithmetic that several methods share. NaN marks an unscorable episode, and stays out of statistics."""
+"""Credit arithmetic that several methods share. NaN, an unscorable episode, stays out of statistics."""
 
 import torch
 from torch import Tensor

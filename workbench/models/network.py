@@ -1,7 +1,7 @@
 """A causal model split into its body and its output head, so that logits exist only where they are needed."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
+from workbench.models.tree import Ids, Tree
 
-Ids = tuple[int, ...]
+# A tree's attention is dense, so beyond this many nodes it costs more than sharing saves.
+MOST_TREE_NODES = 1536
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 @dataclass
@@ -37,22 +40,20 @@ class Network:
         self._config = model.config.get_text_config()
         self.vocabulary_size: int = self._head.weight.shape[0]
         self.positions: int | None = getattr(self._config, "max_position_embeddings", None)
+        self._reads_trees = False
+        self._verify()
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     def prefill(self, prompts: Sequence[Ids]) -> tuple[Tensor, Prefix]:
-        """Read each distinct prompt once. Returns every row's last hidden state, and its prefix."""
-        distinct = {prompt: index for index, prompt in enumerate(dict.fromkeys(prompts))}
-        width = max(map(len, distinct))
-        ids = torch.tensor([(0,) * (width - len(prompt)) + prompt for prompt in distinct], device=self.device)
-        padding = torch.tensor([width - len(prompt) for prompt in distinct], device=self.device)
+        """Read distinct prompts. Returns each one's last hidden state, and their prefix."""
+        width = max(map(len, prompts))
+        ids = torch.tensor([(0,) * (width - len(prompt)) + prompt for prompt in prompts], device=self.device)
+        padding = torch.tensor([width - len(prompt) for prompt in prompts], device=self.device)
         mask = torch.arange(width, device=self.device) >= padding[:, None]
         prefix = Prefix(cache=None, mask=mask[:, :0])
-        hidden = self.extend(prefix, ids, mask)[:, -1]
-        rows = torch.tensor([distinct[prompt] for prompt in prompts], device=self.device)
-        prefix.keep(rows)
-        return hidden.index_select(0, rows), prefix
+        return self.extend(prefix, ids, mask)[:, -1], prefix
 
     def extend(self, prefix: Prefix, ids: Tensor, mask: Tensor | None = None) -> Tensor:
         """Read `ids` after `prefix`, which grows. Returns their hidden states."""
@@ -69,6 +70,31 @@ class Network:
         prefix.cache = output.past_key_values
         return output.last_hidden_state
 
+    def can_read(self, tree: Tree) -> bool:
+        # One mask serves every layer, so it must be one that no local attention would narrow.
+        windows = [
+            getattr(self._config, name, None)
+            for name in ("sliding_window", "attention_chunk_size", "window_size")
+        ]
+        within = all(max(tree.depths) < window for window in windows if window)
+        return (
+            self._reads_trees
+            and within
+            and len(tree.tokens) <= min(MOST_TREE_NODES, self.positions or MOST_TREE_NODES)
+        )
+
+    def read(self, tree: Tree) -> Tensor:
+        """Each node's hidden state, with its ancestors as its context."""
+        dtype = self._head.weight.dtype
+        blocked = ~tree.visibility(self.device) * torch.tensor(torch.finfo(dtype).min, dtype=dtype)
+        output = self._body(
+            input_ids=torch.tensor([tree.tokens], device=self.device),
+            position_ids=torch.tensor([tree.depths], device=self.device),
+            attention_mask=blocked[None, None],
+            use_cache=False,
+        )
+        return output.last_hidden_state[0]
+
     def log_softmax(self, hidden: Tensor, temperature: float) -> Tensor:
         """Log-probs of the whole vocabulary, in fp32 whatever the model's precision."""
         logits = self._head(hidden).float()
@@ -80,21 +106,36 @@ class Network:
         return logits.log_softmax(-1)
 
     @torch.no_grad()
-    def verify(self) -> None:
-        """Refuse an architecture whose own forward pass this split does not reproduce."""
-        ids = torch.arange(1, 7, device=self.device)[None]
-        refusal = f"{type(self.model).__name__} models are not supported"
+    def _verify(self) -> None:
+        """Hold both ways of reading to the model's own forward pass. Only trees are optional."""
+        probe, other = (2, 3, 4, 5), (1, 6, 6, 6, 6, 6)
+        ids = torch.tensor([probe], device=self.device)
         expected = self.model(ids).logits[0, -1].float().log_softmax(-1)
+        rounding = 1e-3 if self.model.dtype == torch.float32 else 0.3
+
+        def agrees(hidden: Tensor) -> bool:
+            return bool((self.log_softmax(hidden, 1.0) - expected).abs().mean() < rounding)
+
+        refusal = f"{type(self.model).__name__} models are not supported"
         try:
-            _, prefix = self.prefill([(1, 2, 3, 4), (5,) * 6])
-            actual = self.log_softmax(self.extend(prefix, ids[:, 4:].expand(2, -1))[0, -1], 1.0)
+            _, prefix = self.prefill([other, probe[:2]])
+            prefix.keep(torch.tensor([1], device=self.device))
+            padded = self.extend(prefix, ids[:, 2:])[0, -1]
         except (AttributeError, TypeError) as error:
             raise WorkbenchError(
                 f"{refusal}: they cannot continue from a shared prompt ({error})."
             ) from error
-        rounding = 1e-2 if self.model.dtype == torch.float32 else 0.3
-        if (expected - actual).abs().mean() > rounding:
+        if not agrees(padded):
             raise WorkbenchError(f"{refusal}: their logits differ when a prompt is padded and shared.")
+        layers = set(getattr(self._config, "layer_types", None) or ())
+        with suppress(RuntimeError, ValueError):  # As from models that derive positions from a 2D mask.
+            self._reads_trees = layers <= _ATTENTION_LAYERS and agrees(self.read(Tree.of([other, probe]))[-1])
+
+
+def distinct_prompts(prompts: Sequence[Ids], device: torch.device) -> tuple[list[Ids], Tensor]:
+    """Each prompt once, and every entry's index among those."""
+    index = {prompt: place for place, prompt in enumerate(dict.fromkeys(prompts))}
+    return list(index), torch.tensor([index[prompt] for prompt in prompts], device=device)
 
 
 def entropy_of(log_probs: Tensor) -> Tensor:

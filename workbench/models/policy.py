@@ -44,7 +44,6 @@ class Policy:
         # Trainable weights stay fp32, where small updates do not round away; frozen ones need not.
         model = self._load(frozen=settings.lora_rank > 0)
         self.network = Network(model, bf16=self._bf16)
-        self.network.verify()
         self._adapted = _add_lora(model, settings) if settings.lora_rank else None
         self._reference: Network | None = None
         self.text = Text(

@@ -1,4 +1,4 @@
-"""Sample continuations: each prompt is read once for all its samples, and finished rows leave the batch."""
+"""Sample continuations: rows share one state until they differ, and finished rows leave the batch."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
-from workbench.models.network import Ids, Network
+from workbench.models.network import Ids, Network, distinct_prompts
 
 
 @dataclass(frozen=True)
@@ -53,22 +53,27 @@ def _decode(
     logprob, entropy = torch.zeros_like(draws), torch.zeros_like(draws)
     lengths = torch.zeros(count, dtype=torch.long, device=draws.device)
     running = torch.arange(count, device=draws.device)
-    hidden, prefix = network.prefill(prompts)
+    distinct, state = distinct_prompts(prompts, draws.device)
+    hidden, prefix = network.prefill(distinct)
     for position in range(limit):
         log_probs = network.log_softmax(hidden, temperature or 1.0)
         probs = log_probs.exp()
-        chosen = _pick(probs, draws[running, position], top_p) if temperature else probs.argmax(-1)
+        chosen = (
+            _pick(probs, state, draws[running, position], top_p) if temperature else probs.argmax(-1)[state]
+        )
         ids[running, position] = chosen
-        logprob[running, position] = log_probs.gather(1, chosen[:, None])[:, 0]
-        entropy[running, position] = -(probs * log_probs).sum(-1)
+        logprob[running, position] = log_probs[state, chosen]
+        entropy[running, position] = -(probs * log_probs).sum(-1)[state]
         lengths[running] += 1
-        going = (~torch.isin(chosen, stops)).nonzero()[:, 0]
-        if len(going) == 0 or position == limit - 1:
+        going = ~torch.isin(chosen, stops)
+        running = running[going]
+        if len(running) == 0 or position == limit - 1:
             break
-        if len(going) < len(running):
-            running, chosen = running[going], chosen[going]
-            prefix.keep(going)
-        hidden = network.extend(prefix, chosen[:, None])[:, 0]
+        branches, state = (state * probs.shape[1] + chosen)[going].unique(return_inverse=True)
+        parents = branches // probs.shape[1]
+        if not parents.equal(torch.arange(len(probs), device=parents.device)):
+            prefix.keep(parents)
+        hidden = network.extend(prefix, branches[:, None] % probs.shape[1])[:, 0]
     if not logprob.isfinite().all():
         raise WorkbenchError(
             "The model's log-probs are not finite. Lower learning_rate, or use precision fp32."
@@ -78,12 +83,12 @@ def _decode(
     return [Sample(tuple(i[:n]), tuple(p[:n]), tuple(h[:n]), i[n - 1] in stop_ids) for i, p, h, n in columns]
 
 
-def _pick(probs: Tensor, draws: Tensor, top_p: float) -> Tensor:
-    """Inverse-CDF sampling."""
+def _pick(probs: Tensor, state: Tensor, draws: Tensor, top_p: float) -> Tensor:
+    """Inverse-CDF sampling of one token per row, from the distribution of its state."""
     if top_p < 1:
         ranked, order = probs.sort(-1, descending=True)
         probs = probs.scatter(1, order, ranked * (ranked.cumsum(-1) - ranked < top_p))
-    cumulative = probs.cumsum(-1)
+    cumulative = probs.cumsum(-1)[state]
     # 1 - draw lies in (0, 1], so a token of probability 0 is never the first to reach it.
     chosen = torch.searchsorted(cumulative, ((1 - draws) * cumulative[:, -1])[:, None])
     return chosen[:, 0].clamp(max=probs.shape[1] - 1)

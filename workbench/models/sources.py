@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from workbench.errors import ModelUnavailableError, WorkbenchError
 from workbench.files import digest, digest_files
@@ -50,13 +51,13 @@ def _is_complete(folder: Path) -> bool:
 def _from_hub(name: str) -> Path:
     """A cached copy is used as it is, so that a run needs no network and its model does not move."""
     import huggingface_hub as hub
-    from huggingface_hub import errors
+    from huggingface_hub import errors, utils
 
     try:
-        hub.utils.validate_repo_id(name)
+        utils.validate_repo_id(name)
     except errors.HFValidationError:
         raise WorkbenchError(f"The model {name!r} is neither a folder nor a Hub name.") from None
-    files = {"allow_patterns": _PATTERNS, "ignore_patterns": ["*/*"]}
+    files: dict[str, Any] = {"allow_patterns": _PATTERNS, "ignore_patterns": ["*/*"]}
     try:
         cached = Path(hub.snapshot_download(name, local_files_only=True, **files))
         if _is_complete(cached) and any(cached.glob("tokenizer*")):

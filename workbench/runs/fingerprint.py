@@ -25,13 +25,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.files import digest, digest_files
+from workbench.files import digest, digest_files, source_digest
 
+# Begins the random stand-in for a fingerprint that could not be taken.
+UNKNOWN = "unknown-"
 # Names through which code reaches things that its bytecode does not show.
 _OPAQUE = re.compile(
     r"open|eval|exec|globals|input|__import__|import_module|environ|getenv|urlopen|fromfile|from_pretrained"
     r"|read_\w+|load|load_\w+|loadtxt|genfromtxt|subprocess|popen|requests|httpx|socket|sqlite3"
 )
+TRAINING_CODE = ("tasks", "models", "training")
+_CORE = tuple(f"workbench.{part}" for part in (*TRAINING_CODE, "errors"))
 _HARMLESS_ATTRIBUTES = {"eval", "load_state_dict", "input"}
 _CLASS_BOOKKEEPING = re.compile(
     r"__(module|doc|dict|weakref|annotat\w+|dataclass\w+|firstlineno|static_attributes|match_args|slotnames"
@@ -112,7 +116,8 @@ class _Walk:
     def _object(self, value: Any) -> Any:
         kind = type(value)
         library = _library(kind.__module__)
-        if not library or dataclasses.is_dataclass(value) or hasattr(value, "state_dict"):
+        plain = dataclasses.is_dataclass(value) or hasattr(value, "state_dict") or kind.__name__ in _PLAIN
+        if not library or plain:
             slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ())]
             state = getattr(value, "__dict__", {}) | {name: getattr(value, name, None) for name in slots}
             return [self.describe(kind), self.describe(state)]
@@ -148,8 +153,7 @@ class _Walk:
         cells = tuple(_contents(cell) for cell in function.__closure__ or ())
         if library := _library(function.__globals__.get("__name__", "")):
             # A library's decorator may wrap the user's function, or close over the user's values.
-            made_here = "<locals>" in function.__code__.co_qualname and not _library(function.__module__)
-            inside = cells if made_here or "<locals>" in function.__qualname__ else ()
+            inside = cells if "<locals>" in function.__code__.co_qualname else ()
             return [library, function.__code__.co_qualname, self.describe(inside)]
         extras = (function.__defaults__, function.__kwdefaults__, vars(function), cells)
         return [self._code(function.__code__, function), self.describe(extras)]
@@ -173,11 +177,13 @@ class _Walk:
         return [arguments, code.co_exceptiontable.hex(), steps]
 
     def _named(self, name: str, function: FunctionType, *, imported: bool) -> Any:
-        own = not imported and isinstance(function.__globals__.get(name), FunctionType)
-        if not own or _library(function.__globals__[name].__module__):
-            _refuse_opaque(name, function)
         if not imported:
-            return self.describe(function.__globals__[name]) if name in function.__globals__ else name
+            value = function.__globals__.get(name)
+            # The user's functions are followed, whatever their name. Others count by their real name.
+            if not isinstance(value, FunctionType) or _library(value.__module__):
+                _refuse_opaque(getattr(value, "__name__", name), function)
+            return self.describe(value) if name in function.__globals__ else name
+        _refuse_opaque(name, function)
         try:
             return self.describe(importlib.import_module(name))
         except (ImportError, ValueError):
@@ -192,6 +198,8 @@ _COMPILED_CALLABLES = {
     "ufunc",
     "_ArrayFunctionDispatcher",
 }
+# Library objects whose attributes are all there is to them.
+_PLAIN = {"SimpleNamespace", "Namespace", "no_grad", "inference_mode"}
 # Immutable library values whose repr is all there is to them.
 _SAY_IT_ALL = {"dtype", "device", "_Feature", "GenericAlias", "UnionType", "_SpecialForm", "_tuplegetter"}
 
@@ -200,13 +208,20 @@ def _library(module_name: str) -> list[str] | None:
     """The name and version of installed code, which is not followed further. None for the user's code."""
     top = module_name.partition(".")[0]
     if top == "workbench":
-        # The core's source is hashed whole; a method's code counts only where it is used.
-        return None if module_name.startswith("workbench.methods.") else [module_name]
+        # A method's code counts only where it is used, and the core's is in every run's identity already.
+        if module_name.startswith("workbench.methods."):
+            return None
+        return [module_name] if module_name.startswith(_CORE) else [module_name, _whole_package()]
     module = sys.modules.get(top)
     file = getattr(module, "__file__", None)
     if top != "__main__" and (top in sys.builtin_module_names or (file and _is_installed(file))):
         return [module_name, str(getattr(module, "__version__", "") or _files_of(top))]
     return None
+
+
+@functools.cache
+def _whole_package() -> str:
+    return source_digest(".")
 
 
 @functools.cache

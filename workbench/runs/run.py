@@ -96,7 +96,7 @@ def load_runs(runs: Runs) -> list[Run]:
     found: dict[Path, Run] = {}
     for item in [runs] if isinstance(runs, Run | str | os.PathLike) else runs:
         inside = [] if isinstance(item, Run) else sorted(Path(item).expanduser().glob(f"[!.]*/{MANIFEST}"))
-        for run in map(load_run, [manifest.parent for manifest in inside] or [item]):
+        for run in [Run(manifest.parent) for manifest in inside] or [load_run(item)]:
             found.setdefault(run.path, run)
     if not found:
         raise WorkbenchError("No runs were given.")

@@ -10,7 +10,7 @@ from workbench.tasks.answers import check_answer
 from workbench.tasks.expressions import parse_equation, parse_expression
 from workbench.tasks.task import Problem, ProceduralTask, split
 
-_MOST_PER_LEVEL = 1500
+_MOST_PER_LEVEL = 900
 _HELD_OUT_PER_LEVEL = 64
 
 

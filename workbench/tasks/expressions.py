@@ -1,6 +1,7 @@
 """Exact arithmetic on model text, parsed and never executed."""
 
 import ast
+import functools
 import operator
 import re
 from collections.abc import Callable
@@ -20,7 +21,7 @@ _OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
 
 class Expression(NamedTuple):
     value: Fraction
-    numbers: list[Fraction]
+    numbers: tuple[Fraction, ...]
 
 
 def parse_expression(text: str, *, signed: bool = False) -> Expression | None:
@@ -45,11 +46,12 @@ def parse_expression(text: str, *, signed: bool = False) -> Expression | None:
         raise SyntaxError(text)
 
     try:
-        return Expression(value(ast.parse(text, mode="eval").body), numbers)
+        return Expression(value(ast.parse(text, mode="eval").body), tuple(numbers))
     except (SyntaxError, ZeroDivisionError):
         return None
 
 
+@functools.lru_cache(maxsize=2**14)  # Sampled lines repeat.
 def parse_equation(text: str) -> Expression | None:
     """The left side of `expression = number`, or None unless the equation is true."""
     left, _, right = text.partition("=")

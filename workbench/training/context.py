@@ -1,6 +1,7 @@
 """The services that a run offers its stages: problems, rollouts, rewards and log-probs."""
 
 import dataclasses
+import functools
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -47,6 +48,8 @@ class Context:
         self.rng = np.random.default_rng([self.settings.seed, TRAINING, step])
         self.stopwatch = Stopwatch()
         self.rewarded: list[Batch] = []
+        # Sampled in this step, from the very distribution that is trained, and not edited since.
+        self.on_policy: set[Episode] = set()
         # For stages that draw from the global generators.
         seed = int(self.rng.integers(2**32))
         random.seed(seed)
@@ -79,16 +82,18 @@ class Context:
         episodes = []
         with self.stopwatch.phase("reward"):
             for (problem, prefix), ids in zip(starts, contexts, strict=True):
-                group = self.new_group()
+                group, check = self.new_group(), functools.cache(functools.partial(self.task.check, problem))
                 for _ in range(samples):
                     one = next(drawn)
                     response = self.policy.text.response((*prefix, *one.ids))
                     judged = one.finished or self.settings.truncated == "judge"
-                    correct = judged and self.task.check(problem, response)
+                    correct = judged and check(response)
                     turns = (Turn(ids, one.ids, one.logprob, one.entropy),)
                     episodes.append(
                         Episode(problem, group, turns, response, correct, not one.finished, origin)
                     )
+        if temperature in (None, self.settings.temperature):
+            self.on_policy.update(episodes)
         return episodes
 
     def generate(

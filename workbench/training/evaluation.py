@@ -1,5 +1,7 @@
 """Held-out evaluation. It reads only correctness, and calls none of the method's stages."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 
@@ -22,7 +24,7 @@ def evaluate(context: Context) -> pd.DataFrame:
         top_p=settings.eval_top_p,
         batch_size=settings.sample_batch_size,
     )
-    rows = []
+    rows, check = [], functools.cache(context.task.check)
     for (problem, index), one in zip(attempts, samples, strict=True):
         response = text.response(one.ids)
         rows.append(
@@ -33,7 +35,7 @@ def evaluate(context: Context) -> pd.DataFrame:
                 "prompt": problem.prompt,
                 "sample": index,
                 "response": response,
-                "correct": one.finished and context.task.check(problem, response),
+                "correct": one.finished and check(problem, response),
                 "truncated": not one.finished,
                 "length": len(one.ids),
                 "entropy": sum(one.entropy) / len(one.ids),

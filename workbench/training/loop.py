@@ -54,7 +54,9 @@ def train(method: Method, settings: Settings, task: Task, policy: Policy, writer
             due = finished or counters.step == 0 or _every(settings.eval_every, counters.step)
             if due and not writer.holds("evaluations", counters.step):
                 shown.set_postfix_str("evaluating")
-                writer.add("evaluations", counters.step, evaluate(context))
+                samples = evaluate(context)
+                writer.add("evaluations", counters.step, samples)
+                shown.set_postfix_str(f"held-out pass@1 {samples.correct.mean():.2f}", refresh=False)
             if finished or _every(settings.checkpoint_every, counters.step):
                 writer.checkpoint(counters.step, lambda to: save_checkpoint(context, asdict(counters), to))
             if finished:

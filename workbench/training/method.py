@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import textwrap
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -50,6 +51,16 @@ class Part:
     stage: Stage
     owner: str
     own: bool
+
+    @property
+    def source(self) -> str | None:
+        # A class written in a notebook has no source that `inspect` can find, but its methods have.
+        for target in (definition(self.stage), type(self.stage).__call__):
+            try:
+                return textwrap.dedent(inspect.getsource(target))
+            except (OSError, TypeError):
+                continue
+        return None
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,7 +139,8 @@ class Method:
                 same = mine.role not in CHAINS or definition(mine.stage) is definition(theirs.stage)
                 if mine.role == theirs.role and same:
                     raise WorkbenchError(
-                        f"{mine.owner} and {theirs.owner} both change the {mine.role} stage, so they do not mix."
+                        f"{mine.owner} and {theirs.owner} both change the {mine.role} stage, "
+                        "so they do not mix."
                     )
         replaced = {part.role for part in changes if part.role not in CHAINS}
         superseded = other.removed | {definition(part.stage) for part in changes}
@@ -155,15 +167,20 @@ class Method:
                 shortest.setdefault(places[0], name)
         return {name: getattr(self.parts[index].stage, field) for (index, field), name in shortest.items()}
 
+    def accepts(self, hyperparameter: str) -> bool:
+        return hyperparameter.replace("__", ".") in self._addresses()
+
+    def hyperparameter(self, name: str) -> Any:
+        index, field = self._addresses()[name.replace("__", ".")][0]
+        return getattr(self.parts[index].stage, field)
+
     def configure(self, **values: Any) -> Self:
         """The same method with other hyperparameters, as `clip_high` or, qualified, `dapo.clip_high`."""
         addresses, parts = self._addresses(), list(self.parts)
         for name, value in values.items():
             places = addresses.get(name.replace("__", "."))
             if places is None:
-                raise unknown(
-                    f"parameter of {self.name}:", name, [*self.hyperparameters, *Settings.model_fields]
-                )
+                raise unknown("parameter", name, [*self.hyperparameters, *Settings.model_fields])
             if len(places) > 1:
                 choices = [key for key in self.hyperparameters if addresses[key][0] in places]
                 raise WorkbenchError(f"{name} is ambiguous in {self.name}. Use {' or '.join(choices)}.")
@@ -182,7 +199,7 @@ class Method:
         return dataclasses.replace(self, parts=tuple(parts))
 
     def _addresses(self) -> dict[str, list[tuple[int, str]]]:
-        """Every way to name a hyperparameter, short ways first, with the parts and fields that it could mean."""
+        """Every name for a hyperparameter, short ones first, with the parts and fields it could mean."""
         places = [(i, field) for i, part in enumerate(self.parts) for field in hyperparameters_of(part.stage)]
         addresses: dict[str, list[tuple[int, str]]] = {}
         for form in ("{field}", "{part.owner}.{field}", "{part.role}.{field}", "{part.role}{index}.{field}"):

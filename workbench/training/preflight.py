@@ -29,7 +29,8 @@ def without_overlong(task: Task, policy: Policy, settings: Settings) -> tuple[Ta
         kept = tuple(compress(pool, policy.text.fits([problem.prompt for problem in pool], limit)))
         if not kept:
             raise WorkbenchError(
-                f"Every {name} prompt is longer than {limit} tokens. Raise max_prompt_tokens or lower max_new_tokens."
+                f"Every {name} prompt is longer than {limit} tokens. "
+                "Raise max_prompt_tokens or lower max_new_tokens."
             )
         if len(kept) < len(pool):
             notes.append(

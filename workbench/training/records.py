@@ -17,6 +17,7 @@ from workbench.training.episode import FRESH
 _OF_THE_UPDATE = {
     "loss": 0.0,
     "grad_norm": 0.0,
+    "logprob_gap": math.nan,
     "clipped_low_share": 0.0,
     "clipped_high_share": 0.0,
     "ratio_min": math.nan,
@@ -37,7 +38,6 @@ def step_metrics(context: Context, collected: Batch, trained: Batch) -> dict[str
         "length": _mean(fresh.length),
         "truncated_share": _mean(fresh.truncated),
         "tied_share": _mean(fresh.group_std(fresh.reward)[first_of_group] == 0),
-        "logprob_gap": _logprob_gap(_fresh(trained)),
         "trained_episodes": len(trained),
         "generated_tokens": context.generated_tokens,
         **{f"time_{phase}": seconds for phase, seconds in context.stopwatch.seconds.items()},
@@ -117,13 +117,6 @@ def _fresh(batch: Batch) -> Batch:
 
 def _mean(values: Tensor) -> float:
     return float(values.double().nanmean())
-
-
-def _logprob_gap(batch: Batch) -> float:
-    """Mean |sampler − trainer| over the tokens that both have scored."""
-    if "old_logprob" not in batch.columns:
-        return math.nan
-    return _mean((batch.old_logprob - batch.sampler_logprob)[batch.sampled].abs())
 
 
 def _kl_to_reference(context: Context, fresh: Batch) -> float:

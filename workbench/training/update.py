@@ -15,6 +15,7 @@ from torch import Tensor
 from workbench.errors import WorkbenchError
 from workbench.models.scoring import pack, score
 from workbench.training.batch import Batch, scatter
+from workbench.training.episode import FRESH
 from workbench.training.method import Method
 from workbench.training.stages import Stage, name_of, needs_of, permits_of
 
@@ -52,6 +53,8 @@ def optimise(batch: Batch, optimizer: torch.optim.Optimizer) -> Batch:
     """Make all of the batch's updates. Returns it with `old_logprob`, and with `push` and metrics logged."""
     context, settings = batch.context, batch.context.settings
     if not len(batch):
+        first = context.rewarded[0][:1]
+        batch.log(logprob_gap=(context.logprob(first) - first.sampler_logprob)[first.sampled].abs().nanmean())
         return batch
     for term in loss_terms(context.method):
         batch = context.provide(term, batch)
@@ -110,19 +113,33 @@ class _Trace:
         self.batch = batch
         blank = batch.per_token(torch.full((len(batch),), torch.nan))
         self.old_logprob = batch.columns.get("old_logprob", blank).clone()
-        # The first update is on-policy, so its own forward pass will give its old log-probs.
-        later = [update.rows[rows] for update in updates[1:] for rows in update.micro_batches]
-        if not any(update.micro_batches for update in updates):
-            later = [batch.groups()[0]]  # The sampler is checked even when nothing is trained.
-        for rows in later:
-            if self.old_logprob[rows].isnan().any():
-                self.old_logprob[rows] = batch.context.logprob(batch[rows])
+        self.gap_rows = self._prepare_old_logprob(updates)
         self.seen = torch.zeros(len(batch), dtype=torch.bool)
         self.first: dict[str, Tensor] = {}
         self.flag_counts: dict[str, float] = defaultdict(float)
         self.numbers: dict[str, list[float]] = defaultdict(list)
         self.ratios: list[Tensor] = []
         self.loss = 0.0
+
+    def _prepare_old_logprob(self, updates: list[_Update]) -> Tensor:
+        """Fill in what later updates need. Returns the rows on which sampler and trainer can be compared."""
+        batch, context = self.batch, self.batch.context
+        comparable = torch.tensor([episode.origin == FRESH for episode in batch.episodes])
+        exact = torch.tensor([episode in context.on_policy for episode in batch.episodes])
+        # In bf16 the sampler's rounding is larger than a narrow clip range.
+        exact &= context.settings.precision == "fp32"
+        # The first update is on-policy, so its own forward pass gives its old log-probs.
+        # Where it has nothing to train on, one group is scored just to check the sampler.
+        check = [] if updates[0].micro_batches else [batch.groups()[0]]
+        later = [update.rows[rows] for update in updates[1:] for rows in update.micro_batches]
+        for index, rows in enumerate(check + later):
+            rows = rows[self.old_logprob[rows].isnan().any(1)]
+            if index >= len(check) and exact[rows].all():
+                self.old_logprob[rows] = batch.sampler_logprob[rows]
+                comparable[rows] = False
+            elif len(rows):
+                self.old_logprob[rows] = context.logprob(batch[rows])
+        return comparable
 
     def record(self, rows: Tensor, micro: Batch, loss: Tensor) -> None:
         self.loss += loss.item()
@@ -148,6 +165,8 @@ class _Trace:
         batch.log(**{f"{name}_share": count / passes for name, count in self.flag_counts.items()})
         batch.log(**{name: sum(values) / len(values) for name, values in self.numbers.items()})
         batch.log(loss=self.loss / len(norms), grad_norm=sum(norms) / len(norms))
+        gap = (batch.old_logprob - batch.sampler_logprob)[batch.sampled & self.gap_rows[:, None]]
+        batch.log(logprob_gap=gap.abs().nanmean())
         batch.log(skipped_share=1 - self.seen.double().mean())
         if len(ratios := torch.cat([torch.zeros(0), *self.ratios])):
             batch.log(ratio_min=ratios.min(), ratio_max=ratios.max())

@@ -29,7 +29,7 @@ class SoftLengthLimit:
 
 
 def informative(batch: Batch) -> Batch:
-    """Whole groups whose correctness varies. Not their reward: a length penalty makes all-wrong groups vary."""
+    """Whole groups whose correctness varies. Not reward: a length penalty makes all-wrong groups vary."""
     correct = batch.correct.double()
     return batch[(batch.group_std(correct) > 0) | (batch.group_size(correct) == 1)]
 

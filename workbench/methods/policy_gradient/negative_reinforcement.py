@@ -16,7 +16,7 @@ PAPER = "The Surprising Effectiveness of Negative Reinforcement in LLM Reasoning
 
 @dataclass(frozen=True)
 class FixedCredit:
-    """A = +positive_weight for reward 1 and −negative_weight for reward 0. No baseline: tied groups train too."""
+    """A = +positive_weight for reward 1, −negative_weight for 0. No baseline: tied groups train too."""
 
     positive_weight: NonNegative
     negative_weight: NonNegative

@@ -48,7 +48,8 @@ RLOO = GRPO.replace(
     objective=WholeResponseRatio(),
     penalties=(),
     card=Card(
-        paper="Back to Basics: Revisiting REINFORCE Style Optimization for Learning from Human Feedback in LLMs",
+        paper="Back to Basics: Revisiting REINFORCE Style Optimization for Learning from Human "
+        "Feedback in LLMs",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
     ),

@@ -1,0 +1,27 @@
+# From a clone: conda env create -f environment.yml
+name: rl-workbench
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch=2.13
+  - transformers=5.17
+  - anywidget
+  - filelock
+  - ipykernel
+  - ipywidgets
+  - jupyterlab
+  - pandas
+  - papermill
+  - peft
+  - plotly
+  - pyarrow
+  - pydantic
+  - rich
+  - scipy
+  - tqdm
+  - typer
+  - pip
+  - pip:
+      - -e .

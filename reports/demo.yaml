@@ -1,0 +1,15 @@
+title: GRPO, Dr. GRPO and NSR on a tiny model, and GRPO on a real one
+baseline: grpo
+parts:
+  - methods: [grpo, dr_grpo, nsr]
+    seeds: [0, 1, 2]
+    settings:
+      preset: tiny
+
+  - methods: [grpo]
+    seeds: [0]
+    settings:
+      preset: small
+      # Without the KL term there is no reference pass and tied groups are skipped, which a CPU needs.
+      kl_weight: 0
+    skip_if_offline: true

@@ -1,0 +1,77 @@
+import shutil
+
+import pandas as pd
+import pytest
+
+import workbench as wb
+from tests.helpers import edit_json
+from workbench.analysis.arms import arms
+from workbench.analysis.comparison import pass_at_k_curves
+
+
+def planted(runs, folder, method, correct, start=None):
+    """Copies of the runs in which `method` ends with every held-out answer right, or every one wrong."""
+    copies = [wb.load_run(shutil.copytree(run.path, folder / run.path.name)) for run in runs]
+    for part in (part for run in copies if run.name == method for part in run.path.glob("evaluations/*")):
+        table = pd.read_parquet(part)
+        table.loc[table.step == 3, "correct"] = correct
+        if start is not None:
+            table.loc[table.step == 0, "correct"] = start
+        table.to_parquet(part)
+    return copies
+
+
+def row(table, method, metric="pass@1"):
+    return table.set_index(["method", "metric"]).loc[method, metric]
+
+
+def test_results_are_the_last_evaluations_means(six_runs):
+    table = wb.compare(six_runs)
+    expected = {
+        name: pd.concat(run.evaluations.query(f"step == {step}") for run in runs).correct.mean()
+        for name, step, runs in [
+            ("untrained", 0, six_runs[:3]),
+            ("grpo", 3, six_runs[:3]),
+            ("nsr", 3, six_runs[3:]),
+        ]
+    }
+    assert {name: row(table, name)["mean"] for name in expected} == pytest.approx(expected)
+    assert row(table, "nsr").difference == pytest.approx(expected["nsr"] - expected["grpo"])
+    curves = pass_at_k_curves(six_runs).set_index(["method", "k"])
+    assert curves.loc["nsr", 4]["mean"] == pytest.approx(row(table, "nsr", "pass@4")["mean"])
+    assert (curves.low < curves["mean"]).all() and (curves["mean"] <= curves.high).all()
+
+
+def test_a_planted_difference_gets_its_verdict_but_never_from_one_seed(six_runs, tmp_path):
+    runs = planted(six_runs, tmp_path, "nsr", correct=True)
+    assert row(wb.compare(runs), "nsr").verdict == "better"
+    assert row(wb.compare(runs, baseline="nsr"), "grpo").verdict == "worse"
+    assert row(wb.compare(runs[::3]), "nsr").verdict == "inconclusive"
+    assert "one seed, so no verdict" in repr(wb.views.claim(runs[::-3]))
+
+
+@pytest.mark.parametrize(
+    ("correct", "outcome"), [(True, "Seen at this scale"), (False, "The opposite was seen")]
+)
+def test_a_claim_is_judged_from_the_runs(six_runs, tmp_path, correct, outcome):
+    said = repr(wb.views.claim(planted(six_runs[:3], tmp_path, "grpo", correct, start=not correct)))
+    assert f"Claim for grpo: higher pass@1 than the untrained model. {outcome}" in said
+
+
+def test_a_repeated_seed_is_no_replicate_and_other_settings_are_another_arm(train):
+    found = arms([train(), train(fresh=True), train(seed=1), train(learning_rate=0.01)])
+    assert {arm.label: len(arm.runs) for arm in found} == {
+        "grpo (learning_rate=0.001)": 2,
+        "grpo (learning_rate=0.01)": 1,
+    }
+
+
+def test_runs_evaluated_differently_are_never_pooled(train):
+    with pytest.raises(wb.WorkbenchError, match="differ in eval_temperature"):
+        wb.compare([train(), train(eval_temperature=0.5)])
+
+
+def test_an_unfinished_run_is_left_out(six_runs, tmp_path):
+    runs = planted(six_runs, tmp_path, None, None)
+    edit_json(runs[-1].path / "run.json", status="failed")
+    assert row(wb.compare(runs), "nsr").seeds == 2

@@ -1,0 +1,71 @@
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import workbench as wb
+from workbench.analysis.estimators import BY_PROBLEM
+from workbench.analysis.intervals import interval
+
+
+def test_pitfall_30_pass_at_k_draws_without_replacement():
+    assert wb.pass_at_k(4, 1, 4) == 1
+    draws = list(combinations([1, 1, 0, 0, 0, 0, 0], 3))
+    assert wb.pass_at_k(7, 2, 3) == pytest.approx(sum(map(any, draws)) / len(draws))
+
+
+@pytest.mark.parametrize("arguments", [(4, 1, 5), (4, 1, 0), (4, 5, 1), (4, -1, 1), (4, 0.5, 1)])
+def test_pitfall_30_an_impossible_pass_at_k_is_refused(arguments):
+    with pytest.raises(ValueError, match="pass@"):
+        wb.pass_at_k(*arguments)
+
+
+@pytest.mark.vectors("pass_at_k_boundary")
+def test_pass_at_k(name, case):
+    params = case["params"]
+    table = np.array(
+        [[wb.pass_at_k(params["n"], c, k) for k in params["k"]] for c in case["inputs"]["correct"]]
+    )
+    assert table == pytest.approx(np.array(case["expected"]["per_problem"]), rel=1e-5, abs=1e-7)
+
+
+def test_weighted_metrics_average_to_the_pooled_value():
+    samples = pd.DataFrame(
+        {
+            "problem_id": list("aabb"),
+            "correct": [True, True, False, False],
+            "length": [1, 1, 2, 6],
+            "entropy": [1, 1, 0, 0.5],
+        }
+    )
+    assert BY_PROBLEM["entropy"](samples).mean() == pytest.approx(0.5)
+    assert BY_PROBLEM["wrong_length"](samples).mean() == pytest.approx(4)
+
+
+def test_with_one_source_of_noise_the_interval_is_the_textbook_one():
+    a, b = np.random.default_rng(0).normal(size=(2, 6))
+    assert interval(a[:, None], b[:, None])[1:] == pytest.approx(
+        stats.ttest_ind(a, b, equal_var=False).confidence_interval()
+    )
+    assert interval(a[None], b[None])[1:] == pytest.approx(stats.ttest_rel(a, b).confidence_interval())
+
+
+@pytest.mark.parametrize(("seed_noise", "problem_noise"), [(0.4, 0), (0, 0.7), (0.2, 0.4), (0, 0)])
+def test_equal_methods_are_rarely_called_different_and_a_large_gap_is_found(seed_noise, problem_noise):
+    rng = np.random.default_rng(0)
+
+    def found(gap):
+        difficulty = rng.normal(0, 1.5, 100)
+        tables = []
+        for shift in (gap, 0):
+            logits = (
+                shift + difficulty + rng.normal(0, problem_noise, 100) + rng.normal(0, seed_noise, (3, 1))
+            )
+            tables.append(rng.binomial(16, 1 / (1 + np.exp(-logits))) / 16)
+        _, low, high = interval(*tables)
+        return low > 0 or high < 0
+
+    assert np.mean([found(0) for _ in range(1500)]) < 0.065
+    assert np.mean([found(2) for _ in range(200)]) > 0.9

@@ -1,0 +1,113 @@
+import pytest
+
+import workbench as wb
+from tests.helpers import assert_same_run, assert_same_weights, python
+from workbench.api import plan
+from workbench.methods.catalog import catalog
+from workbench.training import loop
+
+OPTIONS = {"steps": 5, "checkpoint_every": 2, "eval_every": 3, "warmup_steps": 4, "token_log_budget": 1500}
+
+
+@pytest.fixture
+def interrupted(train, tmp_path, monkeypatch):
+    """A run stopped by Ctrl-C at the end of a step's updates."""
+
+    def interrupted(method, at, **parameters):
+        real = loop.train_step
+
+        def step(context):
+            batches = real(context)
+            if context.step == at:
+                raise KeyboardInterrupt
+            return batches
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(loop, "train_step", step)
+            train(method, **parameters)
+        return wb.load_run(next(tmp_path.glob("runs/[!.]*")))
+
+    return interrupted
+
+
+@pytest.mark.parametrize(
+    ("method", "at", "extra"),
+    [
+        *((name, 4, {}) for name in catalog()),
+        ("grpo", 2, {}),
+        ("grpo", 5, {"lora_rank": 2}),
+        ("forking_tokens", 3, {"keep": "random"}),
+    ],
+)
+def test_pitfall_23_stop_and_resume_equals_an_unbroken_run(train, interrupted, method, at, extra):
+    stopped = interrupted(method, at, **OPTIONS, **extra)
+    assert stopped.status == "interrupted" and len(stopped.metrics) == at - 1
+    resumed = train(method, **OPTIONS, **extra)
+    assert resumed.path == stopped.path and resumed.status == "finished"
+    assert_same_run(resumed, train(method, fresh=True, **OPTIONS, **extra))
+
+
+def test_a_killed_run_resumes_exactly(train, tmp_path):
+    script = f"""
+import os, workbench as wb
+from workbench.training import loop
+real = loop.train_step
+loop.train_step = lambda context: os.kill(os.getpid(), 9) if context.step == 4 else real(context)
+wb.train("grpo", preset="smoke", runs_dir={str(tmp_path / "runs")!r}, **{OPTIONS})
+"""
+    assert python("-c", script).returncode == -9
+    killed = wb.load_run(next(tmp_path.glob("runs/grpo*")))
+    assert killed.status == "interrupted"
+    assert_same_run(wb.resume(killed.path), train(fresh=True, **OPTIONS))
+
+
+def test_going_on_equals_a_longer_run_and_no_longer_answers_the_old_request(train):
+    short = train("dr_grpo+forking_tokens", steps=2, keep_share=0.5)
+    longer = wb.resume(short, steps=4)
+    assert longer.path == short.path and longer.info["history"][0]["changes"] == {"steps": [2, 4]}
+    assert_same_weights(longer, train("dr_grpo+forking_tokens", steps=4, keep_share=0.5))
+    assert len(train("dr_grpo+forking_tokens", steps=2, keep_share=0.5).metrics) == 2
+
+
+def test_resume_goes_on_whatever_has_changed_and_records_it(interrupted, monkeypatch):
+    stopped = interrupted("grpo", 4, **OPTIONS)
+    monkeypatch.setattr(plan, "_TRAINING_CODE", "edited")
+    run = wb.resume(stopped, learning_rate=1e-5, kl_weight=0)
+    (event,) = run.info["history"]
+    assert (
+        event["step"] == 2 and {"learning_rate", "kl_weight", "training_code_hash"} <= event["changes"].keys()
+    )
+    assert list(run.metrics.learning_rate) == pytest.approx([2.5e-4, 5e-4, 7.5e-6, 1e-5, 1e-5])
+
+
+def test_a_branch_leaves_its_parent_as_it_was(train):
+    parent = train(steps=4, checkpoint_every=2)
+    before = parent.metrics
+    branch = wb.resume(parent, step=2, learning_rate=0)
+    assert branch.path != parent.path == train(steps=4).path and parent.metrics.equals(before)
+    assert branch.metrics[:2].equals(before[:2]) and list(branch.metrics.learning_rate[2:]) == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"step": 1}, r"no checkpoint at step 1\. It has \[2\]"),
+        ({"steps": 1}, "already at step 2"),
+        ({"steps": 0}, "already at step 2"),
+        ({"lora_rank": 2}, "lora_rank cannot change"),
+        ({"task": "arithmetic"}, "task cannot change"),
+        ({"stepz": 9}, "Did you mean 'steps'"),
+    ],
+)
+def test_an_impossible_resume_is_refused_and_changes_nothing(train, changes, message):
+    run = train()
+    manifest = (run.path / "run.json").read_text()
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.resume(run, **changes)
+    assert (run.path / "run.json").read_text() == manifest
+
+
+def test_a_users_method_is_never_resumed_as_the_built_in_of_its_name(train):
+    run = train(wb.method("grpo").replace(name="grpo", penalties=()))
+    with pytest.raises(wb.WorkbenchError, match="Pass it again"):
+        wb.resume(run, steps=3)

@@ -1,0 +1,72 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+# Read when the Hub client is imported. The one test that downloads a model does so in its own process.
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--vectors", default=Path(__file__).parent / "vectors", help="folder of reference vectors"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    """`@pytest.mark.vectors("grpo")` runs a test on every case of grpo.json, as `name` and `case`."""
+    if marker := metafunc.definition.get_closest_marker("vectors"):
+        files = [Path(metafunc.config.getoption("--vectors"), f"{name}.json") for name in marker.args]
+        cases = [
+            pytest.param(file.stem, case, id=f"{file.stem}-{index}")
+            for file in filter(Path.exists, files)
+            for index, case in enumerate(json.loads(file.read_text())["cases"])
+        ]
+        metafunc.parametrize(("name", "case"), cases)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders(tmp_path_factory):
+    """Tests never touch the user's cache or runs."""
+    import torch
+
+    torch.set_num_threads(1)  # Micro models are faster so.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("WORKBENCH_RUNS_DIR", str(tmp_path_factory.mktemp("runs")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def micro(own_folders):
+    from workbench.api.tiny import tiny_model
+    from workbench.tasks.loading import load_task
+
+    return tiny_model("micro", load_task("countdown_easy"), progress=False)
+
+
+@pytest.fixture
+def model_copy(micro, tmp_path):
+    return Path(shutil.copytree(micro, tmp_path / "model"))
+
+
+@pytest.fixture
+def train(tmp_path):
+    import workbench as wb
+
+    def train(method="grpo", **parameters):
+        return wb.train(
+            method, **{"preset": "smoke", "runs_dir": tmp_path / "runs", "progress": False} | parameters
+        )
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def six_runs(tmp_path_factory):
+    import workbench as wb
+
+    shared = {"preset": "smoke", "steps": 3, "runs_dir": tmp_path_factory.mktemp("six"), "progress": False}
+    return [wb.train(method, seed=seed, **shared) for method in ("grpo", "nsr") for seed in range(3)]

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+import workbench as wb
+from tests.helpers import ROOT, workbench
+from workbench.files import cache_dir
+
+pytestmark = pytest.mark.slow
+
+
+def test_on_tiny_countdown_grpo_raises_pass_at_1_and_lowers_entropy_on_each_seed(train, request):
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(min(os.cpu_count(), 4))
+    for seed in range(3):
+        results = wb.compare(train(preset="tiny", seed=seed)).pivot(
+            index="metric", columns="method", values="mean"
+        )
+        assert 0.2 < results.untrained["pass@1"] < results.grpo["pass@1"]
+        assert results.grpo["entropy"] < results.untrained["entropy"]
+    (folder,) = (path for path in cache_dir().glob("tiny-*") if path.is_dir())
+    assert AutoModelForCausalLM.from_pretrained(folder).num_parameters() < 1_000_000
+
+
+def test_the_real_model_trains_from_its_notebook(tmp_path):
+    given = {"preset": "small", "task": ROOT / "data/word_problems.jsonl", "steps": 2, "runs_dir": tmp_path}
+    given |= {"baseline": None, "prompts_per_step": 2, "samples_per_prompt": 4, "max_new_tokens": 24}
+    words = [word for name, value in given.items() for word in ("-p", name, value)]
+    done = workbench("run", "nsr", *words, timeout=1200, HF_HUB_OFFLINE="0", OMP_NUM_THREADS="2")
+    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
+        pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
+    assert done.returncode == 0, done.stderr
+    run = wb.load_run(done.stdout.splitlines()[-1])
+    metrics = run.metrics
+    assert (metrics.logprob_gap < (1e-4 if run.settings.precision == "fp32" else 0.1)).all()
+    assert (metrics.grad_norm > 0).all() and metrics.kl[1] > metrics.kl[0]

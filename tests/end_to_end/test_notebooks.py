@@ -1,0 +1,89 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nbformat
+import pytest
+
+import workbench as wb
+from tests.helpers import ROOT, python, workbench
+from tests.sweeps.test_jobs import NOTEBOOKS, notebook
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def executions(micro, tmp_path_factory):
+    """Every notebook under plain papermill, two at once."""
+    folder = tmp_path_factory.mktemp("executed")
+
+    def execute(path):
+        output = folder / path.name
+        return python(
+            "-m", "papermill", path, output, "-p", "preset", "smoke", "-p", "runs_dir", folder
+        ), output
+
+    with ThreadPoolExecutor(2) as pool:
+        return dict(zip(NOTEBOOKS, pool.map(execute, NOTEBOOKS), strict=True))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_and_shows_the_three_views_with_no_warning(executions, path):
+    done, output = executions[path]
+    assert done.returncode == 0, done.stderr[-3000:]
+    text = output.read_text()
+    assert all(view in text for view in ("Entropy over training", "Held-out pass@k", "<iframe"))
+    outputs = [
+        output for cell in nbformat.read(output, as_version=4).cells for output in cell.get("outputs", ())
+    ]
+    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+    assert len(text) < 2_000_000
+
+
+def test_pitfall_32_plain_papermill_fails_on_a_typo_before_training(tmp_path):
+    source = ROOT / "notebooks/policy_gradient/grpo.ipynb"
+    done = python(
+        "-m",
+        "papermill",
+        source,
+        tmp_path / "out.ipynb",
+        "-p",
+        "stesp",
+        2,
+        "-p",
+        "runs_dir",
+        tmp_path / "runs",
+    )
+    assert done.returncode != 0 and "Did you mean 'steps'" in done.stderr and not (tmp_path / "runs").exists()
+
+
+def test_a_sweep_reports_what_it_could_run_and_says_why_the_rest_is_missing(micro, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(
+        """
+settings: {preset: smoke, runs_dir: runs}
+parts:
+  - methods: [dr_grpo+forking_tokens]
+    seeds: [0, 1]
+  - methods: [grpo]
+    settings: {model: nobody/nothing}
+    skip_if_offline: true
+"""
+    )
+    done = workbench("sweep", "sweep.yaml", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    page = Path(done.stdout.splitlines()[-1]).read_text()
+    assert "The runs on nobody/nothing are missing" in page and "Hub cannot be reached" in page
+    assert sorted(
+        wb.load_run(path.parent).settings.seed for path in tmp_path.glob("runs/*/notebook.ipynb")
+    ) == [0, 1]
+    assert not list(tmp_path.glob("runs/grpo*"))
+
+
+def test_a_failing_notebook_is_kept_and_named_and_the_sweep_goes_on(micro, tmp_path):
+    notebook(tmp_path / "broken {1}.ipynb", "seed = 0\npreset = 'smoke'\nruns_dir = 'runs'", "1 / 0")
+    (tmp_path / "sweep.yaml").write_text(
+        "methods: ['broken {1}.ipynb', grpo]\nsettings: {preset: smoke, runs_dir: runs}"
+    )
+    done = workbench("sweep", "sweep.yaml", cwd=tmp_path)
+    assert done.returncode == 1 and "ZeroDivisionError" in done.stderr and "Traceback" not in done.stderr
+    assert "ZeroDivisionError" in Path(done.stdout.strip()).read_text()
+    assert len(list(tmp_path.glob("runs/failed/*.ipynb"))) == len(list(tmp_path.glob("runs/grpo*"))) == 1

@@ -1,0 +1,109 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from workbench.api.plan import make_plan
+from workbench.api.request import resolve
+from workbench.models.policy import Policy
+from workbench.runs.run import checkpoints
+from workbench.training.context import Context
+from workbench.training.update import optimise
+
+ROOT = Path(__file__).parent.parent
+_SMALL = {
+    "vocab_size": 300,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "initializer_range": 0.2,
+}
+ARCHITECTURES = {
+    "llama": _SMALL,
+    "qwen3": _SMALL,
+    "gemma2": _SMALL | {"sliding_window": 6, "final_logit_softcapping": 2.0},
+    "mistral": _SMALL | {"sliding_window": 6},
+    "granite": _SMALL | {"logits_scaling": 4.0},
+    "gpt2": {"vocab_size": 300, "n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
+    "bloom": {"vocab_size": 300, "hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
+}
+
+
+def random_model(architecture, **changes):
+    torch.manual_seed(0)
+    options = (
+        ARCHITECTURES[architecture]
+        | {"bos_token_id": None, "eos_token_id": 1, "pad_token_id": None}
+        | changes
+    )
+    return transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(architecture, **options)
+    )
+
+
+def plain_log_probs(model, prompt, tail, temperature=1.0):
+    """[tail, vocabulary], from one unpadded forward pass of the whole model."""
+    logits = model(torch.tensor([prompt + tail])).logits[0, len(prompt) - 1 : -1]
+    return (logits.float() / temperature).log_softmax(-1)
+
+
+def start(method="grpo", **parameters):
+    """A run's context at step 1, with no run folder."""
+    plan = make_plan(*resolve(method, {"preset": "smoke", "progress": False} | parameters))
+    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings))
+    context.begin(1)
+    return context
+
+
+def gradients(batch, learning_rate=0.0):
+    """The unclipped gradient of each of the batch's updates, and the batch as the update returns it."""
+    weights = list(batch.context.policy.trainable().values())
+    optimizer, seen = torch.optim.SGD(weights, learning_rate), []
+    optimizer.register_step_pre_hook(lambda *_: seen.append(torch.cat([w.grad.flatten() for w in weights])))
+    batch.context.settings = batch.context.settings.model_copy(update={"max_grad_norm": 0})
+    trained = optimise(batch, optimizer)
+    return torch.stack(seen), trained
+
+
+def final_weights(run):
+    return load_file(checkpoints(run.path)[-1] / "weights.safetensors")
+
+
+def assert_same_weights(one, other):
+    torch.testing.assert_close(final_weights(one), final_weights(other), rtol=0, atol=0)
+
+
+def assert_same_run(one, other):
+    assert_same_weights(one, other)
+    for table in ("metrics", "episodes", "tokens", "evaluations"):
+        pair = [getattr(run, table).filter(regex="^(?!time_)") for run in (one, other)]
+        pd.testing.assert_frame_equal(*pair, check_exact=True, check_like=True)
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def python(*arguments, cwd=None, timeout=300, **environment):
+    """Python in a process of its own, on one thread unless told otherwise."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout)
+
+
+def workbench(*arguments, **options):
+    return python("-m", "workbench", *arguments, **options)

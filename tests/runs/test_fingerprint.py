@@ -1,0 +1,85 @@
+import runpy
+import sys
+
+import pytest
+
+from workbench.runs.fingerprint import UnfingerprintableError, fingerprint
+
+
+@pytest.fixture
+def of(tmp_path, monkeypatch):
+    """The fingerprint of `rule` in a user's file."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def of(source, helpers=""):
+        (tmp_path / "their_helpers.py").write_text(helpers)
+        (tmp_path / "theirs.py").write_text(source)
+        monkeypatch.delitem(sys.modules, "their_helpers", raising=False)
+        return fingerprint(runpy.run_path(str(tmp_path / "theirs.py"))["rule"])
+
+    return of
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def rule(b): return b * {}",
+        "def helper(): return {}\ndef rule(b): return [helper() for _ in b]",
+        "def deep(): return {}\ndef helper(): return deep() + helper()\ndef rule(b): return helper()",
+        "SCALES = dict(a=[{}])\ndef rule(b): return SCALES",
+        "def rule(b, *, scale={}): return scale",
+        "def make(scale): return lambda b: scale\nrule = make({})",
+        "import functools\nrule = functools.partial(max, {})",
+        "import functools\n@functools.cache\ndef helper(): return {}\ndef rule(b): return helper()",
+        "import torch\n@torch.no_grad()\ndef rule(b): return {}",
+        "import torch\nW = torch.tensor([{}.0]).bfloat16()\ndef rule(b): return W",
+        "import numpy\nW = numpy.zeros(5000); W[2500] = {}\ndef rule(b): return numpy.sum(W)",
+        "import torch\nnet = torch.nn.Linear(1, 1, bias=False); net.weight.data.fill_({})\n"
+        "def rule(b): return net(b)",
+        "import re\nP = re.compile('a{}')\ndef rule(b): return P.match(b)",
+        "lookup = dict(a={}).get\ndef rule(b): return lookup(b)",
+        "class Base:\n  @property\n  def scale(self): return {}\nclass Rule(Base): pass\nrule = Rule()",
+        "import dataclasses\n@dataclasses.dataclass\nclass Rule:\n  scale: int\nrule = Rule({})",
+        "import types\nconfig = types.SimpleNamespace(scale={})\ndef rule(b): return config.scale",
+        "def rule(b): return b.sum(dim{}=0)",
+    ],
+)
+def test_whatever_a_function_depends_on_changes_its_fingerprint(of, source):
+    assert of(source.format(1)) == of(source.format(1)) != of(source.format(2))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import their_helpers\ndef rule(b): return their_helpers.scale()",
+        "from their_helpers import scale\ndef rule(b): return scale()",
+        "def rule(b):\n  from their_helpers import scale\n  return scale()",
+    ],
+)
+def test_helpers_in_another_file_count(of, source):
+    assert (
+        of(source, "def scale(): return 1")
+        == of(source, "def scale(): return 1")
+        != of(source, "def scale(): return 2")
+    )
+
+
+def test_comments_lines_and_unrelated_values_do_not_count(of):
+    assert of("def rule(b): return b") == of("other = 3\n\n# Why.\ndef rule(b):\n    'What.'\n    return b")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def rule(b): return open('scale.txt').read()",
+        "import os\ndef rule(b): return os.environ['SCALE']",
+        "import pandas\ndef rule(b): return pandas.read_csv('scale.csv')",
+        "from os import getenv as setting\ndef rule(b): return setting('SCALE')",
+        "numbers = iter(range(9))\ndef rule(b): return next(numbers)",
+        "def rule(b): return globals()['scale']",
+    ],
+)
+def test_what_cannot_be_followed_is_refused(of, source):
+    with pytest.raises(UnfingerprintableError):
+        of(source)

@@ -1,0 +1,52 @@
+import pytest
+
+import workbench as wb
+from tests.helpers import edit_json, python
+from workbench.files import atomic
+
+
+def test_a_dead_process_does_not_show_as_running(train):
+    run = train()
+    edit_json(run.path / "run.json", status="running")
+    assert run.status == "interrupted"
+
+
+def test_a_live_run_shows_as_running(train, tmp_path):
+    def look(batch):
+        batch.log(alive=wb.load_run(next(tmp_path.glob("runs/grpo*"))).status == "running")
+        return batch
+
+    assert train(wb.method("grpo").replace(select=[look])).metrics.alive.all()
+
+
+def test_a_folder_that_is_no_readable_run_is_refused(train, tmp_path):
+    with pytest.raises(wb.WorkbenchError, match="is not a run"):
+        wb.load_run(tmp_path)
+    run = train()
+    next(run.path.glob("metrics/*")).write_text("cut")
+    with pytest.raises(wb.WorkbenchError, match=r"parquet is damaged"):
+        _ = run.metrics
+    edit_json(run.path / "run.json", format_version=99)
+    with pytest.raises(wb.WorkbenchError, match="format version 99"):
+        wb.load_run(run.path)
+    (run.path / "run.json").write_text("{")
+    with pytest.raises(wb.WorkbenchError, match=r"run\.json is damaged"):
+        wb.load_run(run.path)
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_scraps(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(OSError, match="disk full"), atomic(tmp_path / "file") as scratch:
+        scratch.write_text("half")
+        raise OSError("disk full")
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_the_recorded_run_opens_and_reports_without_torch(tmp_path):
+    script = f"""
+import sys, workbench as wb
+run = wb.recorded_run()
+wb.views.report(run, {str(tmp_path / "report.html")!r})
+print(run.status, len(run.metrics) == run.settings.steps, "torch" in sys.modules)
+"""
+    assert python("-c", script).stdout.split() == ["finished", "True", "False"]

@@ -1,0 +1,122 @@
+import nbformat
+import pytest
+
+import workbench as wb
+from tests.helpers import ROOT
+from workbench.api.notebook import Experiment
+from workbench.methods.catalog import catalog
+from workbench.sweeps.jobs import _read, prepare
+from workbench.sweeps.sweep import plan_jobs, read_sweep
+
+NOTEBOOKS = sorted(
+    path for path in (ROOT / "notebooks").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts
+)
+
+
+def notebook(path, parameters, *cells):
+    first = nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]})
+    nbformat.write(nbformat.v4.new_notebook(cells=[first, *map(nbformat.v4.new_code_cell, cells)]), path)
+    return str(path)
+
+
+def test_pitfall_33_command_line_text_gets_its_declared_type():
+    given = {
+        "learning_rate": "1e-5",
+        "progress": "false",
+        "system_prompt": "007",
+        "baseline": "None",
+        "fresh": "false",
+    }
+    assert prepare("dapo", given | {"dapo.clip_high": "0.3", "token_budget": "50"}).parameters == {
+        "learning_rate": 1e-5,
+        "progress": False,
+        "system_prompt": "007",
+        "baseline": None,
+        "fresh": False,
+        "dapo__clip_high": 0.3,
+        "token_budget": 50,
+        "method": "dapo",
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"stesp": "2"}, "Did you mean 'steps'"),
+        ({"basline": "grpo"}, "Did you mean 'baseline'"),
+        ({"baseline": "gpro"}, "Did you mean 'grpo'"),
+        ({"clip_high": "high"}, "clip_high cannot be 'high'"),
+        ({"method": "nsr"}, "given twice"),
+    ],
+)
+def test_pitfall_32_a_bad_parameter_never_reaches_papermill(given, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        prepare("grpo", given)
+
+
+def test_a_plain_notebook_takes_only_what_it_declares(tmp_path):
+    path = notebook(tmp_path / "mine.ipynb", "steps: int | None = None\nverbose = True\nsizes = [1]")
+    given = {"steps": "3", "verbose": "false", "sizes": "[1, 2]"}
+    assert prepare(path, given).parameters == {"steps": 3, "verbose": False, "sizes": [1, 2]}
+    with pytest.raises(wb.WorkbenchError, match="'seed'"):
+        prepare(path, {"seed": "1"})
+    with pytest.raises(wb.WorkbenchError, match="plain literals"):
+        prepare(notebook(tmp_path / "derived.ipynb", "a = 1\nb = a * 2"), {})
+
+
+@pytest.mark.parametrize("name", catalog())
+def test_a_notebooks_defaults_are_its_methods(name):
+    job = prepare(name, {})
+    experiment = Experiment.from_parameters(_read(job.notebook)[0] | job.parameters)
+    assert experiment.method == wb.method(name)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebooks_are_stored_without_outputs_and_explain_each_parameter(path):
+    cells = nbformat.read(path, as_version=4).cells
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+    (parameters,) = (cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ()))
+    assert all("# " in line for line in parameters.splitlines())
+
+
+def test_your_method_defines_its_rule_in_at_most_10_lines():
+    cells = nbformat.read(ROOT / "notebooks/your_method.ipynb", as_version=4).cells
+    (rule,) = (cell.source for cell in cells if "credit=" in cell.source)
+    assert len(rule.splitlines()) <= 10
+
+
+def test_the_demo_is_three_methods_by_three_seeds_and_one_real_model():
+    jobs = plan_jobs(read_sweep(ROOT / "reports/demo.yaml"), ROOT)
+    assert len({(job.name, job.settings.seed) for job, _ in jobs if job.settings.model == "tiny"}) == 9
+    assert [(job.name, optional) for job, optional in jobs if "SmolLM2" in job.settings.model] == [
+        ("grpo", True)
+    ]
+    assert all(job.parameters["baseline"] is None for job, _ in jobs)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("method: [grpo]", "Did you mean 'methods'"),
+        ("methods: [grpo, gpro]", "Did you mean 'grpo'"),
+        ("methods: [grpo]\nparts: [{seed: [1]}]", "Did you mean 'seeds'"),
+        ("methods: [grpo]\nsettings: {step: 2}", "Did you mean 'steps'"),
+        ("methods: [grpo]\nsettings: {seed: 2}", "Use seeds"),
+        ("methods: [grpo]\nseeds: [a]", "seeds.0 cannot be 'a'"),
+        ("methods: [grpo]\nbaseline: nsr", "Unknown baseline 'nsr'"),
+        ("methods: [grpo]\nmethods: [nsr]", "line 2: methods is given twice"),
+        ("methods: [grpo", "line 1"),
+        ("title: x", "names no methods"),
+        ("", "must be a YAML mapping"),
+        ("methods: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
+    ],
+)
+def test_a_sweep_file_is_checked_whole_before_anything_runs(tmp_path, text, message):
+    (path := tmp_path / "sweep.yaml").write_text(text)
+    with pytest.raises(wb.WorkbenchError, match=message):
+        plan_jobs(read_sweep(path), path)
+
+
+def test_pitfall_33_yaml_text_such_as_1e_5_becomes_a_number(tmp_path):
+    (path := tmp_path / "sweep.yaml").write_text("methods: [grpo]\nsettings: {learning_rate: 1e-5}")
+    assert plan_jobs(read_sweep(path), path)[0][0].parameters["learning_rate"] == 1e-5

@@ -1,0 +1,89 @@
+from collections import Counter
+
+import pytest
+
+from workbench.tasks.loading import BUILT_IN, load_task
+from workbench.tasks.task import Problem
+
+
+def puzzle(target, *numbers):
+    return Problem("id", "", str(target), data={"numbers": list(numbers)})
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_pools_share_no_problem(name):
+    task = load_task(name)
+    problems = task.train + task.validation + task.test
+    assert task.train and task.validation and task.test
+    assert len({problem.id for problem in problems}) == len({p.prompt for p in problems}) == len(problems)
+
+
+def test_no_reordering_of_a_countdown_problem_is_in_another_pool():
+    task = load_task("countdown")
+    keys = Counter((p.answer, *sorted(p.data["numbers"])) for p in task.train + task.validation + task.test)
+    assert max(keys.values()) == 1
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_worked_solutions_pass_whole_and_step_by_step(name):
+    task = load_task(name)
+    for problem in task.validation[:100]:
+        assert problem.category and problem.solution in task.solutions(problem)
+        for solution in task.solutions(problem):
+            assert task.check(problem, solution)
+            assert task.check_steps(problem, solution) == [True] * len(solution.splitlines())
+            assert "".join(solution[start:end] for start, end in task.steps(solution)) == solution
+
+
+def test_countdown_problems_have_many_solutions():
+    task = load_task("countdown")
+    assert sum(len(task.solutions(problem)) for problem in task.validation) > 3 * len(task.validation)
+
+
+@pytest.mark.parametrize(
+    ("problem", "response", "correct"),
+    [
+        (puzzle(7, 2, 2, 3), "<answer>2 + 2 + 3</answer>", True),
+        (puzzle(7, 2, 2, 3), "Thus \\boxed{2 \\times 2 + 3 = 7}", True),
+        (puzzle(7, 2, 2, 3), "2*2=4\n\n4+3=7", True),
+        (puzzle(5, 2, 2, 3), "<answer>2 + 3</answer>", False),
+        (puzzle(8, 2, 2, 3), "<answer>2 + 3 + 3</answer>", False),
+        (puzzle(5, 2, 2, 3), "2+3=5", False),
+        (puzzle(4, 7, 2, 1), "<answer>7 / 2 + 1</answer>", False),
+        (puzzle(4, 7, 2, 1), "7/2=3\n3+1=4", False),
+        (puzzle(4, 7, 2, 1), "<answer>7 // 2 + 1</answer>", False),
+        (puzzle(24, 3, 3, 8, 8), "<answer>8 / (3 - 8 / 3)</answer>", True),
+        (puzzle(9, 3, 2, 1), "<answer>3 ** 2 * 1</answer>", False),
+        (puzzle(1, 3, 3, 1), "<answer>1 / (3 - 3)</answer>", False),
+        (puzzle(7, 2, 2, 3), "<answer>7</answer>", False),
+        (puzzle(7, 2, 2, 3), "<answer>__import__('os').getpid()</answer>", False),
+        (puzzle(7, 2, 2, 3), "<think>2*2=4\n4+3=7", False),
+        (puzzle(7, 2, 2, 3), "", False),
+    ],
+)
+def test_pitfall_29_countdown_uses_multisets_and_exact_fractions(problem, response, correct):
+    assert load_task("countdown").check(problem, response) is correct
+
+
+@pytest.mark.parametrize(
+    ("response", "verdicts"),
+    [
+        ("12*2=24\n24-5=18", [True, False]),
+        ("12*2=25\n25-5=20", [False, False]),
+        ("12*3=36\n36-5=31", [False, False]),
+        ("12*5=60\n60/2=30", [False, False]),
+        ("12+5=17\nAnswer: 12+5+2", [True, True]),
+    ],
+)
+def test_a_countdown_step_is_wrong_if_false_illegal_or_a_dead_end(response, verdicts):
+    assert load_task("countdown").check_steps(puzzle(19, 5, 12, 2), response) == verdicts
+
+
+def test_an_arithmetic_step_must_be_true_and_called_for():
+    problem = Problem("id", "", "17", solution="4*3=12\n12+5=17", data={"expression": "4*3+5"})
+    response = "3 * 4 = 12\n1+1=2\n12+5=18\n4*3+5=17\nThe answer is 17."
+    assert load_task("arithmetic").check_steps(problem, response) == [True, False, False, True, True]
+
+
+def test_held_out_arithmetic_covers_the_levels_evenly():
+    assert set(Counter(problem.category for problem in load_task("arithmetic").test[:32]).values()) == {8}

@@ -1,0 +1,138 @@
+"""Properties that every method has."""
+
+import dataclasses
+
+import pytest
+import torch
+
+import workbench as wb
+from tests.helpers import gradients, plain_log_probs, start
+from workbench.methods.catalog import catalog
+from workbench.methods.losses import ClippedRatio
+from workbench.training import update
+from workbench.training.step import train_step
+
+METHODS = [*catalog(), "dr_grpo+forking_tokens"]
+
+
+def credited(method, **parameters):
+    """A first step's batch, of unequal lengths, just before its update."""
+    idle = (wb.method(method) if isinstance(method, str) else method).replace(update=lambda batch: batch)
+    batch = train_step(
+        start(idle, **{"temperature": 1.5, "prompts_per_step": 16, "samples_per_prompt": 6} | parameters)
+    )[1]
+    assert len(set(batch.length.tolist())) > 1
+    return batch
+
+
+def assert_same_gradient(one, other):
+    assert one.norm(dim=1).min() > 1e-3
+    assert (one - other).norm() < 1e-3 * one.norm()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_pitfall_14_neither_micro_batches_nor_skipping_change_the_gradient(method, monkeypatch):
+    whole, trained = gradients(credited(method), learning_rate=0.01)
+    single, _ = gradients(credited(method, micro_batch_tokens=1), learning_rate=0.01)
+    assert_same_gradient(whole, single)
+    monkeypatch.setattr(update, "permits_of", lambda term: frozenset())
+    unskipped, everything = gradients(credited(method), learning_rate=0.01)
+    assert_same_gradient(whole, unskipped)
+    torch.testing.assert_close(
+        trained.logged["push"].float(), everything.logged["push"].float(), atol=1e-4, rtol=1e-2
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_order_and_padding_change_neither_credit_nor_the_gradient(method):
+    batch = credited(method, updates_per_batch=1)
+    order = torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))
+    padded = {
+        name: torch.nn.functional.pad(column, (0, 5)) if column.ndim == 2 else column
+        for name, column in batch.columns.items()
+    }
+    moved = dataclasses.replace(batch, columns=padded, logged={})[order]
+    rule = batch.context.method.stage("credit")
+    before, after = (one.per_token(rule(one)) for one in (batch, moved))
+    torch.testing.assert_close(after[:, :-5], before[order])
+    assert_same_gradient(gradients(batch)[0], gradients(moved)[0])
+
+
+def test_the_gradient_is_that_of_grpos_formula_written_plainly():
+    batch = credited("grpo", updates_per_batch=1, kl_weight=0.5)
+    model = batch.context.policy.network.model
+    batch = batch.replace(ref_logprob=batch.sampler_logprob * 0.8)
+    losses = []
+    for row, episode in enumerate(batch.episodes):
+        (turn,), count = episode.turns, len(episode)
+        logprob = plain_log_probs(model, turn.context, turn.sampled, 1.5)[range(count), list(turn.sampled)]
+        drift = batch.ref_logprob[row, :count] - logprob
+        ratio = (logprob - logprob.detach()).exp()
+        losses.append((-ratio * batch.credit[row, 0] + 0.5 * (drift.exp() - drift - 1)).mean())
+    expected = torch.autograd.grad(torch.stack(losses).mean(), list(model.parameters()))
+    assert_same_gradient(gradients(batch)[0], torch.cat([part.flatten() for part in expected])[None])
+
+
+def test_rows_are_skipped_only_where_every_term_permits():
+    def skipped(method, **parameters):
+        return float(gradients(credited(method, **parameters))[1].logged["skipped_share"])
+
+    batch = credited("dr_grpo")
+    assert (
+        skipped("dr_grpo") == skipped("grpo", kl_weight=0) == (batch.credit == 0).all(1).double().mean() > 0
+    )
+    assert skipped("grpo") == 0
+    assert skipped(wb.method("dr_grpo").replace(objective=lambda batch: ClippedRatio()(batch))) == 0
+
+
+def test_groups_stay_whole_for_a_term_that_does_not_permit_splitting():
+    sizes = []
+
+    def objective(batch):
+        sizes.extend(map(len, batch.groups()))
+        return -batch.logprob
+
+    gradients(credited(wb.method("dr_grpo").replace(objective=objective), micro_batch_tokens=1))
+    assert sizes == [6] * 16
+
+
+def test_pitfall_15_masked_rows_leave_the_token_mean():
+    batch = credited("nsr", truncated="mask", max_new_tokens=6, updates_per_batch=1)
+    assert batch.truncated.any() and not batch.mask[batch.truncated].any()
+    assert_same_gradient(gradients(batch)[0], gradients(batch[~batch.truncated])[0])
+
+
+@pytest.mark.filterwarnings("ignore:Some steps trained on nothing")
+@pytest.mark.parametrize("method", METHODS)
+def test_pitfall_15_a_fully_masked_batch_stays_finite(train, method):
+    metrics = train(method, truncated="mask", max_new_tokens=2, steps=1).metrics.iloc[0]
+    assert (metrics.truncated_share, metrics.loss, metrics.grad_norm) == (1, 0, 0)
+    assert metrics.logprob_gap < 1e-4
+
+
+def test_a_methods_mask_does_not_narrow_the_penalties():
+    batch = credited("grpo+forking_tokens")
+    batch = batch.replace(ref_logprob=batch.sampler_logprob - 1)
+    push = gradients(batch)[1].logged["push"]
+    assert (push[batch.sampled & ~batch.mask] < 0).all()
+
+
+def test_a_penalty_can_move_the_live_entropy(train):
+    bonus = wb.stage(needs=["live_entropy"])(lambda batch: -batch.live_entropy)
+    entropy = train(wb.method("dr_grpo").replace(penalties=[bonus]), steps=5).metrics.entropy
+    assert entropy.iloc[-1] > 1.5 * entropy[0]
+
+
+def test_the_gap_exposes_a_sampler_that_disagrees():
+    batch = credited("grpo")
+    assert gradients(batch)[1].logged["logprob_gap"] < 1e-5
+    stale = batch.replace(sampler_logprob=batch.per_token(batch.sampler_logprob - 0.3))
+    assert float(gradients(stale)[1].logged["logprob_gap"]) == pytest.approx(0.3, abs=1e-4)
+
+
+def test_old_log_probs_are_recomputed_for_episodes_sampled_at_another_temperature():
+    method = wb.method("nsr").replace(
+        rollout=lambda context, problems: context.sample(problems, temperature=3)
+    )
+    trained = gradients(credited(method))[1]
+    assert float(trained.logged["ratio_min"]) == float(trained.logged["ratio_max"]) == pytest.approx(1)

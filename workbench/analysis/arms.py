@@ -1,0 +1,108 @@
+"""Sort runs into experiments, which can be compared, and arms, whose runs differ only in their seed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from workbench.errors import WorkbenchError
+from workbench.files import digest
+from workbench.runs.fingerprint import UNKNOWN
+from workbench.runs.run import Run
+from workbench.runs.settings import INCIDENTAL
+
+UNTRAINED = "untrained"
+_EVALUATION = (
+    "eval_split",
+    "eval_problems",
+    "eval_samples",
+    "eval_temperature",
+    "eval_top_p",
+    "system_prompt",
+    "chat_template_kwargs",
+    "max_prompt_tokens",
+)
+
+
+@dataclass(frozen=True)
+class Arm:
+    label: str
+    runs: list[Run]
+    untrained: bool = False
+
+    def evaluations(self) -> list[pd.DataFrame]:
+        """Each seed's held-out samples from the end of the run, which was fixed before it began."""
+        tables = [run.evaluations for run in self.runs]
+        return [table[table.step == (0 if self.untrained else table.step.max())] for table in tables]
+
+
+def experiments(runs: Iterable[Run]) -> list[list[Run]]:
+    """Runs that share a starting model, a task and a way of evaluating."""
+    grouped: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        grouped[digest(_conditions(run))].append(run)
+    return list(grouped.values())
+
+
+def arms(runs: Iterable[Run]) -> list[Arm]:
+    """A seed that was run twice counts once. Arms of one name are labelled by how they differ."""
+    grouped: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        grouped[run.name, digest(_recipe(run))].append(run)
+    found, used = [], Counter[str]()
+    for (name, _), members in grouped.items():
+        namesakes = [others[0] for (other, _), others in grouped.items() if other == name]
+        different = differences(namesakes, _recipe)
+        # Hashes are shown only where nothing readable tells the arms apart.
+        shown = [key for key in different if not key.endswith("_hash")] or different
+        details = ", ".join(f"{key}={_recipe(members[0]).get(key)}" for key in shown)
+        label = f"{name} ({details})" if details else name
+        used[label] += 1
+        found.append(Arm(label if used[label] == 1 else f"{label} #{used[label]}", _one_per_seed(members)))
+    return found
+
+
+def evaluated_arms(runs: Iterable[Run]) -> list[Arm]:
+    """The untrained model, then the arms of the finished runs. Runs of several experiments are refused."""
+    runs = list(runs)
+    if different := differences(runs, _conditions):
+        raise WorkbenchError(
+            f"These runs differ in {', '.join(different)}, so their results cannot be pooled. "
+            "Pass one kind at a time; a report gives each kind its own section."
+        )
+    started = _one_per_seed([run for run in runs if len(run.evaluations)])
+    finished = arms(run for run in runs if run.status == "finished")
+    return [Arm(UNTRAINED, started, untrained=True), *finished] if started else []
+
+
+def differences(runs: list[Run], facts: Any) -> list[str]:
+    known = [facts(run) for run in runs]
+    keys = dict.fromkeys(key for one in known for key in one)
+    return [key for key in keys if any(one.get(key) != known[0].get(key) for one in known)]
+
+
+def training_settings(run: Run) -> dict[str, Any]:
+    return {name: value for name, value in run.info["settings"].items() if name not in {"seed", *INCIDENTAL}}
+
+
+def _conditions(run: Run) -> dict[str, Any]:
+    shared = {name: run.info["determinants"][name] for name in ("model", "task")}
+    shared |= {name: getattr(run.settings, name) for name in _EVALUATION}
+    return shared | {"eval_max_new_tokens": run.settings.eval_token_limit}
+
+
+def _recipe(run: Run) -> dict[str, Any]:
+    hashes = dict(run.info["determinants"])
+    if hashes["method"].startswith(UNKNOWN):
+        hashes["method"] = digest(run.info["method"])
+    resumed = [(event["step"], event["changes"]) for event in run.info["history"]]
+    hashes["history"] = digest(resumed)
+    recipe = training_settings(run) | run.info["method"]["hyperparameters"]
+    return recipe | {f"{name}_hash": value[:6] for name, value in hashes.items()}
+
+
+def _one_per_seed(runs: list[Run]) -> list[Run]:
+    newest = {run.settings.seed: run for run in sorted(runs, key=lambda run: run.info["created"])}
+    return [newest[seed] for seed in sorted(newest)]

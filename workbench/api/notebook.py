@@ -1,0 +1,89 @@
+"""A notebook's parameters, validated, and the runs that they ask for."""
+
+import ast
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from workbench.api.request import as_method, resolve, separate
+from workbench.api.train import train
+from workbench.errors import WorkbenchError, unknown
+from workbench.runs.run import Run
+from workbench.runs.settings import Settings, invalid
+from workbench.training.method import Method
+
+# A parameters cell begins with this comment, and so does the cell that papermill injects after it.
+_MARKER = "# Parameters"
+
+
+class NotebookParameters(BaseModel):
+    """What a notebook accepts besides settings and hyperparameters."""
+
+    method: str = "grpo"
+    baseline: str | None = None
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Experiment:
+    method: Method
+    settings: dict[str, Any]
+    baseline: str | None
+    fresh: bool
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> "Experiment":
+        own = {name: value for name, value in parameters.items() if name in NotebookParameters.model_fields}
+        try:
+            chosen = NotebookParameters(**own)
+        except ValidationError as error:
+            raise invalid(error) from None
+        rest = {name: value for name, value in parameters.items() if name not in own}
+        method = as_method(chosen.method)
+        for name in rest:
+            if name not in Settings.model_fields and not method.accepts(name):
+                known = [*method.hyperparameters, *Settings.model_fields, *NotebookParameters.model_fields]
+                raise unknown("parameter", name, known)
+        if chosen.baseline is not None:
+            as_method(chosen.baseline)
+        return cls(resolve(method, rest).method, separate(rest)[0], chosen.baseline, chosen.fresh)
+
+    def train(self, method: Method | None = None) -> list[Run]:
+        """The primary run, then the baseline's: the same settings, and its own default hyperparameters."""
+        runs = [train(method or self.method, fresh=self.fresh, **self.settings)]
+        if self.baseline is not None:
+            runs.append(train(self.baseline, **self.settings))
+        return runs
+
+
+def experiment(*, own: Iterable[str] = ()) -> Experiment:
+    """Read the notebook's `# Parameters` cell, and any that papermill injected after it.
+
+    Every name must be a setting, a hyperparameter, `method`, `baseline`, `fresh`, or listed in `own`.
+    """
+    from IPython import get_ipython
+
+    namespace = getattr(get_ipython(), "user_ns", {})
+    history = namespace.get("_ih", [])
+    cells = [cell for cell in history if cell.startswith(_MARKER)]
+    if not cells:
+        raise WorkbenchError(f"wb.experiment() reads a cell that begins with {_MARKER!r}. Run one first.")
+    # Only the latest version of the notebook's own cell counts, so a line that was deleted is forgotten.
+    injected = cells[-1].startswith(f"{_MARKER}\n") and cells[-2:] in map(list, pairwise(history))
+    names = [name for cell in cells[-2 if injected else -1 :] for name in assignments(cell)]
+    return Experiment.from_parameters({name: namespace[name] for name in names if name not in set(own)})
+
+
+def assignments(cell: str) -> dict[str, ast.expr]:
+    """The names that a cell assigns at its top level."""
+    found: dict[str, ast.expr] = {}
+    for statement in ast.parse(cell).body:
+        match statement:
+            case ast.Assign(targets=targets, value=value):
+                found |= {target.id: value for target in targets if isinstance(target, ast.Name)}
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                found[name] = value
+    return found

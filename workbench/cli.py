@@ -1,0 +1,123 @@
+"""The `workbench` command. Subcommands import what they need, so `--help` and `list` answer at once."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from workbench.errors import WorkbenchError
+from workbench.files import project_path
+
+app = typer.Typer(
+    help="Train, explore and compare RL post-training methods.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_TAKES_MORE = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+@app.command(context_settings=_TAKES_MORE)
+def lab(context: typer.Context) -> None:
+    """Open JupyterLab on the tour. Further options go to JupyterLab."""
+    root = project_path("notebooks").parent
+    # A kernel starts in its notebook's folder; one folder of runs lets all notebooks share baselines.
+    os.environ["WORKBENCH_RUNS_DIR"] = str(
+        Path(os.environ.get("WORKBENCH_RUNS_DIR") or "runs").expanduser().resolve()
+    )
+    options = [f"--ServerApp.root_dir={root}", "--LabApp.default_url=/lab/tree/notebooks/tour.ipynb"]
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *context.args])
+
+
+@app.command("list")
+def list_methods(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the methods as JSON.")] = False,
+) -> None:
+    """List the methods and the built-in tasks."""
+    from workbench.methods.catalog import catalog
+    from workbench.tasks.loading import BUILT_IN
+
+    columns = ("name", "family", "fidelity", "notebook")
+    rows = [{column: getattr(entry, column) for column in columns} for entry in catalog().values()]
+    if as_json:
+        print(json.dumps(rows, indent=1))
+        return
+    methods, tasks = Table("Method", "Family", "Fidelity", "Notebook", box=None), Table("Task", "", box=None)
+    for row in rows:
+        methods.add_row(*row.values())
+    for name, (description, _) in BUILT_IN.items():
+        tasks.add_row(name, description)
+    tasks.add_row("FILE.jsonl", "your own questions and answers")
+    # Wide enough that no name or path is cut short.
+    Console(width=160).print(methods, "", tasks)
+
+
+@app.command(context_settings=_TAKES_MORE, options_metavar="[-p NAME VALUE]...")
+def run(words: Annotated[list[str], typer.Argument(metavar="METHOD|NOTEBOOK", show_default=False)]) -> None:
+    """Run one notebook under papermill, and print the run's folder.
+
+    -p NAME VALUE sets a setting or a hyperparameter, as in: run grpo -p preset small -p steps 10
+    """
+    target, parameters = _target_and_parameters(words)
+    from workbench.sweeps.execution import execute
+    from workbench.sweeps.jobs import prepare
+
+    print(execute(prepare(target, parameters)).path)
+
+
+@app.command()
+def sweep(file: Annotated[Path, typer.Argument(help="A YAML file of methods, seeds and settings.")]) -> None:
+    """Run methods × seeds under papermill, and print the path of their report."""
+    from workbench.sweeps.sweep import run_sweep
+
+    outcome = run_sweep(file)
+    if outcome.report is not None:
+        print(outcome.report)
+    if outcome.failures or outcome.report is None:
+        raise WorkbenchError("\n".join(outcome.failures) or "No run could be made, so there is no report.")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders of runs.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="The HTML file to write.")] = Path(
+        "report.html"
+    ),
+    baseline: Annotated[str | None, typer.Option(help="A method's name, or 'untrained'.")] = None,
+) -> None:
+    """Write one self-contained HTML report, and print its path."""
+    from workbench import views
+
+    print(views.report(runs, output, baseline=baseline))
+
+
+def _target_and_parameters(words: list[str]) -> tuple[str, dict[str, str]]:
+    """Parsed here because Typer has no repeatable option of two values."""
+    targets, parameters, rest = [], {}, list(words)
+    while rest:
+        word = rest.pop(0)
+        if word != "-p":
+            targets.append(word)
+        elif len(rest) < 2 or "-p" in rest[:2]:
+            raise WorkbenchError("-p takes a name and a value, as in: -p steps 10")
+        else:
+            name, value, *rest = rest
+            parameters[name] = value
+    if len(targets) != 1:
+        raise WorkbenchError(
+            f"Give one method or notebook, then -p NAME VALUE for each parameter; got {targets}."
+        )
+    return targets[0], parameters
+
+
+def main() -> None:
+    try:
+        app()
+    except (WorkbenchError, OSError) as error:
+        sys.exit(f"Error: {error}")

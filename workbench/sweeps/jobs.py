@@ -1,0 +1,98 @@
+"""A job is a notebook with parameters that have been checked, before any model loads."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from pydantic import TypeAdapter, ValidationError
+
+from workbench.api.notebook import Experiment, NotebookParameters, assignments
+from workbench.api.request import as_method
+from workbench.errors import WorkbenchError, unknown
+from workbench.files import project_path
+from workbench.methods.catalog import entries_of
+from workbench.runs.settings import Settings, invalid, resolve_settings
+
+_MIX_NOTEBOOK = "notebooks/mix.ipynb"
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    notebook: Path
+    parameters: dict[str, Any]
+    settings: Settings
+
+
+def prepare(target: str, parameters: Mapping[str, Any], *, with_baseline: bool = True) -> Job:
+    """`target` is a method, a mix or a notebook's path. Values given as text get their declared types."""
+    given = {
+        name.replace(".", "__"): None if value in ("None", "null") else value
+        for name, value in parameters.items()
+    }
+    if target.endswith(".ipynb"):
+        notebook = Path(target).expanduser()
+    else:
+        entries = entries_of(target)
+        notebook = project_path(entries[0].notebook if len(entries) == 1 else _MIX_NOTEBOOK)
+        if given.setdefault("method", target) != target:
+            raise WorkbenchError(f"The method is given twice: as {target} and as {given['method']}.")
+    declared, reads_all = _read(notebook)
+    if not with_baseline and (reads_all or "baseline" in declared):
+        given["baseline"] = None
+    merged = declared | given
+
+    typed: dict[str, Any] = {}
+    if reads_all:
+        method = as_method(merged.get("method") or "grpo")
+        standard = {*Settings.model_fields, *NotebookParameters.model_fields}
+        own = {name for name in declared if name not in standard and not method.accepts(name)}
+        experiment = Experiment.from_parameters({k: v for k, v in merged.items() if k not in own})
+        typed["fresh"] = experiment.fresh
+        typed |= {name: experiment.method.hyperparameter(name) for name in given if method.accepts(name)}
+    else:
+        # Papermill would inject any other name, and the notebook would run without it.
+        own = set(declared) - set(Settings.model_fields)
+        for name in given.keys() - declared.keys():
+            raise unknown(f"parameter of {notebook.name}:", name, declared)
+    settings = resolve_settings(
+        {name: value for name, value in merged.items() if name in Settings.model_fields}
+    )
+    typed |= settings.model_dump() | {
+        name: _like(declared[name], given[name], name) for name in own & given.keys()
+    }
+    checked = {name: value if value is None else typed.get(name, value) for name, value in given.items()}
+    return Job(Path(target).stem, notebook, checked, settings)
+
+
+def _read(notebook: Path) -> tuple[dict[str, Any], bool]:
+    """The parameters cell's defaults, and whether `wb.experiment` lets the notebook take any setting."""
+    if not notebook.is_file():
+        raise WorkbenchError(f"The notebook {notebook} does not exist.")
+    try:
+        cells = [cell for cell in nbformat.read(notebook, as_version=4).cells if cell.cell_type == "code"]
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise WorkbenchError(f"{notebook} is not a notebook: {str(error).splitlines()[0]}") from None
+    tagged = next((cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())), None)
+    if tagged is None:
+        raise WorkbenchError(f"{notebook} has no cell tagged 'parameters'. Add the tag to one.")
+    try:
+        declared = {name: ast.literal_eval(value) for name, value in assignments(tagged).items()}
+    except (ValueError, SyntaxError):
+        raise WorkbenchError(f"The parameters cell of {notebook} may hold only plain literals.") from None
+    return declared, any(".experiment(" in cell.source for cell in cells)
+
+
+def _like(default: Any, value: Any, name: str) -> Any:
+    """`value` as the type of a notebook's own default."""
+    if default is None or value is None:
+        return value
+    adapter = TypeAdapter(type(default))
+    try:
+        as_json = isinstance(value, str) and isinstance(default, list | tuple | dict)
+        return adapter.validate_json(value) if as_json else adapter.validate_python(value)
+    except ValidationError as error:
+        raise invalid(error, name) from None

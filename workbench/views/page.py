@@ -1,0 +1,153 @@
+"""The report: one HTML file that needs no network."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from workbench.analysis.arms import Arm, arms, differences, evaluated_arms, experiments, training_settings
+from workbench.analysis.comparison import baseline_arm, compare, is_share
+from workbench.analysis.findings import amount, claim_sentence, findings, setting_of
+from workbench.errors import WorkbenchError
+from workbench.files import write_text
+from workbench.runs.run import Run, Runs, load_runs
+from workbench.views.browser import browse
+from workbench.views.coverage import pass_at_k
+from workbench.views.curves import entropy, metric
+from workbench.views.embedding import render
+from workbench.views.theme import colours
+
+_TOKENS_PER_SECTION = 60_000
+_UNITS = {"entropy": "nats", "length": "tokens"}
+
+
+def report(
+    runs: Runs,
+    path: str | os.PathLike[str],
+    *,
+    baseline: str | None = None,
+    title: str = "Comparison report",
+    notes: Sequence[str] = (),
+) -> Path:
+    """Write a report, with a section for each model, task and way of evaluating. Returns its path."""
+    loaded, target = load_runs(runs), Path(path).expanduser().resolve()
+    if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
+        raise WorkbenchError(f"The report must be an .html file, not {path}.")
+    groups = [(members, evaluated_arms(members)) for members in experiments(loaded)]
+    if baseline is not None and any(found for _, found in groups):
+        baseline_arm([arm for _, found in groups for arm in found], baseline)
+    sections = [_section(members, found, baseline) for members, found in groups]
+    page = render(
+        "report.html",
+        title=title,
+        notes=notes,
+        run_count=len(loaded),
+        sections=sections,
+        plotly=Markup(get_plotlyjs()),
+    )
+    write_text(target, page)
+    return target
+
+
+def _section(runs: list[Run], found: list[Arm], baseline: str | None) -> dict[str, Any]:
+    figures = [
+        pass_at_k(runs),
+        entropy(runs),
+        metric(runs, "accuracy", "length", "grad_norm", "tied_share", title="Is it learning?"),
+    ]
+    config = {"responsive": True, "displaylogo": False}
+    different = differences(runs, training_settings)
+    shared = {name: value for name, value in training_settings(runs[0]).items() if name not in different}
+    # Here a lone baseline has nothing to be compared with but the untrained model.
+    usable = len(found) > 2 and any(arm.label == baseline for arm in found)
+    return {
+        "heading": setting_of(runs[0]),
+        "scope": _scope(runs[0]),
+        "notes": _cautions(runs, different),
+        "results": _results(runs, found, baseline if usable else None) if len(found) > 1 else None,
+        "figures": [json.loads(figure.to_json()) | {"config": config} for figure in figures],
+        "browser": browse(runs, _TOKENS_PER_SECTION).data,
+        "runs": [_run_row(run) for run in runs],
+        "settings": ", ".join(f"{name}={value}" for name, value in shared.items() if value is not None),
+    }
+
+
+def _scope(run: Run) -> str:
+    settings = run.settings
+    tuning = f"LoRA of rank {settings.lora_rank}" if settings.lora_rank else "Full fine-tuning"
+    scope = (
+        f"{tuning}. Evaluated on {run.evaluations.problem_id.nunique()} {settings.eval_split} problems with "
+        f"{settings.eval_samples} samples each, at temperature {settings.eval_temperature:g} and up to "
+        f"{settings.eval_token_limit} tokens."
+    )
+    toy = " This model has under a million parameters: its results are no evidence about large models."
+    return scope + toy * settings.builds_model
+
+
+def _cautions(runs: list[Run], different: list[str]) -> list[str]:
+    cautions = [
+        f"{run.path.name} is {run.status}, and is left out of the results."
+        for run in runs
+        if run.status != "finished"
+    ]
+    cautions += dict.fromkeys(f"{run.name}: {warning}" for run in runs for warning in run.info["warnings"])
+    for name in different:
+        values = "; ".join(f"{arm.label} {training_settings(arm.runs[0]).get(name)}" for arm in arms(runs))
+        cautions.append(f"These runs differ in {name}: {values}.")
+    return cautions
+
+
+def _results(runs: list[Run], found: list[Arm], baseline: str | None) -> dict[str, Any]:
+    base = baseline_arm(found, baseline)
+    results = compare(runs, base.label)
+    against = "the untrained model" if base.untrained else base.label
+    return {
+        "findings": findings(found, base),
+        "claims": [sentence for arm in found if (sentence := claim_sentence(arm, found))],
+        "tables": [
+            _table("Held-out results", results, results, relative=False),
+            _table(f"Differences from {against}", results.dropna(subset="verdict"), results, relative=True),
+        ],
+    }
+
+
+def _table(
+    heading: str, results: pd.DataFrame, everything: pd.DataFrame, *, relative: bool
+) -> dict[str, Any]:
+    palette = colours(everything.method)
+    keys = ["difference", "difference_low", "difference_high"] if relative else ["mean", "low", "high"]
+
+    def cell(result: pd.Series) -> dict[str, str]:
+        value, low, high = (amount(result[key], result.metric, signed=relative) for key in keys)
+        spread = "" if math.isnan(result[keys[1]]) else f"{low} to {high}"
+        return {"value": value, "interval": spread, "verdict": result.verdict if relative else ""}
+
+    share = "points" if relative else "%"
+    return {
+        "heading": heading,
+        "columns": [
+            f"{name} ({share if is_share(name) else _UNITS[name]})" for name in results.metric.unique()
+        ],
+        "rows": [
+            {
+                "method": label,
+                "colour": palette[label],
+                "seeds": rows.seeds.iloc[0],
+                "cells": [cell(row) for _, row in rows.iterrows()],
+            }
+            for label, rows in results.groupby("method", sort=False)
+        ],
+    }
+
+
+def _run_row(run: Run) -> list[Any]:
+    metrics = run.metrics
+    tokens, seconds = (metrics.generated_tokens.max(), metrics.time_step.sum()) if len(metrics) else (0, 0)
+    commit = run.info["environment"]["git_commit"] or "unknown"
+    return [run.path.name, run.status, len(metrics), f"{tokens:,}", f"{seconds:.0f} s", commit]
