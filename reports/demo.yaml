@@ -1,4 +1,4 @@
-title: GRPO, Dr. GRPO and NSR on a tiny model, and GRPO on a real one
+title: Three methods on a tiny model, and GRPO on a real one
 baseline: grpo
 parts:
   - methods: [grpo, dr_grpo, nsr]
@@ -10,6 +10,6 @@ parts:
     seeds: [0]
     settings:
       preset: small
-      # Without the KL term there is no reference pass and tied groups are skipped, which a CPU needs.
+      # Without the KL term tied groups are skipped, which a CPU needs to finish in minutes.
       kl_weight: 0
     skip_if_offline: true

@@ -34,6 +34,8 @@ ARCHITECTURES = {
     "mistral": _SMALL | {"sliding_window": 6},
     "granite": _SMALL | {"logits_scaling": 4.0},
     "gpt2": {"vocab_size": 300, "n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
+    "gpt_neo": {"vocab_size": 300, "hidden_size": 32, "num_layers": 2, "num_heads": 4, "window_size": 12}
+    | {"attention_types": [[["global", "local"], 1]], "initializer_range": 0.2},
     "bloom": {"vocab_size": 300, "hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
 }
 

@@ -75,3 +75,15 @@ def test_an_unfinished_run_is_left_out(six_runs, tmp_path):
     runs = planted(six_runs, tmp_path, None, None)
     edit_json(runs[-1].path / "run.json", status="failed")
     assert row(wb.compare(runs), "nsr").seeds == 2
+
+
+def test_solving_nothing_is_not_certainty(six_runs, tmp_path):
+    result = row(wb.compare(planted(six_runs, tmp_path, "nsr", correct=False)), "nsr")
+    assert (result.low, result.high) == (0, pytest.approx(0.3694, abs=1e-4))  # 0 of 8, Clopper-Pearson.
+
+
+def test_seeds_on_two_gpus_are_one_arm(six_runs, tmp_path):
+    runs = planted(six_runs[:2], tmp_path, None, None)
+    for index, run in enumerate(runs):
+        edit_json(run.path / "run.json", settings=run.info["settings"] | {"device": f"cuda:{index}"})
+    assert [len(arm.runs) for arm in arms(wb.load_run(run.path) for run in runs)] == [2]

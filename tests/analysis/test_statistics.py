@@ -69,3 +69,9 @@ def test_equal_methods_are_rarely_called_different_and_a_large_gap_is_found(seed
 
     assert np.mean([found(0) for _ in range(1500)]) < 0.065
     assert np.mean([found(2) for _ in range(200)]) > 0.9
+
+
+def test_seeds_that_agree_by_luck_do_not_hide_sampling_noise():
+    samples = np.random.default_rng(0).normal(size=(3, 100))
+    _, low, high = interval(samples - samples.mean(1, keepdims=True))
+    assert high - low > 2 * 1.96 * 0.9 / 300**0.5

@@ -20,7 +20,7 @@ def rule(batch):
 
 def test_asking_again_loads_the_finished_run_and_says_so(train, capsys, monkeypatch):
     first = train()
-    monkeypatch.setattr(loop, "train", None)
+    monkeypatch.setattr(loop, "train_step", None)
     again = train(
         wb.method("grpo").replace(name="renamed"), checkpoint_every=1, micro_batch_tokens=99, clip_low="0.2"
     )
@@ -52,8 +52,10 @@ def test_editing_a_helper_of_a_users_function_gives_a_new_run(train, monkeypatch
 
 def test_editing_the_training_code_gives_a_new_run(train, monkeypatch):
     first = train()
-    monkeypatch.setattr(plan, "_TRAINING_CODE", "edited")
-    assert train().path != first.path
+    monkeypatch.setattr(plan, "source_digest", lambda *folders: "edited")
+    assert first.path != train().path != train().path
+    monkeypatch.setattr(plan, "_CODE_AT_IMPORT", "edited")
+    assert first.path != train().path == train().path
 
 
 def test_data_and_models_count_by_content_not_by_path(train, model_copy, micro, tmp_path):

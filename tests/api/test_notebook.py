@@ -37,3 +37,10 @@ def test_the_baseline_shares_the_settings_but_not_the_hyperparameters(cell):
     primary, baseline = wb.experiment().train()
     assert primary.settings == baseline.settings and primary.settings.seed == 4
     assert [run.info["method"]["hyperparameters"]["clip_low"] for run in (primary, baseline)] == [0.5, 0.2]
+
+
+def test_a_parameters_cell_without_the_comment_is_not_silently_ignored(cell):
+    cell("method = 'dapo'\nsteps = 50")
+    cell("# Parameters\nseed = 1")
+    with pytest.raises(wb.WorkbenchError, match="must begin with the comment"):
+        wb.experiment()

@@ -1,3 +1,6 @@
+import shutil
+from dataclasses import dataclass, field
+
 import pytest
 
 import workbench as wb
@@ -71,7 +74,7 @@ def test_going_on_equals_a_longer_run_and_no_longer_answers_the_old_request(trai
 
 def test_resume_goes_on_whatever_has_changed_and_records_it(interrupted, monkeypatch):
     stopped = interrupted("grpo", 4, **OPTIONS)
-    monkeypatch.setattr(plan, "_TRAINING_CODE", "edited")
+    monkeypatch.setattr(plan, "_CODE_AT_IMPORT", "edited")
     run = wb.resume(stopped, learning_rate=1e-5, kl_weight=0)
     (event,) = run.info["history"]
     assert (
@@ -96,6 +99,9 @@ def test_a_branch_leaves_its_parent_as_it_was(train):
         ({"steps": 0}, "already at step 2"),
         ({"lora_rank": 2}, "lora_rank cannot change"),
         ({"task": "arithmetic"}, "task cannot change"),
+        ({"steps": 4, "max_new_tokens": 5000}, "2048 positions"),
+        ({"steps": 4, "eval_samples": 9}, "eval_samples cannot change"),
+        ({"steps": 4, "eval_max_new_tokens": 9}, "eval_max_new_tokens cannot change"),
         ({"stepz": 9}, "Did you mean 'steps'"),
     ],
 )
@@ -111,3 +117,36 @@ def test_a_users_method_is_never_resumed_as_the_built_in_of_its_name(train):
     run = train(wb.method("grpo").replace(name="grpo", penalties=()))
     with pytest.raises(wb.WorkbenchError, match="Pass it again"):
         wb.resume(run, steps=3)
+
+
+def test_a_finished_run_without_checkpoints_is_not_trained_over(train):
+    run = train()
+    shutil.rmtree(run.path / "checkpoints")
+    with pytest.raises(wb.WorkbenchError, match="no checkpoint to go on from"):
+        wb.resume(run, steps=3)
+    assert len(run.metrics) == 2
+
+
+def test_a_new_token_limit_leaves_evaluation_as_it_was(train):
+    run = wb.resume(train(max_new_tokens=3), steps=3, max_new_tokens=9)
+    assert run.episodes.length.max() > 3 == run.evaluations.length.max()
+
+
+@dataclass
+class Drifting:
+    scale: float = 1.0
+    seen: list = field(default_factory=list)
+
+    def __call__(self, batch):
+        self.scale *= 2
+        self.seen.append(len(batch))
+        return batch.reward * self.scale + len(self.seen)
+
+    credit = __call__
+
+
+@pytest.mark.parametrize("stage", [Drifting(), Drifting().credit], ids=["fields", "bound method"])
+def test_state_kept_in_ordinary_fields_is_checkpointed_too(train, stage):
+    mine = wb.method("grpo").replace(credit=stage)
+    whole = train(mine, steps=4, checkpoint_every=2)
+    assert_same_run(whole, wb.resume(whole, step=2, method=mine))

@@ -42,6 +42,11 @@ def of(tmp_path, monkeypatch):
         "class Base:\n  @property\n  def scale(self): return {}\nclass Rule(Base): pass\nrule = Rule()",
         "import dataclasses\n@dataclasses.dataclass\nclass Rule:\n  scale: int\nrule = Rule({})",
         "import types\nconfig = types.SimpleNamespace(scale={})\ndef rule(b): return config.scale",
+        "import enum\nclass E(enum.Enum):\n  A = 0\n  def scale(self): return {}\nrule = E.A",
+        "class F(float):\n  def scale(self): return {}\nrule = F(0)",
+        "class D(dict): pass\nrule = D(); rule.scale = {}",
+        "class S(set): pass\nrule = S([{}])",
+        "import typing\nclass T(typing.NamedTuple):\n  scale: int\nrule = T({})",
         "def rule(b): return b.sum(dim{}=0)",
     ],
 )
@@ -83,3 +88,15 @@ def test_comments_lines_and_unrelated_values_do_not_count(of):
 def test_what_cannot_be_followed_is_refused(of, source):
     with pytest.raises(UnfingerprintableError):
         of(source)
+
+
+def test_a_submodule_that_is_imported_as_the_function_runs_counts(of, tmp_path):
+    def with_scale(scale):
+        (tmp_path / "their_package").mkdir(exist_ok=True)
+        (tmp_path / "their_package/__init__.py").touch()
+        (tmp_path / "their_package/part.py").write_text(f"SCALE = {scale}")
+        for name in ("their_package", "their_package.part"):
+            sys.modules.pop(name, None)
+        return of("def rule(b):\n  from their_package import part\n  return part.SCALE")
+
+    assert with_scale(1) == with_scale(1) != with_scale(2)

@@ -136,3 +136,9 @@ def test_old_log_probs_are_recomputed_for_episodes_sampled_at_another_temperatur
     )
     trained = gradients(credited(method))[1]
     assert float(trained.logged["ratio_min"]) == float(trained.logged["ratio_max"]) == pytest.approx(1)
+
+
+def test_weights_given_per_episode_go_to_that_episodes_tokens():
+    method = wb.method("nsr").replace(aggregate=lambda batch: torch.tensor([1.0, 2.0]))
+    batch = wb.Batch.of([0, 0], length=[2, 2])
+    assert update.loss_weights(method, batch, batch.mask).objective.tolist() == [[1, 1], [2, 2]]

@@ -95,3 +95,12 @@ def test_runs_with_no_steps_or_no_tables_still_give_a_report(train, tmp_path):
     (blank.path / "run.json").write_text(json.dumps(blank.info | {"status": "running"}))
     for runs in (evaluated, blank, [evaluated, blank]):
         assert "No step has been logged yet" in wb.views.report(runs, tmp_path / "report.html").read_text()
+
+
+def test_the_report_states_changed_hyperparameters_and_survives_an_ambiguous_baseline(train, tmp_path):
+    page = wb.views.report(
+        [train(), train(kl_weight=0)], tmp_path / "report.html", baseline="grpo"
+    ).read_text()
+    assert (
+        "ran with kl_weight = 0.0, where its default is 0.04" in page and "grpo is not the baseline" in page
+    )

@@ -1,7 +1,7 @@
 """Sort runs into experiments, which can be compared, and arms, whose runs differ only in their seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,19 +11,9 @@ from workbench.errors import WorkbenchError
 from workbench.files import digest
 from workbench.runs.fingerprint import UNKNOWN
 from workbench.runs.run import Run
-from workbench.runs.settings import INCIDENTAL
+from workbench.runs.settings import EVALUATION, INCIDENTAL
 
 UNTRAINED = "untrained"
-_EVALUATION = (
-    "eval_split",
-    "eval_problems",
-    "eval_samples",
-    "eval_temperature",
-    "eval_top_p",
-    "system_prompt",
-    "chat_template_kwargs",
-    "max_prompt_tokens",
-)
 
 
 @dataclass(frozen=True)
@@ -77,19 +67,22 @@ def evaluated_arms(runs: Iterable[Run]) -> list[Arm]:
     return [Arm(UNTRAINED, started, untrained=True), *finished] if started else []
 
 
-def differences(runs: list[Run], facts: Any) -> list[str]:
+def differences(runs: list[Run], facts: Callable[[Run], dict[str, Any]]) -> list[str]:
     known = [facts(run) for run in runs]
     keys = dict.fromkeys(key for one in known for key in one)
     return [key for key in keys if any(one.get(key) != known[0].get(key) for one in known)]
 
 
 def training_settings(run: Run) -> dict[str, Any]:
-    return {name: value for name, value in run.info["settings"].items() if name not in {"seed", *INCIDENTAL}}
+    """The settings in which arms can differ. A model and a task count by their contents instead."""
+    left_out = {"seed", "model", "task", *INCIDENTAL}
+    settings = {name: value for name, value in run.info["settings"].items() if name not in left_out}
+    return settings | {"device": run.settings.device.partition(":")[0]}
 
 
 def _conditions(run: Run) -> dict[str, Any]:
     shared = {name: run.info["determinants"][name] for name in ("model", "task")}
-    shared |= {name: getattr(run.settings, name) for name in _EVALUATION}
+    shared |= {name: getattr(run.settings, name) for name in EVALUATION}
     return shared | {"eval_max_new_tokens": run.settings.eval_token_limit}
 
 
@@ -104,5 +97,7 @@ def _recipe(run: Run) -> dict[str, Any]:
 
 
 def _one_per_seed(runs: list[Run]) -> list[Run]:
+    """The newest run of each seed. Unfinished runs count only where none has finished."""
+    runs = [run for run in runs if run.status == "finished"] or runs
     newest = {run.settings.seed: run for run in sorted(runs, key=lambda run: run.info["created"])}
     return [newest[seed] for seed in sorted(newest)]

@@ -31,9 +31,8 @@ def compare(runs: Runs, baseline: str | None = None) -> pd.DataFrame:
     for metric in (name for name in COMPARED if name != "pass@k" or k > 1):
         for arm in found:
             row = {"method": arm.label, "metric": metric_name(metric, k), "seeds": len(arm.runs)}
-            row |= bounded(interval(_table(arm, metric)), metric)._asdict() | {"baseline": base.label}
-            # Bonferroni: the intervals of all rivals hold together with 95% confidence.
-            rows.append(row | (contrast(arm, base, metric, ALPHA / len(rivals)) if arm in rivals else {}))
+            row |= estimate(_table(arm, metric), metric)._asdict() | {"baseline": base.label}
+            rows.append(row | (contrast(arm, base, metric, found) if arm in rivals else {}))
     columns = [*rows[0], "difference", "difference_low", "difference_high", "verdict"]
     return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))
 
@@ -47,9 +46,11 @@ def baseline_arm(found: list[Arm], baseline: str | None) -> Arm:
     return by_label[baseline]
 
 
-def contrast(arm: Arm, base: Arm, metric: str, alpha: float = ALPHA) -> dict[str, Any]:
+def contrast(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> dict[str, Any]:
     """The difference with its interval, and a verdict, which one seed never earns."""
-    mean, low, high = interval(*_paired(arm, base, metric), alpha=alpha)
+    # Bonferroni: the intervals of all the baseline's rivals hold together with 95% confidence.
+    rivals = sum(other is not base and not other.untrained for other in found)
+    mean, low, high = interval(*_paired(arm, base, metric), alpha=ALPHA / max(rivals, 1))
     up, down = ("better", "worse") if metric.startswith("pass@") else ("higher", "lower")
     verdict = up if low > 0 else down if high < 0 else INCONCLUSIVE
     if min(len(arm.runs), len(base.runs)) < 2:
@@ -65,8 +66,9 @@ def pass_at_k_curves(runs: Runs) -> pd.DataFrame:
         n = min(map(samples_per_problem, seeds))
         for k in sorted({*(2**power for power in range(n.bit_length())), n}):
             table = np.stack([pass_at_k_by_problem(samples, k) for samples in seeds])
-            estimate = bounded(interval(table), "pass@k")._asdict()
-            rows.append({"method": arm.label, "k": k, "seeds": len(seeds), **estimate})
+            rows.append(
+                {"method": arm.label, "k": k, "seeds": len(seeds), **estimate(table, "pass@k")._asdict()}
+            )
     return pd.DataFrame(rows, columns=["method", "k", "seeds", "mean", "low", "high"])
 
 
@@ -78,8 +80,14 @@ def is_share(metric: str) -> bool:
     return metric.startswith("pass@") or metric == "truncated"
 
 
-def bounded(estimate: Interval, metric: str) -> Interval:
-    return Interval(*map(float, np.clip(estimate, 0, 1 if is_share(metric) else math.inf)))
+def estimate(table: np.ndarray, metric: str) -> Interval:
+    """The mean of seeds × problems, with an interval that stays within what the metric can be."""
+    mean, low, high = interval(table)
+    if is_share(metric) and mean in (0, 1):
+        # No spread to go by: Clopper and Pearson's bound for none, or all, of so many problems.
+        margin = 1 - (ALPHA / 2) ** (1 / table.shape[1])
+        low, high = mean - margin, mean + margin
+    return Interval(*map(float, np.clip([mean, low, high], 0, 1 if is_share(metric) else math.inf)))
 
 
 def _frame(arm: Arm, metric: str) -> pd.DataFrame:

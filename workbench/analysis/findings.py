@@ -5,11 +5,11 @@ from pathlib import Path
 
 from workbench.analysis.arms import UNTRAINED, Arm
 from workbench.analysis.comparison import INCONCLUSIVE, contrast, is_share, metric_name
-from workbench.analysis.intervals import ALPHA
 from workbench.runs.run import Run
 
 _WORDS = {"wrong_length": "length of wrong answers", "grad_norm_spread": "spread of the gradient norm"}
 _NOTABLE_TRUNCATION = 0.1
+_ONE_SEED = "one seed, so no verdict"
 
 
 def setting_of(run: Run) -> str:
@@ -24,22 +24,20 @@ def amount(value: float, metric: str, *, signed: bool = False) -> str:
     if math.isnan(value):
         return "?"
     digits = 1 if is_share(metric) or metric.endswith("length") else 3
-    text = f"{value * (100 if is_share(metric) else 1):{'+' if signed else ''}z.{digits}f}"
-    return text.replace("-", "−")
+    rounded = round(value * (100 if is_share(metric) else 1), digits)
+    return f"{rounded:{'+' if signed and rounded else ''}z.{digits}f}".replace("-", "−")
 
 
-def difference_sentence(arm: Arm, base: Arm, metric: str, alpha: float = ALPHA) -> str:
-    result = contrast(arm, base, metric, alpha)
+def _difference(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> tuple[str, str]:
+    """The difference with its unit and interval, and the verdict."""
+    result = contrast(arm, base, metric, found)
     mean, low, high = (
         amount(result[f"difference{end}"], metric, signed=True) for end in ("", "_low", "_high")
     )
-    name = _WORDS.get(metric) or metric_name(metric, arm.runs[0].settings.eval_samples)
     unit = " points" if is_share(metric) else " tokens" if metric.endswith("length") else ""
-    against = "the untrained model" if base.untrained else base.label
     spread = "" if math.isnan(result["difference_low"]) else f" ({low} to {high})"
     one_seed = min(len(arm.runs), len(base.runs)) < 2
-    verdict = "one seed, so no verdict" if one_seed else result["verdict"]
-    return f"{arm.label} against {against}, {name}: {mean}{unit}{spread}; {verdict}."
+    return f"{mean}{unit}{spread}", _ONE_SEED if one_seed else result["verdict"]
 
 
 def claim_sentence(arm: Arm, found: list[Arm]) -> str | None:
@@ -49,14 +47,16 @@ def claim_sentence(arm: Arm, found: list[Arm]) -> str | None:
         return None
     metric, direction, baseline = (card["claim"][key] for key in ("metric", "direction", "baseline"))
     against = "the untrained model" if baseline == UNTRAINED else baseline
-    claim = f"Claim for {arm.label}: {direction} {_WORDS.get(metric, metric)} than {against}."
+    name = _WORDS.get(metric) or metric_name(metric, arm.runs[0].settings.eval_samples)
+    claim = f"Claim for {arm.label}: {direction} {name} than {against}."
     base = next((other for other in found if other.label == baseline), None)
     if base is None:
         return f"{claim} Not tested, since {baseline} is not among these runs."
-    verdict = contrast(arm, base, metric)["verdict"]
+    difference, verdict = _difference(arm, base, metric, found)
     agrees = verdict in (("better", "higher") if direction == "higher" else ("worse", "lower"))
-    outcome = "Not settled" if verdict == INCONCLUSIVE else "Seen" if agrees else "The opposite was seen"
-    return f"{claim} {outcome} at this scale. {difference_sentence(arm, base, metric)}"
+    unsettled = {INCONCLUSIVE: "Not settled at this scale", _ONE_SEED: "Not settled by one seed"}
+    outcome = unsettled.get(verdict) or f"{'Seen' if agrees else 'The opposite was seen'} at this scale"
+    return f"{claim} {outcome}: {difference}."
 
 
 def findings(found: list[Arm], base: Arm) -> list[str]:
@@ -64,10 +64,12 @@ def findings(found: list[Arm], base: Arm) -> list[str]:
     untrained, *trained = found
     sentences = []
     for reference in [untrained] if base.untrained else [untrained, base]:
-        rivals = [arm for arm in trained if arm is not reference]
-        sentences += [difference_sentence(arm, reference, "pass@1", ALPHA / len(rivals)) for arm in rivals]
+        against = "the untrained model" if reference.untrained else reference.label
+        for arm in (arm for arm in trained if arm is not reference):
+            difference, verdict = _difference(arm, reference, "pass@1", found)
+            sentences.append(f"{arm.label} against {against}, pass@1: {difference}; {verdict}.")
     for arm in trained:
-        fall = -contrast(arm, untrained, "truncated")["difference"]
+        fall = -contrast(arm, untrained, "truncated", found)["difference"]
         if fall > _NOTABLE_TRUNCATION:
             sentences.append(
                 f"Under {arm.label}, the share of answers cut off by the token limit fell by "

@@ -24,15 +24,20 @@ def interval(values: np.ndarray, baseline: np.ndarray | None = None, alpha: floa
     tables = [values] if baseline is None else [values, baseline]
     by_problem = values.mean(0) - (0 if baseline is None else baseline.mean(0))
     mean, problems = float(by_problem.mean()), len(by_problem)
-    parts = [(table.mean(1).var(ddof=1) / len(table), len(table) - 1) for table in tables if len(table) > 1]
+    parts, counted_twice = [], 0.0
+    for table in (table for table in tables if len(table) > 1):
+        noise = _residual_variance(table) / table.size if problems > 1 else 0.0
+        # A few seeds can agree by luck, but never truly differ by less than their sampling noise.
+        parts.append((max(table.mean(1).var(ddof=1) / len(table), noise), len(table) - 1))
+        counted_twice += noise
     if problems > 1:
-        counted_twice = sum(_residual_variance(table) / table.size for table in tables if len(table) > 1)
         parts.append((max(by_problem.var(ddof=1) / problems - counted_twice, 0.0), problems - 1))
     if not parts or math.isnan(mean):
         return Interval(mean, math.nan, math.nan)
     variance = sum(part for part, _ in parts)
     if variance < 1e-30:
-        return Interval(mean, mean, mean)
+        # Agreeing on nothing but zeros is no evidence that the difference is exactly 0.
+        return Interval(mean, mean, mean) if mean else Interval(mean, math.nan, math.nan)
     freedom = variance**2 / sum(part**2 / count for part, count in parts)
     margin = float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(variance)
     return Interval(mean, mean - margin, mean + margin)

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -16,7 +17,7 @@ from workbench.runs.settings import Settings, invalid
 from workbench.training.method import Method
 
 # A parameters cell begins with this comment, and so does the cell that papermill injects after it.
-_MARKER = "# Parameters"
+MARKER = "# Parameters"
 
 
 class NotebookParameters(BaseModel):
@@ -68,13 +69,29 @@ def experiment(*, own: Iterable[str] = ()) -> Experiment:
 
     namespace = getattr(get_ipython(), "user_ns", {})
     history = namespace.get("_ih", [])
-    cells = [cell for cell in history if cell.startswith(_MARKER)]
+    cells = [cell for cell in history if cell.startswith(MARKER)]
     if not cells:
-        raise WorkbenchError(f"wb.experiment() reads a cell that begins with {_MARKER!r}. Run one first.")
+        raise WorkbenchError(f"wb.experiment() reads a cell that begins with {MARKER!r}. Run one first.")
     # Only the latest version of the notebook's own cell counts, so a line that was deleted is forgotten.
-    injected = cells[-1].startswith(f"{_MARKER}\n") and cells[-2:] in map(list, pairwise(history))
+    injected = cells[-1].startswith(f"{MARKER}\n") and cells[-2:] in map(list, pairwise(history))
+    # Papermill's cell alone would hide the defaults of a parameters cell that lacks the comment.
+    if (
+        len(cells) == 1
+        and cells[0].startswith(f"{MARKER}\n")
+        and _only_literals(history[history.index(cells[0]) - 1])
+    ):
+        raise WorkbenchError(f"The notebook's parameters cell must begin with the comment {MARKER!r}.")
     names = [name for cell in cells[-2 if injected else -1 :] for name in assignments(cell)]
     return Experiment.from_parameters({name: namespace[name] for name in names if name not in set(own)})
+
+
+def _only_literals(cell: str) -> bool:
+    with suppress(SyntaxError):
+        values = assignments(cell).values()
+        return len(values) == len(ast.parse(cell).body) > 0 and all(
+            isinstance(v, ast.Constant) for v in values
+        )
+    return False
 
 
 def assignments(cell: str) -> dict[str, ast.expr]:

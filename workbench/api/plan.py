@@ -24,8 +24,7 @@ from workbench.tasks.task import Task
 from workbench.training.method import Method
 from workbench.training.stages import name_of
 
-# Taken at import: a file edited later is not the code that this process runs.
-_TRAINING_CODE = source_digest(*TRAINING_CODE)
+_CODE_AT_IMPORT = source_digest(*TRAINING_CODE)
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,16 @@ def make_plan(method: Method, settings: Settings) -> Plan:
     except UnfingerprintableError as reason:
         say(f"{method.name} cannot be fingerprinted, so it trains afresh each time: {reason}.")
         method_code = f"{UNKNOWN}{uuid.uuid4().hex}"
+    training_code = source_digest(*TRAINING_CODE)
+    if training_code != _CODE_AT_IMPORT:
+        # Which of the two versions is running depends on what has been reloaded.
+        say("The workbench's code changed after it was imported. Until a restart, runs train afresh.")
+        training_code = f"{UNKNOWN}{uuid.uuid4().hex}"
     determinants = {
         "method": method_code,
         "model": source.identity,
         "task": task.digest,
-        "training_code": _TRAINING_CODE,
+        "training_code": training_code,
         "packages": digest(versions(*NUMERICAL_PACKAGES)),
     }
     return Plan(method, settings, task, source, determinants)
@@ -94,13 +98,15 @@ def _fingerprint(method: Method) -> str:
 
 def _describe(method: Method, method_code: str) -> dict[str, Any]:
     try:
+        defaults = catalog.method(method.name).hyperparameters
         built_in = _fingerprint(catalog.method(method.name, **method.hyperparameters)) == method_code
     except (WorkbenchError, UnfingerprintableError):
-        built_in = False
+        defaults, built_in = {}, False
     return {
         "name": method.name,
         "built_in": built_in,
         "hyperparameters": method.hyperparameters,
+        "defaults": defaults,
         "card": method.card and dataclasses.asdict(method.card),
         "stages": [
             {

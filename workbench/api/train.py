@@ -1,5 +1,6 @@
 """Start, reuse and continue runs."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,16 @@ from workbench.files import digest, locked
 from workbench.models.policy import Policy
 from workbench.progress import announce_run, say
 from workbench.runs import store
-from workbench.runs.run import LOCK, Run, RunLike, checkpoints, last_step, load_run, read_manifest
-from workbench.runs.settings import BUILT_MODELS, INCIDENTAL
+from workbench.runs.run import LOCK, Run, RunLike, checkpoints, load_run, read_manifest
+from workbench.runs.settings import BUILT_MODELS, EVALUATION, INCIDENTAL
 from workbench.runs.writer import RunWriter
-from workbench.training import loop
+from workbench.training.loop import Trainer
 from workbench.training.method import Method
 
 # A checkpoint means nothing under other values of these.
 _FIXED_AT_START = ("preset", "lora_rank", "lora_alpha")
+_BUSY = "training this run"
+_OTHER_TASK = "The task changed when this run resumed, so its earlier evaluations may be of other problems."
 
 
 def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: Any) -> Run:
@@ -27,19 +30,22 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
     """
     plan = make_plan(*resolve(method, parameters))
     runs_dir = Path(plan.settings.runs_dir).expanduser()
-    with locked(runs_dir / ".locks" / plan.identity, "training this run"):
+    with locked(runs_dir / ".locks" / plan.identity, _BUSY), ExitStack() as held:
         folder = None if fresh else store.find(runs_dir, plan.identity)
-        if folder is None or Run(folder).status != "finished":
-            policy = _load_policy(plan)
-            if folder is not None:
-                say(f"Resuming {folder}.")
-            folder = folder or store.create(runs_dir, plan.manifest())
-            with locked(folder / LOCK, "training this run"):
-                _train_in(
-                    folder, read_manifest(folder) | {"settings": plan.settings.model_dump()}, plan, policy
-                )
-        else:
+        if folder is not None:
+            held.enter_context(locked(folder / LOCK, _BUSY))
+        # While we waited, a resume may have made that folder into another run.
+        if folder is None or (manifest := read_manifest(folder))["identity"] != plan.identity:
+            trainer, manifest = _trainer(plan), plan.manifest()
+            folder = store.create(runs_dir, manifest)
+            held.enter_context(locked(folder / LOCK, _BUSY))
+            trainer.run(RunWriter(folder, manifest))
+        elif manifest["status"] == "finished":
             say(f"Loaded the finished run {folder}. Pass fresh=True to train again.")
+        else:
+            say(f"Resuming {folder}.")
+            trainer = _trainer(plan, *checkpoints(folder)[-1:])
+            trainer.run(RunWriter(folder, manifest | {"settings": plan.settings.model_dump()}))
     announce_run(folder)
     return Run(folder, plan.method.name)
 
@@ -49,32 +55,32 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
 
     With `step`, branch from that checkpoint into a new run. A method of your own must be passed again.
     """
-    origin = load_run(run).path
-    identity = read_manifest(origin)["identity"]
-    with locked(origin.parent / ".locks" / identity, "training this run"):
-        before = read_manifest(origin)
+    folder = load_run(run).path
+    with ExitStack() as held:
+        held.enter_context(locked(folder / LOCK, _BUSY))
+        before = read_manifest(folder)
+        inherited = checkpoints(folder)[-1:] if step is None else store.history_up_to(folder, step)
+        if not inherited and before["status"] == "finished":
+            raise WorkbenchError(f"{folder} is finished and has no checkpoint to go on from.")
         plan = _replan(before, method, changes)
-        policy = _load_policy(plan)
-        start = max(map(last_step, checkpoints(origin)), default=0) if step is None else step
-        manifest = _continued(before, plan.manifest(), start, parent=None if step is None else origin.name)
-        folder = origin
+        # Everything that can refuse comes before the first write.
+        trainer = _trainer(plan, *inherited[:1])
+        parent = None if step is None else folder.name
+        manifest = _continued(before, plan.manifest(), trainer.counters.step, parent)
         if step is not None:
-            runs_dir = Path(changes.get("runs_dir") or origin.parent).expanduser()
-            folder = store.create(runs_dir, manifest, store.history_up_to(origin, step))
-        with locked(folder / LOCK, "training this run"):
-            _train_in(folder, manifest, plan, policy)
+            folder = store.create(
+                Path(changes.get("runs_dir") or folder.parent).expanduser(), manifest, inherited
+            )
+            held.close()
+            held.enter_context(locked(folder / LOCK, _BUSY))
+        trainer.run(RunWriter(folder, manifest))
     announce_run(folder)
     return Run(folder)
 
 
-def _load_policy(plan: Plan) -> Policy:
-    return Policy(plan.source, plan.settings, plan.task.instruction)
-
-
-def _train_in(folder: Path, manifest: dict[str, Any], plan: Plan, policy: Policy) -> None:
-    writer = RunWriter(folder, manifest)
-    with writer.running():
-        loop.train(plan.method, plan.settings, plan.task, policy, writer)
+def _trainer(plan: Plan, checkpoint: Path | None = None) -> Trainer:
+    policy = Policy(plan.source, plan.settings, plan.task.instruction)
+    return Trainer(plan.method, plan.settings, plan.task, policy, checkpoint)
 
 
 def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, Any]) -> Plan:
@@ -92,7 +98,15 @@ def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, An
     # A new limit takes the place of the old one, which has usually been reached.
     if changes.keys() & {"steps", "token_budget"}:
         settings |= {"steps": None, "token_budget": None}
-    return make_plan(*resolve(method, settings | changes))
+    # Results are read against step 0, so evaluation stays as it was then.
+    limit = settings["eval_max_new_tokens"] or settings["max_new_tokens"]
+    if "max_new_tokens" in changes:
+        settings["eval_max_new_tokens"] = limit
+    request = resolve(method, settings | changes)
+    moved = [name for name in EVALUATION if getattr(request.settings, name) != settings[name]]
+    for name in moved + ["eval_max_new_tokens"] * (request.settings.eval_token_limit != limit):
+        raise WorkbenchError(f"{name} cannot change when a run resumes: step 0 was evaluated without it.")
+    return make_plan(*request)
 
 
 def _continued(
@@ -117,6 +131,6 @@ def _continued(
     return after | {
         "identity": digest([before["identity"], step, after["identity"]]),
         "created": before["created"] if parent is None else after["created"],
-        "warnings": before["warnings"],
+        "warnings": before["warnings"] + [_OTHER_TASK] * ("task_hash" in changed),
         "history": [*before["history"], {"time": now(), "step": step, "parent": parent, "changes": changed}],
     }

@@ -1,5 +1,6 @@
 """A causal model split into its body and its output head, so that logits exist only where they are needed."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -71,17 +72,14 @@ class Network:
         return output.last_hidden_state
 
     def can_read(self, tree: Tree) -> bool:
+        def limit(*names: str) -> float:
+            return min(getattr(self._config, name, None) or math.inf for name in names)
+
         # One mask serves every layer, so it must be one that no local attention would narrow.
-        windows = [
-            getattr(self._config, name, None)
-            for name in ("sliding_window", "attention_chunk_size", "window_size")
-        ]
-        within = all(max(tree.depths) < window for window in windows if window)
-        return (
-            self._reads_trees
-            and within
-            and len(tree.tokens) <= min(MOST_TREE_NODES, self.positions or MOST_TREE_NODES)
-        )
+        deepest = limit("sliding_window", "attention_chunk_size")
+        # Some models apply a mask of their own, by place in the input rather than by position.
+        largest = min(MOST_TREE_NODES, limit("window_size", "max_position_embeddings"))
+        return self._reads_trees and max(tree.depths) < deepest and len(tree.tokens) <= largest
 
     def read(self, tree: Tree) -> Tensor:
         """Each node's hidden state, with its ancestors as its context."""
@@ -111,10 +109,13 @@ class Network:
         probe, other = (2, 3, 4, 5), (1, 6, 6, 6, 6, 6)
         ids = torch.tensor([probe], device=self.device)
         expected = self.model(ids).logits[0, -1].float().log_softmax(-1)
-        rounding = 1e-3 if self.model.dtype == torch.float32 else 0.3
 
         def agrees(hidden: Tensor) -> bool:
-            return bool((self.log_softmax(hidden, 1.0) - expected).abs().mean() < rounding)
+            actual = self.log_softmax(hidden, 1.0)
+            if self.model.dtype == torch.float32:
+                return bool((actual - expected).abs().mean() < 1e-3)
+            # bf16 rounds unlikely tokens' logits coarsely, so only probability that moves is counted.
+            return bool((actual.exp() - expected.exp()).abs().sum() < 0.5)
 
         refusal = f"{type(self.model).__name__} models are not supported"
         try:
@@ -126,7 +127,10 @@ class Network:
                 f"{refusal}: they cannot continue from a shared prompt ({error})."
             ) from error
         if not agrees(padded):
-            raise WorkbenchError(f"{refusal}: their logits differ when a prompt is padded and shared.")
+            raise WorkbenchError(
+                f"{refusal}: their logits differ when a prompt is padded and shared. "
+                "If precision is bf16, try fp32."
+            )
         layers = set(getattr(self._config, "layer_types", None) or ())
         with suppress(RuntimeError, ValueError):  # As from models that derive positions from a 2D mask.
             self._reads_trees = layers <= _ATTENTION_LAYERS and agrees(self.read(Tree.of([other, probe]))[-1])

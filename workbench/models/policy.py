@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
@@ -89,7 +90,7 @@ def _load_weights(source: Source, dtype: torch.dtype) -> Any:
         return AutoModelForCausalLM.from_pretrained(
             source.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).splitlines()[0]
         raise WorkbenchError(f"{source.folder} does not load as a causal language model: {cause}") from error
 

@@ -34,7 +34,10 @@ def locate(model: str) -> Source:
     adapter = folder / "adapter_config.json"
     if not adapter.exists():
         return Source(folder, identity)
-    base = locate(json.loads(adapter.read_text(encoding="utf-8"))["base_model_name_or_path"])
+    try:
+        base = locate(json.loads(adapter.read_bytes())["base_model_name_or_path"])
+    except (KeyError, TypeError, json.JSONDecodeError):
+        raise WorkbenchError(f"{adapter} must name its base model in base_model_name_or_path.") from None
     return Source(folder, digest([identity, base.identity]), base)
 
 

@@ -17,8 +17,10 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from importlib import metadata
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -65,6 +67,15 @@ class _Walk:
 
     def describe(self, value: Any) -> Any:
         kind = type(value)
+        if not isinstance(value, _BUILT_IN_VALUES) or _library(kind.__module__) or id(value) in self._seen:
+            return self._value(value)
+        # The user's own kind of number, enum or container has code and attributes beside its contents.
+        contents = self._value(value)
+        self._seen.setdefault(id(value), (len(self._seen), value))
+        return [contents, self.describe(kind), self.describe(getattr(value, "__dict__", None))]
+
+    def _value(self, value: Any) -> Any:
+        kind = type(value)
         if isinstance(value, str | Path):
             return [str(value), _file_contents(value)]
         if value is dataclasses.MISSING:
@@ -77,7 +88,7 @@ class _Walk:
             return [repr(value.pattern), value.flags]
         if kind is tuple:
             return ["tuple", *map(self.describe, value)]
-        if kind in (set, frozenset):
+        if isinstance(value, set | frozenset):
             return ["set", *sorted(map(fingerprint, value))]
         if id(value) in self._seen:
             return ["again", self._seen[id(value)][0]]
@@ -103,9 +114,9 @@ class _Walk:
             return self._class(value)
         if isinstance(value, Mapping):
             items = [self.describe(item) for item in value.items()]
-            return [self.describe(kind), items, self.describe(getattr(value, "default_factory", None))]
+            return [kind.__name__, items, self.describe(getattr(value, "default_factory", None))]
         if isinstance(value, list | tuple | deque):
-            return [self.describe(kind), getattr(value, "maxlen", None), *map(self.describe, value)]
+            return [kind.__name__, getattr(value, "maxlen", None), *map(self.describe, value)]
         if _is_tensor(value):
             flat = value.detach().cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8)
             return [str(value.dtype), list(value.shape), hashlib.sha256(flat.numpy()).hexdigest()]
@@ -159,6 +170,7 @@ class _Walk:
         return [self._code(function.__code__, function), self.describe(extras)]
 
     def _code(self, code: CodeType, function: FunctionType) -> Any:
+        _import_submodules(code)
         steps = []
         for instruction in dis.get_instructions(code):
             name, argument = instruction.opname, instruction.argval
@@ -185,12 +197,13 @@ class _Walk:
             return self.describe(value) if name in function.__globals__ else name
         _refuse_opaque(name, function)
         try:
-            return self.describe(importlib.import_module(name))
+            return self.describe((importlib.import_module(name), sys.modules[name.partition(".")[0]]))
         except (ImportError, ValueError):
             raise UnfingerprintableError(f"{function.__name__} imports {name!r} as it runs") from None
 
 
 _SCALARS = (bool, int, float, complex, bytes, range, slice, Fraction, Decimal, np.generic)
+_BUILT_IN_VALUES = (*_SCALARS, str, enum.Enum, set, frozenset, Mapping, list, tuple, deque, np.ndarray)
 _COMPILED_CALLABLES = {
     "builtin_function_or_method",
     "method_descriptor",
@@ -215,7 +228,8 @@ def _library(module_name: str) -> list[str] | None:
     module = sys.modules.get(top)
     file = getattr(module, "__file__", None)
     if top != "__main__" and (top in sys.builtin_module_names or (file and _is_installed(file))):
-        return [module_name, str(getattr(module, "__version__", "") or _files_of(top))]
+        released = top not in _installed_from_source() and getattr(module, "__version__", "")
+        return [module_name, str(released or _files_of(top))]
     return None
 
 
@@ -229,12 +243,30 @@ def _is_installed(file: str) -> bool:
     return os.path.realpath(file).startswith(_LIBRARY_FOLDERS)
 
 
+@functools.cache
+def _installed_from_source() -> set[str]:
+    """Packages installed from a folder or a repository, whose version number need not follow their code."""
+    direct = [package for package in metadata.distributions() if package.read_text("direct_url.json")]
+    return {file.parts[0].removesuffix(".py") for package in direct for file in package.files or ()}
+
+
 def _files_of(top: str) -> str:
-    """For a package that states no version, its files stand in."""
+    """Where a version number is missing or says too little, the files stand in."""
     if top in sys.stdlib_module_names:
         return ""
     file = Path(str(sys.modules[top].__file__))
     return digest_files(file.parent.rglob("*.py") if file.name == "__init__.py" else [file])
+
+
+def _import_submodules(code: CodeType) -> None:
+    """`from package import module` inside a function has not run yet, so the package lacks that member."""
+    package = ""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            package = instruction.argval
+        elif instruction.opname == "IMPORT_FROM":
+            with suppress(ImportError, TypeError):
+                importlib.import_module(f"{package}.{instruction.argval}")
 
 
 def _refuse_opaque(name: str, function: FunctionType) -> None:

@@ -34,6 +34,17 @@ INCIDENTAL = frozenset(
         "sample_batch_size",
     }
 )
+# With the model, the task and the token limit, these decide whether two evaluations can be compared.
+EVALUATION = (
+    "eval_split",
+    "eval_problems",
+    "eval_samples",
+    "eval_temperature",
+    "eval_top_p",
+    "system_prompt",
+    "chat_template_kwargs",
+    "max_prompt_tokens",
+)
 
 
 def refuse_bool(value: Any) -> Any:

@@ -72,8 +72,8 @@ class RunWriter:
         for old in checkpoints(self.folder)[: -self.manifest["settings"]["keep_checkpoints"]]:
             remove(old)
 
-    def rewind(self) -> Path | None:
-        """Drop the rows that follow the last checkpoint, as training will write them again. Returns it."""
+    def rewind(self) -> None:
+        """Drop the rows that follow the last checkpoint, as training will write them again."""
         latest = next(reversed(checkpoints(self.folder)), None)
         for table in TABLES:
             for part in table_parts(self.folder, table):
@@ -81,7 +81,6 @@ class RunWriter:
                     remove(part)
         for leftover in list(self.folder.glob("*/.*.partial")):
             remove(leftover)
-        return latest
 
     def _update(self, **changes: Any) -> None:
         self.manifest.update(changes)

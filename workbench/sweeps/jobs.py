@@ -9,7 +9,7 @@ from typing import Any
 import nbformat
 from pydantic import TypeAdapter, ValidationError
 
-from workbench.api.notebook import Experiment, NotebookParameters, assignments
+from workbench.api.notebook import MARKER, Experiment, NotebookParameters, assignments
 from workbench.api.request import as_method
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import project_path
@@ -83,7 +83,10 @@ def _read(notebook: Path) -> tuple[dict[str, Any], bool]:
         declared = {name: ast.literal_eval(value) for name, value in assignments(tagged).items()}
     except (ValueError, SyntaxError):
         raise WorkbenchError(f"The parameters cell of {notebook} may hold only plain literals.") from None
-    return declared, any(".experiment(" in cell.source for cell in cells)
+    reads_all = any(".experiment(" in cell.source for cell in cells)
+    if reads_all and not tagged.startswith(MARKER):
+        raise WorkbenchError(f"The parameters cell of {notebook} must begin with the comment {MARKER!r}.")
+    return declared, reads_all
 
 
 def _like(default: Any, value: Any, name: str) -> Any:

@@ -3,7 +3,13 @@
 import re
 from fractions import Fraction
 
-_MARKER = re.compile(r"(?:####(?!#)|\banswer\b\**[ \t]*(?:is\b\**:?|:))\**\s*([^\n]*)", re.IGNORECASE)
+_MARKERS = (
+    # Only on the last line, since a Markdown heading begins the same way.
+    re.compile(r"(?<!#)####(?!#)[ \t]*([^\n]*)\s*\Z"),
+    re.compile(r"\banswer\**[ \t]*:\**\s*([^\n]*)", re.I),
+    # To the end of its sentence, unless the next one takes it back.
+    re.compile(r"\banswer is\b(?! (?:correct|right)\b)\**:?\**\s*((?:(?![.!] +(?!or\b))[^\n])*)", re.I),
+)
 _TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 _BOX = re.compile(r"\\boxed\s*\{")
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
@@ -39,7 +45,7 @@ def after_thinking(response: str) -> str:
 def marked_answer(response: str) -> str | None:
     """The last answer in a box, in answer tags or after a marker such as `####`; None without any."""
     text = after_thinking(response)
-    found = [(match.start(), match[1]) for pattern in (_MARKER, _TAGS) for match in pattern.finditer(text)]
+    found = [(match.start(), match[1]) for pattern in (*_MARKERS, _TAGS) for match in pattern.finditer(text)]
     if boxes := [match.end() for match in _BOX.finditer(text)]:
         line_start = text.rfind("\n", 0, boxes[-1])
         offered = {_braced(text, start) for start in boxes[-8:] if start > line_start}

@@ -152,7 +152,7 @@ class Batch:
                 raise unknown(
                     "column", name, (key for key in vars(Batch) if type(vars(Batch)[key]) is _Column)
                 )
-            column = self._checked(name, values)
+            column = self.checked(name, values)
             if name == "mask":
                 column = self.per_token(column.bool())
             elif name == "credit":
@@ -168,7 +168,7 @@ class Batch:
         """Record numbers as metrics, or [B] and [B, T] tensors as columns of the episode and token tables."""
         for name, value in values.items():
             tensor = as_tensor(value).detach().cpu()
-            self.logged[name] = self._checked(name, tensor) if tensor.ndim else tensor
+            self.logged[name] = self.checked(name, tensor) if tensor.ndim else tensor
 
     def per_token(self, values: Tensor) -> Tensor:
         """[B, T], with one value per episode copied to its tokens and 0 on padding."""
@@ -203,7 +203,7 @@ class Batch:
         keys, index = self.group.unique(return_inverse=True)
         return values.new_zeros(len(keys)).scatter_reduce(0, index, values, how, include_self=False)[index]
 
-    def _checked(self, name: str, values: Any) -> Tensor:
+    def checked(self, name: str, values: Any) -> Tensor:
         tensor = as_tensor(values).cpu()
         if tensor.shape not in (self.sampled.shape[:1], self.sampled.shape):
             raise WorkbenchError(

@@ -16,7 +16,7 @@ from workbench.tasks.task import Problem
 from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.episode import Episode, Turn
-from workbench.training.stages import memory_of, name_of
+from workbench.training.stages import Stage, holder_of, memory_of, name_of
 
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Problem, Turn, Episode)}
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
@@ -44,28 +44,29 @@ def load_checkpoint(context: Context, folder: Path) -> dict[str, Any]:
         for name, weight in trainable.items():
             weight.copy_(weights[name])
     tensors = load_file(folder / "state.safetensors")
-    for key, stage in _keyed_stages(context).items():
+    for key, (stage, _) in _keyed_stages(context).items():
+        holder = holder_of(stage)
         for name, encoded in state["stages"].get(key, {}).items():
-            value = _decode(encoded, getattr(stage, name, None), tensors, context)
-            object.__setattr__(stage, name, value)
+            object.__setattr__(holder, name, _decode(encoded, getattr(holder, name, None), tensors, context))
     return dict(state["counters"])
 
 
 def encode_memory(context: Context, tensors: dict[str, Tensor]) -> dict[str, dict[str, Any]]:
     return {
         key: {name: _encode(value, tensors, f"{name_of(stage)}.{name}") for name, value in memory.items()}
-        for key, stage in _keyed_stages(context).items()
-        if (memory := memory_of(stage))
+        for key, (stage, original) in _keyed_stages(context).items()
+        if (memory := memory_of(stage, original))
     }
 
 
-def _keyed_stages(context: Context) -> dict[str, Any]:
-    keyed: dict[str, Any] = {}
-    for part in context.method.parts:
+def _keyed_stages(context: Context) -> dict[str, tuple[Stage, Stage]]:
+    """Each stage of the run, with the method's own of which it is a copy."""
+    keyed: dict[str, tuple[Stage, Stage]] = {}
+    for part, original in zip(context.method.parts, context.original.parts, strict=True):
         key = f"{part.role}.{name_of(part.stage)}"
         while key in keyed:
             key += "'"
-        keyed[key] = part.stage
+        keyed[key] = part.stage, original.stage
     return keyed
 
 
@@ -83,7 +84,9 @@ def _encode(value: Any, tensors: dict[str, Tensor], where: str) -> Any:
     if isinstance(value, Tensor | np.ndarray):
         key = str(len(tensors))
         tensors[key] = torch.as_tensor(value).detach().cpu().clone(memory_format=torch.contiguous_format)
-        return ["tensor" if isinstance(value, Tensor) else "array", key]
+        if isinstance(value, np.ndarray):
+            return ["array", key]
+        return ["tensor" if value.is_cpu else "device_tensor", key]
     if isinstance(value, dict):
         return ["counter" if kind == "Counter" else "dict", [[inner(k), inner(v)] for k, v in value.items()]]
     if isinstance(value, deque):
@@ -119,12 +122,12 @@ def _decode(encoded: Any, current: Any, tensors: dict[str, Tensor], context: Con
     if kind in _RECORDS:
         return _RECORDS[kind](**{name: inner(item) for name, item in contents.items()})
     match kind:
-        case "tensor":
-            tensor = tensors[contents].clone()
+        case "tensor" | "device_tensor":
+            tensor = tensors[contents].to("cpu" if kind == "tensor" else context.settings.device, copy=True)
             if isinstance(current, Tensor) and current.requires_grad:
                 current.data.copy_(tensor)  # An optimiser may hold this very tensor.
                 return current
-            return tensor.to(current.device) if isinstance(current, Tensor) else tensor
+            return tensor
         case "array":
             return tensors[contents].numpy().copy()
         case "dict" | "counter":

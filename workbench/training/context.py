@@ -32,7 +32,7 @@ TRAINING, EVALUATION, ORDER = range(3)
 class Context:
     def __init__(self, method: Method, settings: Settings, task: Task, policy: Policy) -> None:
         parts = tuple(dataclasses.replace(part, stage=for_one_run(part.stage)) for part in method.parts)
-        self.method = dataclasses.replace(method, parts=parts)
+        self.method, self.original = dataclasses.replace(method, parts=parts), method
         self.settings, self.task, self.policy = settings, task, policy
         self.generated_tokens = 0
         self.groups_made = 0

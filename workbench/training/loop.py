@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import pandas as pd
 
@@ -32,59 +33,74 @@ class Counters:
         return max(used / limit if limit else 1.0 for used, limit in limits if limit is not None)
 
 
-def train(method: Method, settings: Settings, task: Task, policy: Policy, writer: RunWriter) -> None:
-    """Train from the run's last checkpoint, or from the start if it has none."""
-    task, notes = without_overlong(task, policy, settings)
-    for note in notes + warnings_about(method, settings):
-        writer.warn(note)
-    context = Context(method, settings, task, policy)
-    encode_memory(context, {})  # A stage that cannot be checkpointed fails now, not hours in.
-    checkpoint = writer.rewind()
-    counters = Counters(**load_checkpoint(context, checkpoint)) if checkpoint else Counters()
-    context.generated_tokens, context.groups_made = counters.generated_tokens, counters.groups_made
-    context.begin(counters.step)
+class Trainer:
+    """Making one checks everything and writes nothing, so a refusal leaves a stored run as it was."""
 
-    by_steps = settings.steps is not None
-    total, unit = (settings.steps or 0, "step") if by_steps else (settings.token_budget or 0, "token")
-    done = counters.step if by_steps else counters.generated_tokens
-    label = f"{method.name}, seed {settings.seed}"
-    with bar(label, total, unit=unit, initial=done, show=settings.progress) as shown:
-        while True:
-            finished = counters.progress(settings) >= 1
-            due = finished or counters.step == 0 or _every(settings.eval_every, counters.step)
-            if due and not writer.holds("evaluations", counters.step):
-                shown.set_postfix_str("evaluating")
-                samples = evaluate(context)
-                writer.add("evaluations", counters.step, samples)
-                shown.set_postfix_str(f"held-out pass@1 {samples.correct.mean():.2f}", refresh=False)
-            if finished or _every(settings.checkpoint_every, counters.step):
-                writer.checkpoint(counters.step, lambda to: save_checkpoint(context, asdict(counters), to))
-            if finished:
-                break
-            metrics = _logged_step(context, counters, writer)
-            shown.set_postfix_str(f"accuracy {metrics['accuracy']:.2f}", refresh=False)
-            shown.update(1 if by_steps else min(counters.generated_tokens, total) - shown.n)
+    def __init__(
+        self, method: Method, settings: Settings, task: Task, policy: Policy, checkpoint: Path | None = None
+    ) -> None:
+        task, dropped = without_overlong(task, policy, settings)
+        self.warnings = dropped + warnings_about(method, settings)
+        self.context = context = Context(method, settings, task, policy)
+        encode_memory(context, {})  # A stage that cannot be checkpointed fails now, not hours in.
+        self.counters = Counters(**load_checkpoint(context, checkpoint)) if checkpoint else Counters()
+        context.generated_tokens, context.groups_made = (
+            self.counters.generated_tokens,
+            self.counters.groups_made,
+        )
+        context.begin(self.counters.step)
 
+    def run(self, writer: RunWriter) -> None:
+        context, counters, settings = self.context, self.counters, self.context.settings
+        unit, total = ("token", settings.token_budget) if settings.steps is None else ("step", settings.steps)
 
-def _logged_step(context: Context, counters: Counters, writer: RunWriter) -> dict[str, float]:
-    started = time.perf_counter()
-    context.begin(counters.step + 1)
-    collected, trained = train_step(context)
-    counters.step = context.step
-    counters.generated_tokens, counters.groups_made = context.generated_tokens, context.groups_made
-    if not len(trained):
-        writer.warn("Some steps trained on nothing: selection kept no episode. See trained_episodes.")
+        def done() -> int:
+            return counters.step if unit == "step" else min(counters.generated_tokens, total or 0)
 
-    metrics = records.step_metrics(context, collected, trained)
-    episodes = records.all_episodes(context, trained)
-    writer.add("episodes", context.step, records.episode_table(context.step, episodes, len(trained)))
-    if _has_room(counters, context.settings, tokens := int(episodes.length.sum())):
-        writer.add("tokens", context.step, records.token_table(context, episodes))
-        counters.logged_tokens += tokens
-    writer.add(
-        "metrics", context.step, pd.DataFrame([metrics | {"time_step": time.perf_counter() - started}])
-    )
-    return metrics
+        label = f"{context.method.name}, seed {settings.seed}"
+        with (
+            writer.running(),
+            bar(label, total or 0, unit=unit, initial=done(), show=settings.progress) as shown,
+        ):
+            writer.rewind()
+            for warning in self.warnings:
+                writer.warn(warning)
+            while True:
+                finished = counters.progress(settings) >= 1
+                due = finished or counters.step == 0 or _every(settings.eval_every, counters.step)
+                if due and not writer.holds("evaluations", counters.step):
+                    shown.set_postfix_str("evaluating")
+                    samples = evaluate(context)
+                    writer.add("evaluations", counters.step, samples)
+                    shown.set_postfix_str(f"held-out pass@1 {samples.correct.mean():.2f}", refresh=False)
+                if finished or _every(settings.checkpoint_every, counters.step):
+                    writer.checkpoint(
+                        counters.step, lambda to: save_checkpoint(context, asdict(counters), to)
+                    )
+                if finished:
+                    break
+                metrics = self._logged_step(writer)
+                shown.set_postfix_str(f"accuracy {metrics['accuracy']:.2f}", refresh=False)
+                shown.update(done() - shown.n)
+
+    def _logged_step(self, writer: RunWriter) -> dict[str, float]:
+        context, counters, started = self.context, self.counters, time.perf_counter()
+        context.begin(counters.step + 1)
+        collected, trained = train_step(context)
+        counters.step = context.step
+        counters.generated_tokens, counters.groups_made = context.generated_tokens, context.groups_made
+        if not len(trained):
+            writer.warn("Some steps trained on nothing: selection kept no episode. See trained_episodes.")
+
+        metrics = records.step_metrics(context, collected, trained)
+        episodes = records.all_episodes(context, trained)
+        writer.add("episodes", context.step, records.episode_table(context.step, episodes, len(trained)))
+        if _has_room(counters, context.settings, tokens := int(episodes.length.sum())):
+            writer.add("tokens", context.step, records.token_table(context, episodes))
+            counters.logged_tokens += tokens
+        metrics["time_step"] = time.perf_counter() - started
+        writer.add("metrics", context.step, pd.DataFrame([metrics]))
+        return metrics
 
 
 def _has_room(counters: Counters, settings: Settings, tokens: int) -> bool:

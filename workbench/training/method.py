@@ -129,6 +129,8 @@ class Method:
 
     def __add__(self, other: Self) -> Self:
         """All of this method, plus the other's own changes."""
+        if not isinstance(other, Method):
+            raise WorkbenchError(f"Only methods mix. Write wb.method({other!r}) in place of {other!r}.")
         changes = [part for part in other.parts if part.own]
         if not changes and not other.removed:
             raise WorkbenchError(

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from workbench.errors import unknown
+from workbench.runs.fingerprint import UnfingerprintableError, fingerprint
 
 Stage = Callable[..., Any]
 S = TypeVar("S")
@@ -85,13 +86,28 @@ def for_one_run(target: Stage) -> Stage:
     return copy.deepcopy(target)
 
 
-def memory_of(target: Stage) -> dict[str, Any]:
-    if inspect.isroutine(target) or isinstance(target, functools.partial):
-        return {}
+def holder_of(target: Stage) -> Any:
+    """The object that holds a stage's state, if any."""
+    if inspect.ismethod(target):
+        return target.__self__
+    return None if inspect.isroutine(target) or isinstance(target, functools.partial) else target
+
+
+def memory_of(target: Stage, original: Stage) -> dict[str, Any]:
+    """A stage's attributes, less the hyperparameters that are still as `original` has them."""
+    holder = holder_of(target)
     slots = {
-        name: getattr(target, name) for name in getattr(target, "__slots__", ()) if hasattr(target, name)
+        name: getattr(holder, name) for name in getattr(holder, "__slots__", ()) if hasattr(holder, name)
     }
-    fixed = {"needs", "permits", *hyperparameters_of(target)}
-    return {
-        name: value for name, value in (getattr(target, "__dict__", {}) | slots).items() if name not in fixed
+    state = getattr(holder, "__dict__", {}) | slots
+    fixed = {
+        name for name in hyperparameters_of(holder) if _same(state[name], getattr(holder_of(original), name))
     }
+    return {name: value for name, value in state.items() if name not in {"needs", "permits", *fixed}}
+
+
+def _same(one: Any, other: Any) -> bool:
+    try:
+        return one is other or fingerprint(one) == fingerprint(other)
+    except UnfingerprintableError:
+        return True

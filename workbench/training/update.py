@@ -36,7 +36,11 @@ def loss_terms(method: Method) -> tuple[Stage, ...]:
 
 def loss_weights(method: Method, batch: Batch, trainable: Tensor) -> Weights:
     aggregate = method.stage("aggregate")
-    return Weights(aggregate(batch) * batch.mask, aggregate(batch.replace(mask=trainable)) * trainable)
+
+    def weights(masked: Batch) -> Tensor:
+        return masked.per_token(masked.checked(name_of(aggregate), aggregate(masked))) * masked.mask
+
+    return Weights(weights(batch), weights(batch.replace(mask=trainable)))
 
 
 def loss_of(method: Method, batch: Batch, weights: Weights) -> Tensor:

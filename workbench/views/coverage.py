@@ -33,7 +33,10 @@ def pass_at_k(runs: Runs) -> go.Figure:
             legendgroup=label,
             hovertemplate="%{y:.1%} (%{customdata[0]:.1%} to %{customdata[1]:.1%})",
         )
-    over = "problems and seeds" if curves.seeds.min() > 1 else "problems only where there is one seed"
+    over = (
+        "problems and seeds" if curves.seeds.min() > 1 else "problems, and over seeds where there are several"
+    )
+    over = "problems (one seed)" if curves.seeds.max() == 1 else over
     styled(figure, _TITLE, f"{setting_of(loaded[0])}; 95% intervals over {over}")
     figure.update_xaxes(type="log", tickvals=sorted(set(curves.k)), title_text="k (samples per problem)")
-    return figure.update_yaxes(tickformat=".0%", range=[0, 1.02], title_text="problems solved")
+    return figure.update_yaxes(tickformat=".0%", title_text="problems solved")

@@ -89,7 +89,7 @@ def metric(runs: Runs, *names: str, title: str = "Over training") -> go.Figure:
     figure.update_xaxes(dtick=1 if longest <= 8 else None)
     if across == 1:
         return figure.update_yaxes(title_text=headings[0])
-    return figure.update_layout(margin_t=104)
+    return figure.update_layout(margin_t=116).update_yaxes(rangemode="tozero")
 
 
 def lines(table: pd.DataFrame, *, title: str, y_title: str = "") -> go.Figure:

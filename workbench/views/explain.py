@@ -99,7 +99,7 @@ def claim(runs: Runs) -> Html:
         return Html("<p>No run has finished yet.</p>", "No run has finished yet.")
     stated = claim_sentence(found[1], found)
     others = findings(found, found[2] if len(found) == 3 else baseline_arm(found, None))
-    sentences = [stated, *(other for other in others if other not in stated)] if stated else others
+    sentences = [stated, *others] if stated else others
     heading = f"Measured with {setting_of(loaded[0])}, with 95% intervals in brackets:"
     items = "".join(f"<li>{html.escape(sentence)}</li>" for sentence in sentences)
     return Html(f"<p>{html.escape(heading)}</p><ul>{items}</ul>", "\n".join([heading, *sentences]))

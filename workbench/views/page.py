@@ -11,11 +11,20 @@ import pandas as pd
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from workbench.analysis.arms import Arm, arms, differences, evaluated_arms, experiments, training_settings
+from workbench.analysis.arms import (
+    UNTRAINED,
+    Arm,
+    arms,
+    differences,
+    evaluated_arms,
+    experiments,
+    training_settings,
+)
 from workbench.analysis.comparison import baseline_arm, compare, is_share
 from workbench.analysis.findings import amount, claim_sentence, findings, setting_of
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, unknown
 from workbench.files import write_text
+from workbench.runs.fingerprint import UNKNOWN
 from workbench.runs.run import Run, Runs, load_runs
 from workbench.views.browser import browse
 from workbench.views.coverage import pass_at_k
@@ -40,8 +49,11 @@ def report(
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise WorkbenchError(f"The report must be an .html file, not {path}.")
     groups = [(members, evaluated_arms(members)) for members in experiments(loaded)]
-    if baseline is not None and any(found for _, found in groups):
-        baseline_arm([arm for _, found in groups for arm in found], baseline)
+    labels = {UNTRAINED, *(arm.label for _, found in groups for arm in found)}
+    if baseline is not None and baseline not in labels:
+        if baseline not in {run.name for run in loaded}:
+            raise unknown("baseline", baseline, labels)
+        notes = [*notes, f"{baseline} is not the baseline: it is unfinished, or ran with several settings."]
     sections = [_section(members, found, baseline) for members, found in groups]
     page = render(
         "report.html",
@@ -97,6 +109,15 @@ def _cautions(runs: list[Run], different: list[str]) -> list[str]:
         if run.status != "finished"
     ]
     cautions += dict.fromkeys(f"{run.name}: {warning}" for run in runs for warning in run.info["warnings"])
+    for arm in arms(runs):
+        method = arm.runs[0].info["method"]
+        for name, default in method["defaults"].items():
+            if (value := method["hyperparameters"][name]) != default:
+                cautions.append(f"{arm.label} ran with {name} = {value}, where its default is {default}.")
+        if len(arm.runs) > 1 and arm.runs[0].info["determinants"]["method"].startswith(UNKNOWN):
+            cautions.append(
+                f"{arm.label} cannot be fingerprinted. Its seeds are taken to have run the same code."
+            )
     for name in different:
         values = "; ".join(f"{arm.label} {training_settings(arm.runs[0]).get(name)}" for arm in arms(runs))
         cautions.append(f"These runs differ in {name}: {values}.")

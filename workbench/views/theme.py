@@ -38,7 +38,7 @@ def band(x: Sequence[Any], low: Sequence[Any], high: Sequence[Any], colour: str,
         mode="lines",
         fill="toself",
         fillcolor=colour,
-        opacity=0.16,
+        opacity=0.12,
         line={"width": 0},
         legendgroup=label,
         showlegend=False,
@@ -62,8 +62,10 @@ def styled(figure: go.Figure, title: str, subtitle: str, height: int = 400) -> g
         paper_bgcolor="white",
         plot_bgcolor="white",
     )
-    figure.update_xaxes(gridcolor=_GRID, zeroline=False, automargin=True)
-    figure.update_yaxes(gridcolor=_GRID, zerolinecolor="rgba(128,128,128,0.5)", automargin=True)
+    figure.update_xaxes(gridcolor=_GRID, zeroline=False, automargin=True, title_font_size=13)
+    figure.update_yaxes(
+        gridcolor=_GRID, zerolinecolor="rgba(128,128,128,0.5)", automargin=True, title_font_size=13
+    )
     return figure
 
 

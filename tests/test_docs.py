@@ -1,0 +1,32 @@
+import re
+import runpy
+
+import workbench as wb
+from tests.helpers import ROOT
+from workbench.methods.catalog import catalog
+from workbench.runs.settings import Settings
+
+
+def quoted(page):
+    return set(re.findall(r"`([\w.]+)", (ROOT / "docs" / page).read_text()))
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    public = {f"wb.{name}" for name in wb.__all__ if getattr(wb, name) is not wb.views}
+    public |= {f"wb.views.{name}" for name in wb.views.__all__}
+    assert {name for name in quoted("api.md") if name.startswith("wb.")} == public
+
+
+def test_every_setting_method_hyperparameter_and_column_is_documented(six_runs):
+    assert set(Settings.model_fields) <= quoted("settings.md")
+    assert {key for name in catalog() for key in (name, *wb.method(name).hyperparameters)} <= quoted(
+        "methods.md"
+    )
+    run = six_runs[0]
+    assert {*run.metrics, *run.episodes, *run.evaluations} <= quoted("runs.md")
+
+
+def test_the_example_of_a_stage_runs(tmp_path):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/methods.md").read_text(), re.DOTALL)
+    (tmp_path / "example.py").write_text(example)
+    assert set(runpy.run_path(str(tmp_path / "example.py"))["run"].tokens.credit) == {0, 1}
