@@ -189,3 +189,9 @@ def test_a_faulty_stage_is_named_and_the_run_marked_failed(train, tmp_path, stag
     with pytest.raises(wb.WorkbenchError, match=message):
         train(wb.method("grpo").replace(**stage))
     assert wb.load_run(next((tmp_path / "runs").glob("grpo*"))).status == "failed"
+
+
+def test_a_run_whose_rewards_never_differ_says_so(train):
+    with pytest.warns(UserWarning, match="the reward taught nothing"):
+        train(max_new_tokens=2)
+    assert not train("nsr", max_new_tokens=2).info["warnings"]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
+from workbench.models.attention import use_grouped_decoding
 from workbench.models.tree import Ids, Tree
 
 # A tree's attention is dense, so beyond this many nodes it costs more than sharing saves.
@@ -34,6 +35,7 @@ class Network:
     def __init__(self, model: Any, *, bf16: bool = False) -> None:
         # Always in eval mode: dropout would make sampler, policy and reference disagree.
         self.model = model.eval()
+        use_grouped_decoding(model)
         self.bf16 = bf16
         self.device: torch.device = model.device
         self._body = model.base_model
