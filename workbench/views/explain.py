@@ -16,7 +16,7 @@ from workbench.analysis.findings import claim_sentence, findings, setting_of
 from workbench.errors import WorkbenchError
 from workbench.runs.run import Runs, load_runs
 from workbench.views.embedding import Html
-from workbench.views.theme import PALETTE, literal, styled
+from workbench.views.theme import PALETTE, colours, literal, styled
 
 if TYPE_CHECKING:
     from workbench.training.method import Method
@@ -57,7 +57,8 @@ def slider(
         if len(series) != len(x):
             raise WorkbenchError(f"The series {label!r} has {len(series)} numbers, but x has {len(x)}.")
         shared = {"y": series, "name": literal(label), "hovertemplate": "%{y:.3g}"}
-        colour = PALETTE[index % len(PALETTE)]
+        # Series beside grpo are methods, and keep the colours that they have elsewhere.
+        colour = colours(frames[active])[label] if "grpo" in frames[active] else PALETTE[index % len(PALETTE)]
         if bars:
             figure.add_bar(x=list(range(len(x))), marker_color=colour, **shared)
         else:

@@ -56,7 +56,7 @@ def styled(figure: go.Figure, title: str, subtitle: str, height: int = 400) -> g
         },
         font={"family": "system-ui, sans-serif", "size": 13, "color": "#30343a"},
         height=height,
-        margin={"l": 64, "r": 20, "t": 84, "b": 52},
+        margin={"l": 76, "r": 20, "t": 84, "b": 52},
         hovermode="x unified",
         showlegend=True,
         paper_bgcolor="white",
@@ -66,7 +66,7 @@ def styled(figure: go.Figure, title: str, subtitle: str, height: int = 400) -> g
     figure.update_yaxes(
         gridcolor=_GRID, zerolinecolor="rgba(128,128,128,0.5)", automargin=True, title_font_size=13
     )
-    return figure
+    return figure.update_xaxes(title_standoff=8).update_yaxes(title_standoff=14, exponentformat="none")
 
 
 def empty(title: str, reason: str) -> go.Figure:
