@@ -73,7 +73,7 @@ def run(words: Annotated[list[str], typer.Argument(metavar="METHOD|NOTEBOOK", sh
 
 @app.command()
 def sweep(file: Annotated[Path, typer.Argument(help="A YAML file of methods, seeds and settings.")]) -> None:
-    """Run methods × seeds under papermill, and print the path of their report."""
+    """Run methods × seeds under papermill, and write a report."""
     from workbench.sweeps.sweep import run_sweep
 
     outcome = run_sweep(file)

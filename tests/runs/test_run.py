@@ -50,3 +50,9 @@ wb.views.report(run, {str(tmp_path / "report.html")!r})
 print(run.status, len(run.metrics) == run.settings.steps, "torch" in sys.modules)
 """
     assert python("-c", script).stdout.split() == ["finished", "True", "False"]
+
+
+def test_an_empty_table_has_the_columns_of_a_full_one(train):
+    empty, full = train(steps=0), train()
+    assert empty.tokens.empty and set(empty.episodes) == set(full.episodes)
+    assert set(full.tokens) - set(empty.tokens) == {"clipped_low", "clipped_high"}

@@ -15,12 +15,26 @@ from workbench.runs.settings import Settings
 
 FORMAT_VERSION = 1
 MANIFEST, LOCK = "run.json", ".lock"
-# Each table, with the columns that it has even when it is empty.
+# Each table, with the columns that it has even when it is empty, by type.
 TABLES = {
-    "metrics": ["step", "reward", "accuracy", "entropy", "grad_norm", "logprob_gap"],
-    "episodes": ["step", "group", "episode", "problem_id", "response", "reward", "correct"],
-    "tokens": ["step", "group", "episode", "token", "logprob", "entropy", "credit", "push"],
-    "evaluations": ["step", "problem_id", "response", "correct", "truncated", "length", "entropy"],
+    "metrics": {"int": "step", "float": "reward accuracy entropy grad_norm logprob_gap"},
+    "episodes": {
+        "int": "step group episode length",
+        "str": "problem_id category prompt response origin",
+        "float": "reward",
+        "bool": "correct truncated trained",
+    },
+    "tokens": {
+        "int": "step group episode turn position token_id",
+        "str": "token",
+        "float": "logprob entropy ref_logprob credit mask push",
+    },
+    "evaluations": {
+        "int": "step sample length",
+        "str": "problem_id category prompt response",
+        "float": "entropy",
+        "bool": "correct truncated",
+    },
 }
 
 
@@ -69,7 +83,7 @@ class Run:
         parts = table_parts(self.path, name)
         state = [(part, part.stat().st_mtime_ns) for part in parts]
         if name not in self._tables or self._tables[name][0] != state:
-            frames = [_read_part(part) for part in parts] or [pd.DataFrame(columns=TABLES[name])]
+            frames = [_read_part(part) for part in parts] or [_empty(name)]
             self._tables[name] = state, pd.concat(frames, ignore_index=True)
         return self._tables[name][1].copy()
 
@@ -127,6 +141,12 @@ def checkpoints(folder: Path) -> list[Path]:
 def last_step(path: Path) -> int:
     """Table parts are named FIRST-LAST.parquet, and checkpoints STEP."""
     return int(path.stem.rpartition("-")[2])
+
+
+def _empty(table: str) -> pd.DataFrame:
+    return pd.DataFrame(
+        {name: pd.Series(dtype=kind) for kind, names in TABLES[table].items() for name in names.split()}
+    )
 
 
 def _read_part(part: Path) -> pd.DataFrame:
