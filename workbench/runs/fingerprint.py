@@ -228,7 +228,7 @@ def _library(module_name: str) -> list[str] | None:
     module = sys.modules.get(top)
     file = getattr(module, "__file__", None)
     if top != "__main__" and (top in sys.builtin_module_names or (file and _is_installed(file))):
-        released = top not in _installed_from_source() and getattr(module, "__version__", "")
+        released = "" if top in _installed_from_source() else getattr(module, "__version__", "")
         return [module_name, str(released or _files_of(top))]
     return None
 
