@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -144,7 +145,8 @@ def test_pitfall_17_unscorable_rows_leave_the_baseline_and_get_no_credit(train):
 )
 def test_a_run_warns_when_its_mechanism_cannot_act(train, method, parameters, message):
     with pytest.warns(UserWarning, match=message):
-        assert len(train(method, **parameters).info["warnings"]) == 1
+        run = train(method, **parameters)
+    assert re.search(message, run.info["warnings"][0])
 
 
 def test_the_reference_is_not_touched_when_nothing_needs_it(train, monkeypatch):
