@@ -25,7 +25,7 @@ def compare(runs: Runs, baseline: str | None = None) -> pd.DataFrame:
     if len(found) < 2:
         raise WorkbenchError("None of these runs has finished, so there is nothing to compare yet.")
     base = baseline_arm(found, baseline)
-    rivals = [arm for arm in found if arm is not base and not arm.untrained]
+    rivals = rivals_of(base, found)
     k = samples_per_problem(found[0].evaluations()[0])
     rows = []
     for metric in (name for name in COMPARED if name != "pass@k" or k > 1):
@@ -46,14 +46,21 @@ def baseline_arm(found: list[Arm], baseline: str | None) -> Arm:
     return by_label[baseline]
 
 
+def rivals_of(base: Arm, found: list[Arm]) -> list[Arm]:
+    return [arm for arm in found if arm is not base and not arm.untrained]
+
+
+def rests_on_one_seed(arm: Arm, base: Arm) -> bool:
+    return min(len(arm.runs), len(base.runs)) < 2
+
+
 def contrast(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> dict[str, Any]:
     """The difference with its interval, and a verdict, which one seed never earns."""
     # Bonferroni: the intervals of all the baseline's rivals hold together with 95% confidence.
-    rivals = sum(other is not base and not other.untrained for other in found)
-    mean, low, high = interval(*_paired(arm, base, metric), alpha=ALPHA / max(rivals, 1))
+    mean, low, high = interval(*_paired(arm, base, metric), alpha=ALPHA / max(len(rivals_of(base, found)), 1))
     up, down = ("better", "worse") if metric.startswith("pass@") else ("higher", "lower")
     verdict = up if low > 0 else down if high < 0 else INCONCLUSIVE
-    if min(len(arm.runs), len(base.runs)) < 2:
+    if rests_on_one_seed(arm, base):
         verdict = INCONCLUSIVE
     return {"difference": mean, "difference_low": low, "difference_high": high, "verdict": verdict}
 

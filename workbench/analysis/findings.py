@@ -4,7 +4,14 @@ import math
 from pathlib import Path
 
 from workbench.analysis.arms import UNTRAINED, Arm
-from workbench.analysis.comparison import INCONCLUSIVE, contrast, is_share, metric_name
+from workbench.analysis.comparison import (
+    INCONCLUSIVE,
+    contrast,
+    is_share,
+    metric_name,
+    rests_on_one_seed,
+    rivals_of,
+)
 from workbench.runs.run import Run
 
 _WORDS = {"wrong_length": "length of wrong answers", "grad_norm_spread": "spread of the gradient norm"}
@@ -36,8 +43,7 @@ def _difference(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> tuple[str
     )
     unit = " points" if is_share(metric) else " tokens" if metric.endswith("length") else ""
     spread = "" if math.isnan(result["difference_low"]) else f" ({low} to {high})"
-    one_seed = min(len(arm.runs), len(base.runs)) < 2
-    return f"{mean}{unit}{spread}", _ONE_SEED if one_seed else result["verdict"]
+    return f"{mean}{unit}{spread}", _ONE_SEED if rests_on_one_seed(arm, base) else result["verdict"]
 
 
 def claim_sentence(arm: Arm, found: list[Arm]) -> str | None:
@@ -65,7 +71,7 @@ def findings(found: list[Arm], base: Arm) -> list[str]:
     sentences = []
     for reference in [untrained] if base.untrained else [untrained, base]:
         against = "the untrained model" if reference.untrained else reference.label
-        for arm in (arm for arm in trained if arm is not reference):
+        for arm in rivals_of(reference, found):
             difference, verdict = _difference(arm, reference, "pass@1", found)
             sentences.append(f"{arm.label} against {against}, pass@1: {difference}; {verdict}.")
     for arm in trained:

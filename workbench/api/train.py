@@ -104,8 +104,10 @@ def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, An
         settings["eval_max_new_tokens"] = limit
     request = resolve(method, settings | changes)
     moved = [name for name in EVALUATION if getattr(request.settings, name) != settings[name]]
-    for name in moved + ["eval_max_new_tokens"] * (request.settings.eval_token_limit != limit):
-        raise WorkbenchError(f"{name} cannot change when a run resumes: step 0 was evaluated without it.")
+    if request.settings.eval_token_limit != limit:
+        moved.append("eval_max_new_tokens")
+    if moved:
+        raise WorkbenchError(f"{moved[0]} cannot change when a run resumes: step 0 was evaluated without it.")
     return make_plan(*request)
 
 

@@ -49,7 +49,7 @@ class Trainer:
             self.counters.groups_made,
         )
         context.begin(self.counters.step)
-        self._idle_steps: list[bool] = []
+        self._had_signal = False
 
     def run(self, writer: RunWriter) -> None:
         context, counters, settings = self.context, self.counters, self.context.settings
@@ -58,6 +58,7 @@ class Trainer:
         def done() -> int:
             return counters.step if unit == "step" else min(counters.generated_tokens, total or 0)
 
+        first_step = counters.step
         label = f"{context.method.name}, seed {settings.seed}"
         with (
             writer.running(),
@@ -83,7 +84,7 @@ class Trainer:
                 metrics = self._logged_step(writer)
                 shown.set_postfix_str(f"accuracy {metrics['accuracy']:.2f}", refresh=False)
                 shown.update(done() - shown.n)
-            if self._idle_steps and all(self._idle_steps):
+            if counters.step > first_step and not self._had_signal:
                 writer.warn("Every group had equal rewards and no credit, so the reward taught nothing.")
 
     def _logged_step(self, writer: RunWriter) -> dict[str, float]:
@@ -96,7 +97,8 @@ class Trainer:
             writer.warn("Some steps trained on nothing: selection kept no episode. See trained_episodes.")
 
         metrics = records.step_metrics(context, collected, trained)
-        self._idle_steps.append(metrics["tied_share"] == 1 and len(trained) > 0 and not trained.credit.any())
+        idle = metrics["tied_share"] == 1 and len(trained) > 0 and not trained.credit.any()
+        self._had_signal |= not idle
         episodes = records.all_episodes(context, trained)
         writer.add("episodes", context.step, records.episode_table(context.step, episodes, len(trained)))
         if _has_room(counters, context.settings, tokens := int(episodes.length.sum())):
