@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo lint test test-slow test-all recorded
+.PHONY: setup setup-gpu demo lint test test-slow test-all bench bench-scale recorded
 
 setup: .venv/installed
 
@@ -9,6 +9,13 @@ setup: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
+
+# Apart from .venv, because vLLM needs another torch than constraints.txt pins.
+setup-gpu:
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install -e '.[unsloth,vllm]'
+	.venv-gpu/bin/workbench doctor
+	@echo "Next: source .venv-gpu/bin/activate && workbench doctor --selftest"
 
 demo: setup
 	@echo "A first report, on a recorded run, to read while the rest trains:"
@@ -24,10 +31,35 @@ lint: setup
 test: lint
 	$(BIN)/pytest -q -m 'not slow'
 
-test-slow: setup
+test-slow: setup .envs/unsloth/installed .envs/vllm/downloaded
 	$(BIN)/pytest -q -m slow
 
 test-all: test test-slow
+
+# As in: make bench ARGS='--data gsm8k.jsonl --json results.json'
+bench: setup .envs/trl/installed
+	$(BIN)/python benchmarks/versus_trl.py $(ARGS)
+
+bench-scale: setup
+	$(BIN)/python benchmarks/scale.py
+
+.envs/trl/installed: constraints.txt
+	$(PYTHON) -m venv .envs/trl
+	.envs/trl/bin/pip install --quiet -c constraints.txt torch peft psutil trl==1.20.0
+	touch $@
+
+# Unsloth without its GPU-only requirements.
+.envs/unsloth/installed: pyproject.toml constraints.txt tests/backends/unsloth-requirements.txt
+	$(PYTHON) -m venv .envs/unsloth
+	.envs/unsloth/bin/pip install --quiet -c constraints.txt -r tests/backends/unsloth-requirements.txt
+	.envs/unsloth/bin/pip install --quiet --no-deps unsloth==2026.10.9 unsloth-zoo==2026.10.9 -e .
+	touch $@
+
+# Only its source is read.
+.envs/vllm/downloaded: pyproject.toml | setup
+	rm -rf .envs/vllm
+	$(BIN)/pip download --quiet --no-deps --platform manylinux_2_28_x86_64 -d .envs/vllm vllm==0.33.0
+	touch $@
 
 # Record the run that the tour opens on. Its checkpoints are left out.
 recorded: setup

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 import transformers
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
 from workbench.api.plan import make_plan
@@ -27,17 +28,30 @@ _SMALL = {
     "head_dim": 8,
     "initializer_range": 0.2,
 }
-ARCHITECTURES = {
-    "llama": _SMALL,
-    "qwen3": _SMALL,
-    "gemma2": _SMALL | {"sliding_window": 6, "final_logit_softcapping": 2.0},
+# Served by the fast path.
+FAST = {
+    "llama": _SMALL | {"attention_bias": True, "mlp_bias": True},
+    "qwen2": _SMALL | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    "qwen3": _SMALL | {"tie_word_embeddings": True},
+    "gemma2": _SMALL
+    | {"sliding_window": 6, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.5}
+    | {"query_pre_attn_scalar": 4, "attn_implementation": "eager"},
+    "gemma3_text": _SMALL | {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]},
     "mistral": _SMALL | {"sliding_window": 6},
+    "phi3": _SMALL,
+    "phi": _SMALL,
+    "qwen3_moe": _SMALL | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
     "granite": _SMALL | {"logits_scaling": 4.0},
     "gpt2": {"vocab_size": 300, "n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
+}
+PLAIN = {
+    "mamba": {"vocab_size": 300, "hidden_size": 16, "num_hidden_layers": 1, "state_size": 4},
+    "lfm2": _SMALL | {"layer_types": ["conv", "full_attention"]},
     "gpt_neo": {"vocab_size": 300, "hidden_size": 32, "num_layers": 2, "num_heads": 4, "window_size": 12}
     | {"attention_types": [[["global", "local"], 1]], "initializer_range": 0.2},
     "bloom": {"vocab_size": 300, "hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
 }
+ARCHITECTURES = FAST | PLAIN
 
 
 def random_model(architecture, **changes):
@@ -47,14 +61,32 @@ def random_model(architecture, **changes):
         | {"bos_token_id": None, "eos_token_id": 1, "pad_token_id": None}
         | changes
     )
-    return transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(architecture, **options)
+    config = transformers.AutoConfig.for_model(architecture, **options)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():
+        # Biases start at 0 and norms at 1, where leaving them out would go unnoticed.
+        for weight in model.parameters():
+            weight += 0.1 * torch.randn_like(weight) * (weight.ndim == 1)
+    return model
+
+
+def with_adapter(model):
+    """Adds a LoRA adapter that has already moved."""
+    transposed = model.config.model_type == "gpt2"
+    config = LoraConfig(
+        r=2, lora_alpha=3, target_modules="all-linear", init_lora_weights=False, fan_in_fan_out=transposed
     )
+    get_peft_model(model, config).eval()
+    return model
+
+
+def entropy_of(log_probs):
+    return -(log_probs.exp() * log_probs).sum(-1)
 
 
 def plain_log_probs(model, prompt, tail, temperature=1.0):
     """[tail, vocabulary], from one unpadded forward pass of the whole model."""
-    logits = model(torch.tensor([prompt + tail])).logits[0, len(prompt) - 1 : -1]
+    logits = model(torch.tensor([prompt + tail]), use_cache=False).logits[0, len(prompt) - 1 : -1]
     return (logits.float() / temperature).log_softmax(-1)
 
 
@@ -72,7 +104,10 @@ def gradients(batch, learning_rate=0.0):
     optimizer, seen = torch.optim.SGD(weights, learning_rate), []
     optimizer.register_step_pre_hook(lambda *_: seen.append(torch.cat([w.grad.flatten() for w in weights])))
     batch.context.settings = batch.context.settings.model_copy(update={"max_grad_norm": 0})
+    current = batch.context.current_samples
     trained = optimise(batch, optimizer)
+    if not learning_rate:
+        batch.context.current_samples = current
     return torch.stack(seen), trained
 
 

@@ -97,6 +97,28 @@ def report(
     print(views.report(runs, output, baseline=baseline))
 
 
+@app.command()
+def doctor(
+    selftest: Annotated[
+        bool, typer.Option("--selftest", help="Also train a few steps on each installed back end.")
+    ] = False,
+) -> None:
+    """Show the devices, back ends and versions here, and what to install."""
+    from workbench.api.doctor import examine
+
+    for subject, finding in examine():
+        print(f"{subject:17}{finding}", flush=True)
+    if selftest:
+        from workbench.api.selftest import selftest as run_trials
+
+        failed = []
+        for trial, passed, detail in run_trials():
+            print(f"\n{'passed' if passed else 'FAILED'}: {trial}\n  {detail}", flush=True)
+            failed += [] if passed else [trial]
+        if failed:
+            raise WorkbenchError(f"The self-test failed for {'; '.join(failed)}.")
+
+
 def _target_and_parameters(words: list[str]) -> tuple[str, dict[str, str]]:
     """Parsed here because Typer has no repeatable option of two values."""
     targets, parameters, rest = [], {}, list(words)

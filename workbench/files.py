@@ -95,4 +95,5 @@ def digest_files(paths: Iterable[Path]) -> str:
 def source_digest(*parts: str) -> str:
     """A hash of some of this package's files and folders."""
     paths = [PACKAGE / part for part in parts]
-    return digest_files(file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path]))
+    files = (file for path in paths for file in (path, *path.rglob("*")))
+    return digest_files(file for file in files if file.suffix in (".py", ".c"))

@@ -6,6 +6,7 @@ from transformers import AutoModelForCausalLM
 import workbench as wb
 from tests.helpers import assert_same_weights, edit_json, final_weights, random_model, start
 from workbench.errors import ModelUnavailableError
+from workbench.models.scoring import Row
 from workbench.training.step import train_step
 
 
@@ -20,8 +21,7 @@ def test_pitfall_1_the_sampler_follows_each_update_and_the_reference_does_not(lo
     second = context.collect()
     assert largest_gap(second, context.logprob(second)) < 1e-4
     assert largest_gap(second, context.reference_logprob(second)) > 0.05
-    with context.policy.reference() as reference:
-        assert largest_gap(first, context.logprob(first, reference)) < 1e-4
+    assert largest_gap(first, context.logprob(first, reference=True)) < 1e-4
 
 
 def test_pitfall_2_sampler_policy_and_reference_agree_at_any_temperature():
@@ -34,7 +34,7 @@ def test_pitfall_2_sampler_policy_and_reference_agree_at_any_temperature():
 
 def test_pitfall_3_truncated_sampling_is_off_by_default_and_warns(train):
     assert start().settings.top_p == 1
-    with pytest.warns(UserWarning, match="top_p 0.8 .* biased"):
+    with pytest.warns(UserWarning, match=r"top_p 0.8 .* biased"):
         run = train(top_p=0.8, learning_rate=0)
     assert run.metrics[["ratio_min", "ratio_max"]].to_numpy() == pytest.approx(1, abs=1e-4)
 
@@ -50,9 +50,8 @@ def test_pitfall_5_bf16_keeps_log_softmax_and_trainable_weights_in_fp32(train, l
     frozen = {weight.dtype for weight in policy.network.model.parameters() if not weight.requires_grad}
     assert frozen == ({torch.bfloat16} if lora_rank else set())
     assert {weight.dtype for weight in policy.trainable().values()} == {torch.float32}
-    with policy.network.autocast():
-        log_probs = policy.network.log_softmax(policy.network.prefill([(1, 2)])[0], 1.0)
-    assert log_probs.dtype == torch.float32 and log_probs.exp().sum().item() == pytest.approx(1, abs=1e-5)
+    logprob = policy.logprobs([[Row((1, 2), (token,), (True,)) for token in range(287)]])
+    assert logprob.dtype == torch.float32 and logprob.exp().sum().item() == pytest.approx(1, abs=1e-5)
     assert train(precision="bf16", lora_rank=lora_rank).metrics.logprob_gap.between(0, 0.05).all()
 
 

@@ -2,28 +2,104 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import ARCHITECTURES, plain_log_probs, random_model
-from workbench.models.network import Network, entropy_of
-from workbench.models.sampling import sample
+from tests.helpers import ARCHITECTURES, entropy_of, plain_log_probs, random_model, with_adapter
+from workbench.models.fast import cache, choice, layers, native
+from workbench.models.network import Network
+from workbench.models.sampling import Request, sample
 
-PROMPTS = [(3, 4, 5, 6, 7, 8, 9)] * 5 + [(9,)] * 5 + [(0, 2, 0)]
+PROMPTS = [(3, 4, 5, 6, 7, 8, 9)] * 5 + [(9,)] * 5 + [(0, 2, 0), (3, 4, 9)]
 
 
-def draw(model, prompts=PROMPTS, **options):
-    defaults = {"max_new_tokens": 9, "stop_ids": range(60), "rng": np.random.default_rng(0)}
-    return sample(model if isinstance(model, Network) else Network(model), prompts, **defaults | options)
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(cache, "FIRST_CAPACITY", 2)
+    monkeypatch.setattr(choice, "WORDS_PER_BLOCK", 7)
+    monkeypatch.setattr(choice, "LOGITS_AT_ONCE", 1000)
+    monkeypatch.setattr(layers, "FEWEST_WEIGHTS", 2000)
+
+
+def draw(model, prompts=PROMPTS, max_new_tokens=12, stop_ids=range(40), batch_size=256, **options):
+    draws = np.random.default_rng(0).random((len(prompts), max_new_tokens), np.float32)
+    network = model if isinstance(model, Network) else Network(model)
+    return sample(network, Request(prompts, draws, list(stop_ids), **options), batch_size)
+
+
+def assert_samples_equal_a_plain_pass(network, prompts=PROMPTS, temperature=0.6, within=1e-4):
+    samples = draw(network, prompts, temperature=temperature)
+    assert len({len(one.ids) for one in samples}) > 2
+    for prompt, one in zip(prompts, samples, strict=True):
+        plain = plain_log_probs(network.model, prompt, one.ids, temperature).detach()
+        assert one.logprob == pytest.approx(plain[range(len(one.ids)), list(one.ids)].tolist(), abs=within)
+        assert one.entropy == pytest.approx(entropy_of(plain).tolist(), abs=within)
+        assert all(token >= 40 for token in one.ids[:-1]) and one.finished == (one.ids[-1] < 40)
+    return samples
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_log_probs_and_entropies_equal_a_plain_pass(architecture):
-    model = random_model(architecture)
-    samples = draw(model, temperature=0.6)
-    assert len({len(one.ids) for one in samples}) > 2
-    for prompt, one in zip(PROMPTS, samples, strict=True):
-        plain = plain_log_probs(model, prompt, one.ids, 0.6).detach()
-        assert one.logprob == pytest.approx(plain[range(len(one.ids)), list(one.ids)].tolist(), abs=1e-4)
-        assert one.entropy == pytest.approx(entropy_of(plain).tolist(), abs=1e-4)
-        assert all(token >= 60 for token in one.ids[:-1]) and one.finished == (one.ids[-1] < 60)
+    assert_samples_equal_a_plain_pass(Network(random_model(architecture), fastest="fast"))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma2", "gpt2"])
+def test_so_do_those_of_an_adapter(architecture):
+    network = Network(with_adapter(random_model(architecture)), fastest="fast")
+    assert network.path == "fast"
+    assert_samples_equal_a_plain_pass(network)
+
+
+@pytest.mark.parametrize("adapt", [with_adapter, lambda model: model], ids=["lora", "full"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral"])
+def test_so_do_those_of_the_native_kernel(architecture, adapt):
+    network = Network(adapt(random_model(architecture, vocab_size=301)))
+    assert network.path == "native", network.ruled_out
+    assert_samples_equal_a_plain_pass(network)
+
+
+@pytest.mark.parametrize("lanes", [4, 16])
+def test_the_kernel_is_right_at_other_processors_vector_widths(lanes, monkeypatch):
+    monkeypatch.setattr(native, "LANES", lanes)
+    network = Network(with_adapter(random_model("qwen3", head_dim=10)))
+    assert network.path == "native", network.ruled_out
+    assert_samples_equal_a_plain_pass(network, PROMPTS * 4)
+
+
+def test_the_kernels_threads_change_no_bit():
+    network = Network(with_adapter(random_model("llama")))
+    alone = draw(network, PROMPTS * 4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "get_num_threads", lambda: 3)
+        assert draw(network, PROMPTS * 4) == alone
+
+
+def test_without_a_compiler_the_fast_path_serves(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    network = Network(random_model("llama"))
+    assert (network.path, network.ruled_out) == ("fast", {"native": "it needs a C compiler with OpenMP"})
+
+
+@pytest.mark.parametrize("path", ["native", "fast"])
+def test_rows_that_fork_late_keep_their_own_history(path):
+    samples = assert_samples_equal_a_plain_pass(
+        Network(random_model("llama"), fastest=path), temperature=0.15, within=5e-4
+    )
+    assert any(a.ids[:3] == b.ids[:3] and a.ids[:6] != b.ids[:6] for a in samples for b in samples)
+
+
+def test_every_path_draws_the_same_samples():
+    model = random_model("llama")
+    expected = [one.ids for one in draw(model)]
+    assert [one.ids for one in draw(Network(model, fastest="fast"))] == expected
+    network = Network(model, fastest="plain")
+    for network.reader.caching in ("editable", "fixed", "none"):
+        assert [one.ids for one in draw(network)] == expected
+
+
+@pytest.mark.parametrize("words", [7, 14, 17])
+def test_the_most_extreme_draws_never_pick_an_impossible_token(words):
+    logits = torch.full((1, words), -1e4)
+    logits[0, [2, 4, words - 2]] = 0
+    draws = np.array([0, 0.5, 1 - 2**-24], dtype=np.float32)
+    assert choice.choose(logits, np.zeros(3, dtype=np.int64), draws, 1, 1)[0].tolist() == [words - 2, 4, 2]
 
 
 def test_the_batch_size_changes_no_sample():
@@ -58,12 +134,12 @@ def test_prompts_are_read_once_and_finished_rows_are_dropped():
     network = Network(model)
     model.get_input_embeddings().register_forward_hook(lambda module, ids, _: shapes.append(ids[0].shape))
     samples = draw(network)
-    assert shapes[0] == (3, 7)
+    assert shapes[0] == (1, 7 + 1 + 3 + 1)
     for position, shape in enumerate(shapes[1:], start=1):
         going = {
             (p, one.ids[:position])
             for p, one in zip(PROMPTS, samples, strict=True)
             if len(one.ids) > position
         }
-        assert shape == (len(going), 1)
-    assert shapes[-1][0] < shapes[1][0]
+        assert shape == (1, len(going))
+    assert shapes[-1][1] < shapes[1][1]

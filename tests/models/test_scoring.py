@@ -1,91 +1,135 @@
+import dataclasses
 import random
 
 import pytest
 import torch
-import transformers
 
-import workbench as wb
-from tests.helpers import ARCHITECTURES, plain_log_probs, random_model
-from workbench.models import network as network_module
-from workbench.models import scoring
-from workbench.models.network import Network, entropy_of
+from benchmarks.largest import LargestTensor
+from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
+from workbench.models.fast import attention, head
+from workbench.models.fast.tree import Tree
+from workbench.models.network import Network
 from workbench.models.scoring import Row, pack, score
-from workbench.models.tree import Tree
 
 
-def random_rows(longest):
-    """Few distinct tokens, so that rows share prefixes and some are equal."""
-    chooser = random.Random(0)
-    prompts = [tuple(chooser.choices([0, 7], k=count)) for count in (1, 2, longest)]
-    tails = [tuple(chooser.choices([0, 7], k=chooser.randint(1, longest))) for _ in range(12)]
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK_QUERIES", 6)
+    monkeypatch.setattr(attention, "MOST_MASKED_QUERIES", 10)
+    monkeypatch.setattr(head, "LOGITS_PER_BLOCK", {"cpu": 1})
+    monkeypatch.setattr(head, "FEWEST_WORDS", 128)
+
+
+def random_rows(seed=0):
+    """Few distinct tokens, so that rows share prefixes and some are equal; chains both short and long."""
+    chooser = random.Random(seed)
+    words = [0, 7, 299]
+    prompts = [tuple(chooser.choices(words, k=count)) for count in (1, 2, 9)]
+    tails = [tuple(chooser.choices(words, k=chooser.choice([1, 2, 3, 4, 11, 13]))) for _ in range(14)]
     return [Row(chooser.choice(prompts), tail, tuple(i != 1 for i in range(len(tail)))) for tail in tails]
 
 
-@pytest.mark.parametrize("longest", [3, 9])
-@pytest.mark.parametrize("most_nodes", [0, 1000], ids=["padded", "tree"])
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_pitfalls_7_and_24_shared_padded_and_chunked_scores_equal_a_plain_pass(
-    architecture, most_nodes, longest, monkeypatch
-):
-    monkeypatch.setattr(network_module, "MOST_TREE_NODES", most_nodes)
-    monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 300 * 4)
-    model, rows = random_model(architecture), random_rows(longest)
-    scores = score(Network(model), rows, 0.7, entropy=True)
-
+def assert_scores_equal_a_plain_pass(network, rows, entropy):
+    model = network.model
+    scores = score(network, rows, 0.7, entropy=entropy)
     plain = torch.cat([plain_log_probs(model, r.prompt, r.tail, 0.7)[torch.tensor(r.scored)] for r in rows])
     targets = torch.cat([torch.tensor(row.tail)[torch.tensor(row.scored)] for row in rows])
-    expected = plain.gather(1, targets[:, None])[:, 0], entropy_of(plain)
+    expected = plain.gather(1, targets[:, None])[:, 0], entropy_of(plain) if entropy else None
     torch.testing.assert_close(tuple(scores), expected, rtol=1e-4, atol=1e-4)
-    weights = torch.randn(len(targets))
+    pulls = torch.randn(2, len(targets))
+    trainable = [weight for weight in model.parameters() if weight.requires_grad]
     ours, theirs = (
-        torch.autograd.grad((weights * (logprob + entropy)).mean(), list(model.parameters()))
-        for logprob, entropy in (scores, expected)
+        torch.autograd.grad((pulls[0] * p + (pulls[1] * h if entropy else 0)).mean(), trainable)
+        for p, h in (scores, expected)
     )
-    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+    assert max(gradient.abs().max() for gradient in theirs) > 1e-2
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=2e-5)
 
 
-def test_pitfall_24_logits_are_made_a_chunk_at_a_time_and_not_kept(monkeypatch):
-    monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 300 * 4)
-    model, made, kept = random_model("llama"), [], []
+@pytest.mark.parametrize("entropy", [False, True])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_pitfalls_7_and_24_scores_and_gradients_equal_a_plain_pass(architecture, entropy):
+    network = Network(random_model(architecture))
+    assert (network.path != "plain") == (architecture in FAST)
+    assert_scores_equal_a_plain_pass(network, random_rows(), entropy)
+
+
+@pytest.mark.parametrize("entropy", [False, True])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma2", "granite", "phi", "gpt2"])
+def test_so_do_those_of_an_adapter(architecture, entropy):
+    network = Network(with_adapter(random_model(architecture)))
+    assert network.path != "plain"
+    assert_scores_equal_a_plain_pass(network, random_rows(), entropy)
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_any_tree_in_blocks_of_any_size_equals_a_plain_pass(seed, monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK_QUERIES", [1, 3, 10, 1000][seed % 4])
+    assert_scores_equal_a_plain_pass(Network(random_model("qwen2")), random_rows(seed), False)
+
+
+@pytest.mark.parametrize("path", ["fast", "plain"])
+@pytest.mark.parametrize("adapt", [with_adapter, lambda model: model], ids=["lora", "full"])
+def test_gradient_checkpointing_keeps_less_and_changes_nothing(adapt, path):
+    def kept(checkpointing):
+        network = Network(adapt(random_model("llama")), checkpointing=checkpointing, fastest=path)
+        assert_scores_equal_a_plain_pass(network, random_rows(), False)
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
+            score(network, random_rows(), 1.0)
+        return sum(sizes)
+
+    assert kept(True) < kept(False) / 3
+
+
+def test_a_model_with_a_head_of_its_own_takes_the_plain_path_and_is_right():
+    model = random_model("llama")
+    model.register_forward_hook(
+        lambda module, inputs, output: dataclasses.replace(output, logits=output.logits * 3)
+    )
     network = Network(model)
-    model.lm_head.register_forward_hook(lambda module, inputs, logits: made.append(len(logits)))
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t):
-        score(network, random_rows(9), 1.0).logprob.sum().backward()
-    assert len(made) > 2 and max(made) == 4
-    assert not [shape for shape in kept if shape[-1:] == (300,)]
+    assert "log-probs differ" in network.ruled_out["fast"]
+    assert_scores_equal_a_plain_pass(network, random_rows(), True)
 
 
-@pytest.mark.parametrize(("most_nodes", "read"), [(1000, [5 + 3]), (0, [5, 4 * 2])])
-def test_a_prompt_is_read_once_for_its_group(most_nodes, read, monkeypatch):
-    monkeypatch.setattr(network_module, "MOST_TREE_NODES", most_nodes)
+def test_a_window_that_only_a_mask_applies_rules_out_the_fast_path():
+    assert "window" in Network(random_model("llama", sliding_window=100)).ruled_out["fast"]
+
+
+@pytest.mark.parametrize("entropy", [False, True])
+def test_pitfall_24_no_tensor_grows_with_tokens_times_vocabulary_or_a_groups_square(entropy):
+    network, chooser = Network(random_model("llama", vocab_size=2000)), random.Random(0)
+    rows = [Row((1,) * 20, tuple(chooser.choices(range(2000), k=100)), (True,) * 100) for _ in range(16)]
+    with LargestTensor() as largest:
+        score(network, rows, 1.0, entropy=entropy).logprob.sum().backward()
+    assert 1500 * 64 < largest.bytes / 4 <= 1600 * head.FEWEST_WORDS < 1600**2 / 10
+
+
+def test_a_prompt_is_read_once_for_its_group_and_a_shared_opening_once_for_all():
     model, sizes = random_model("llama"), []
     network = Network(model)
     model.get_input_embeddings().register_forward_hook(lambda module, ids, _: sizes.append(ids[0].numel()))
     tails = [(8, 9, 1), (8, 9, 1), (8, 7, 1), (8, 1)]
-    score(network, [Row((2, 3, 4, 5, 6), tail, (True,) * len(tail)) for tail in tails], 1.0)
-    assert sizes == read
+    score(network, [Row((2, 3, 4, 5, last), t, (True,) * len(t)) for t in tails for last in (6, 7)], 1.0)
+    assert sizes == [4 + 2 * (1 + 3)]
 
 
-def test_a_node_sees_its_ancestors_and_nothing_else():
+def test_a_nodes_descendants_follow_it():
     tree = Tree.of([(1, 2, 3), (1, 4), (1, 2), (5,)])
-    assert tree.tokens == [1, 2, 3, 4, 5]
-    seen = [row.nonzero()[:, 0].tolist() for row in tree.visibility("cpu")]
-    assert seen == [[0], [0, 1], [0, 1, 2], [0, 3], [4]]
+    assert (tree.tokens, tree.depths, tree.ends) == ([1, 2, 3, 4, 5], [0, 1, 2, 1, 0], [4, 3, 3, 4, 5])
 
 
-def test_a_model_whose_logits_we_cannot_reproduce_is_refused():
-    model = random_model("llama")
-    model.register_forward_hook(lambda module, inputs, output: type(output)(logits=output.logits * 3))
-    with pytest.raises(wb.WorkbenchError, match="LlamaForCausalLM models are not supported"):
-        Network(model)
-    config = transformers.MambaConfig(vocab_size=50, hidden_size=8, num_hidden_layers=1)
-    with pytest.raises(wb.WorkbenchError, match="MambaForCausalLM models are not supported"):
-        Network(transformers.MambaForCausalLM(config))
+def unit(*lengths, prompt=(1, 1)):
+    return [Row(prompt, (1,) * length, (True,) * length) for length in lengths]
 
 
 def test_packing_respects_the_limit_and_never_splits_a_unit():
-    def unit(*lengths):
-        return [Row((1, 1), (1,) * length, (True,) * length) for length in lengths]
+    units = [unit(2), unit(3), unit(1), unit(9, 9), unit(1), unit(1)]
+    assert [list(span) for span in pack(units, 10, padded=True)] == [[0, 1], [2], [3], [4, 5]]
 
-    spans = pack([unit(2), unit(3), unit(1), unit(9, 9), unit(1), unit(1)], token_limit=10)
-    assert [list(span) for span in spans] == [[0, 1], [2], [3], [4, 5]]
+
+def test_packing_counts_a_shared_prompt_once_and_evens_out_the_runs():
+    units = [unit(2, prompt=(1,) * 10)] * 8
+    assert [len(span) for span in pack(units, 26, padded=False)] == [8]
+    assert [len(span) for span in pack(units, 24, padded=False)] == [4, 4]
+    assert [len(span) for span in pack(units, 26, padded=False, shares=3)] == [3, 3, 2]

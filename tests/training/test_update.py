@@ -1,6 +1,7 @@
 """Properties that every method has."""
 
 import dataclasses
+import math
 
 import pytest
 import torch
@@ -123,11 +124,50 @@ def test_a_penalty_can_move_the_live_entropy(train):
     assert entropy.iloc[-1] > 1.5 * entropy[0]
 
 
-def test_the_gap_exposes_a_sampler_that_disagrees():
+def with_sampler_off_by(batch, difference):
+    return batch.replace(sampler_logprob=batch.per_token(batch.sampler_logprob - difference))
+
+
+def test_the_gap_exposes_a_sampler_that_disagrees_and_stops_the_update():
     batch = credited("grpo")
     assert gradients(batch)[1].logged["logprob_gap"] < 1e-5
-    stale = batch.replace(sampler_logprob=batch.per_token(batch.sampler_logprob - 0.3))
-    assert float(gradients(stale)[1].logged["logprob_gap"]) == pytest.approx(0.3, abs=1e-4)
+    assert float(gradients(with_sampler_off_by(batch, 0.01))[1].logged["logprob_gap"]) == pytest.approx(
+        0.01, abs=1e-4
+    )
+    with pytest.raises(wb.WorkbenchError, match=r"differ from the trainer's by 0\.3 a token"):
+        gradients(with_sampler_off_by(batch, 0.3), learning_rate=1)
+    assert batch.context.policy.equals_reference()
+
+
+def test_a_step_that_trains_on_older_episodes_still_checks_the_sampler():
+    old = credited("grpo")
+    gradients(old, learning_rate=0.3)
+    old.context.begin(2)
+    old.context.collect()
+    assert gradients(old)[1].logged["logprob_gap"] < 1e-4
+
+
+def test_a_second_update_in_one_step_is_not_mistaken_for_a_stale_sampler():
+    batch = credited("nsr")
+    gradients(batch[:48], learning_rate=0.5)
+    assert (batch.context.logprob(batch) - batch.sampler_logprob)[batch.sampled].abs().mean() > 0.05
+    assert "logprob_gap" not in gradients(batch[48:])[1].logged
+
+
+@pytest.mark.parametrize(("cap", "weight"), [(None, 1), (2, math.exp(0.3)), (1.1, 1.1)])
+def test_importance_weights_scale_the_objective_up_to_their_cap(cap, weight):
+    batch = credited("dr_grpo", updates_per_batch=1, importance_cap=cap, max_logprob_gap=1)
+    weighted, trained = gradients(with_sampler_off_by(batch, 0.3))
+    assert_same_gradient(weighted, weight * gradients(batch)[0])
+    assert (trained.logged.get("importance_capped_share", 0) > 0) == (cap == 1.1)
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_without_a_reward_signal_rounding_in_the_kl_moves_no_weight(lora_rank):
+    tied = wb.method("grpo").replace(reward=lambda batch: torch.zeros(len(batch)))
+    context = start(tied, lora_rank=lora_rank, temperature=1.5)
+    train_step(context)
+    assert context.policy.equals_reference()
 
 
 def test_old_log_probs_are_recomputed_for_episodes_sampled_at_another_temperature():

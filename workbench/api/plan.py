@@ -12,11 +12,12 @@ from workbench.api.tiny import tiny_model
 from workbench.errors import WorkbenchError
 from workbench.files import digest, source_digest
 from workbench.methods import catalog
-from workbench.models.policy import resolve_hardware
+from workbench.models.backends.unsloth import import_unsloth
+from workbench.models.hardware import resolve_hardware
 from workbench.models.sources import Source, locate
 from workbench.progress import say
 from workbench.runs.fingerprint import TRAINING_CODE, UNKNOWN, UnfingerprintableError, fingerprint
-from workbench.runs.provenance import NUMERICAL_PACKAGES, environment, versions
+from workbench.runs.provenance import environment, numerical_packages, versions
 from workbench.runs.run import FORMAT_VERSION
 from workbench.runs.settings import INCIDENTAL, Settings
 from workbench.tasks.loading import load_task
@@ -40,8 +41,8 @@ class Plan:
         # The model and the task count by their contents, not by their names.
         return digest([self.settings.model_dump(exclude={"model", "task", *INCIDENTAL}), self.determinants])
 
-    def manifest(self) -> dict[str, Any]:
-        machine = environment()
+    def manifest(self, engine: dict[str, Any]) -> dict[str, Any]:
+        machine = environment(self.settings)
         machine["hardware"]["threads"] = torch.get_num_threads()
         if self.settings.device.startswith("cuda"):
             machine["hardware"]["gpu"] = torch.cuda.get_device_name(self.settings.device)
@@ -54,6 +55,7 @@ class Plan:
             "method": _describe(self.method, self.determinants["method"]),
             "determinants": self.determinants,
             "environment": machine,
+            "engine": engine,
             "warnings": [],
             "history": [],
         }
@@ -61,6 +63,8 @@ class Plan:
 
 def make_plan(method: Method, settings: Settings) -> Plan:
     settings = resolve_hardware(settings)
+    if settings.backend == "unsloth":
+        import_unsloth(settings)
     task = load_task(settings.task)
     model = (
         tiny_model(settings.model, task, progress=settings.progress)
@@ -83,7 +87,7 @@ def make_plan(method: Method, settings: Settings) -> Plan:
         "model": source.identity,
         "task": task.digest,
         "training_code": training_code,
-        "packages": digest(versions(*NUMERICAL_PACKAGES)),
+        "packages": digest(versions(*numerical_packages(settings))),
     }
     return Plan(method, settings, task, source, determinants)
 

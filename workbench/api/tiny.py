@@ -51,6 +51,22 @@ def tiny_model(size: str, task: Task, *, progress: bool = True) -> Path:
     return folder
 
 
+def random_model(task: Task, folder: Path, *, width: int = 256, **changes: Any) -> None:
+    """Save an untrained Llama with the task's tokenizer. At this width its heads suit every GPU kernel."""
+    from transformers.utils import logging
+
+    tokenizer = _tokenizer([problem.prompt for problem in task.train[:_MOST_PROBLEMS]])
+    config = _config(2, width, tokenizer)
+    config.update(
+        {"intermediate_size": 2 * width, "num_key_value_heads": 2, "initializer_range": 0.05} | changes
+    )
+    logging.disable_progress_bar()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        _llama(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
 def _build(recipe: Recipe, task: Task, folder: Path, description: str, progress: bool) -> None:
     from transformers.utils import logging
 
@@ -58,7 +74,7 @@ def _build(recipe: Recipe, task: Task, folder: Path, description: str, progress:
     tokenizer = _tokenizer([text for prompt, solutions in worked for text in (prompt, solutions[0])])
     text = Text(tokenizer)
     torch.manual_seed(0)
-    model = _llama(recipe, tokenizer)
+    model = _llama(_config(recipe.layers, recipe.width, tokenizer))
     optimizer = torch.optim.AdamW(model.parameters(), recipe.learning_rate, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, recipe.learning_rate, total_steps=recipe.steps, pct_start=0.05, cycle_momentum=False
@@ -88,21 +104,26 @@ def _build(recipe: Recipe, task: Task, folder: Path, description: str, progress:
     tokenizer.save_pretrained(folder)
 
 
-def _llama(recipe: Recipe, tokenizer: Any) -> Any:
-    from transformers import LlamaConfig, LlamaForCausalLM
+def _llama(config: Any) -> Any:
+    from transformers import LlamaForCausalLM
 
-    config = LlamaConfig(
+    return LlamaForCausalLM(config)
+
+
+def _config(layers: int, width: int, tokenizer: Any) -> Any:
+    from transformers import LlamaConfig
+
+    return LlamaConfig(
         vocab_size=len(tokenizer),
-        hidden_size=recipe.width,
-        intermediate_size=recipe.width * 8 // 3,
-        num_hidden_layers=recipe.layers,
+        hidden_size=width,
+        intermediate_size=width * 8 // 3,
+        num_hidden_layers=layers,
         num_attention_heads=4,
         max_position_embeddings=_POSITIONS,
         tie_word_embeddings=True,
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
-    return LlamaForCausalLM(config)
 
 
 def _tokenizer(texts: list[str]) -> Any:

@@ -1,6 +1,7 @@
 """Start, reuse and continue runs."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from workbench.api.plan import Plan, make_plan, now
 from workbench.api.request import as_method, resolve
 from workbench.errors import WorkbenchError
 from workbench.files import digest, locked
+from workbench.models.parallel import ParallelPolicy
 from workbench.models.policy import Policy
 from workbench.progress import announce_run, say
 from workbench.runs import store
@@ -18,7 +20,7 @@ from workbench.training.loop import Trainer
 from workbench.training.method import Method
 
 # A checkpoint means nothing under other values of these.
-_FIXED_AT_START = ("preset", "lora_rank", "lora_alpha")
+_FIXED_AT_START = ("preset", "lora_rank", "lora_alpha", "load_in_4bit")
 _BUSY = "training this run"
 _OTHER_TASK = "The task changed when this run resumed, so its earlier evaluations may be of other problems."
 
@@ -36,7 +38,8 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
             held.enter_context(locked(folder / LOCK, _BUSY))
         # While we waited, a resume may have made that folder into another run.
         if folder is None or (manifest := read_manifest(folder))["identity"] != plan.identity:
-            trainer, manifest = _trainer(plan), plan.manifest()
+            trainer = held.enter_context(_trainer(plan))
+            manifest = plan.manifest(trainer.context.policy.engine())
             folder = store.create(runs_dir, manifest)
             held.enter_context(locked(folder / LOCK, _BUSY))
             trainer.run(RunWriter(folder, manifest))
@@ -44,8 +47,9 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
             say(f"Loaded the finished run {folder}. Pass fresh=True to train again.")
         else:
             say(f"Resuming {folder}.")
-            trainer = _trainer(plan, *checkpoints(folder)[-1:])
-            trainer.run(RunWriter(folder, manifest | {"settings": plan.settings.model_dump()}))
+            trainer = held.enter_context(_trainer(plan, *checkpoints(folder)[-1:]))
+            current = {"settings": plan.settings.model_dump(), "engine": trainer.context.policy.engine()}
+            trainer.run(RunWriter(folder, manifest | current))
     announce_run(folder)
     return Run(folder, plan.method.name)
 
@@ -56,7 +60,7 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
     With `step`, branch from that checkpoint into a new run. A method of your own must be passed again.
     """
     folder = load_run(run).path
-    with ExitStack() as held:
+    with ExitStack() as held, ExitStack() as model:
         held.enter_context(locked(folder / LOCK, _BUSY))
         before = read_manifest(folder)
         inherited = checkpoints(folder)[-1:] if step is None else store.history_up_to(folder, step)
@@ -64,9 +68,10 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
             raise WorkbenchError(f"{folder} is finished and has no checkpoint to go on from.")
         plan = _replan(before, method, changes)
         # Everything that can refuse comes before the first write.
-        trainer = _trainer(plan, *inherited[:1])
+        trainer = model.enter_context(_trainer(plan, *inherited[:1]))
         parent = None if step is None else folder.name
-        manifest = _continued(before, plan.manifest(), trainer.counters.step, parent)
+        after = plan.manifest(trainer.context.policy.engine())
+        manifest = _continued(before, after, trainer.counters.step, parent)
         if step is not None:
             folder = store.create(
                 Path(changes.get("runs_dir") or folder.parent).expanduser(), manifest, inherited
@@ -78,9 +83,14 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
     return Run(folder)
 
 
-def _trainer(plan: Plan, checkpoint: Path | None = None) -> Trainer:
-    policy = Policy(plan.source, plan.settings, plan.task.instruction)
-    return Trainer(plan.method, plan.settings, plan.task, policy, checkpoint)
+@contextmanager
+def _trainer(plan: Plan, checkpoint: Path | None = None) -> Iterator[Trainer]:
+    settings = plan.settings
+    kind = ParallelPolicy if settings.devices > 1 else Policy
+    with closing(kind(plan.source, settings, plan.task.instruction)) as policy:
+        if because := policy.network.ruled_out.get("fast"):
+            say(f"{settings.model} takes the slower plain path: {because}.")
+        yield Trainer(plan.method, settings, plan.task, policy, checkpoint)
 
 
 def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, Any]) -> Plan:
@@ -124,7 +134,7 @@ def _continued(
     old, new = facts(before), facts(after)
     changed = {name: [old.get(name), new.get(name)] for name in old | new if old.get(name) != new.get(name)}
     if not changed and parent is None:
-        return before | {"settings": after["settings"]}
+        return before | {"settings": after["settings"], "engine": after["engine"]}
     if after["settings"]["steps"] is not None and step > after["settings"]["steps"]:
         raise WorkbenchError(f"The run is already at step {step}, beyond steps={after['settings']['steps']}.")
     if "model" in changed and "model_hash" in changed:

@@ -1,63 +1,58 @@
 """The model being trained, with LoRA or in full, and the frozen reference that it started from."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import islice
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.models.backends import stock, unsloth
+from workbench.models.backends.vllm import VllmSampler
+from workbench.models.hardware import memory_for
 from workbench.models.network import Network
+from workbench.models.reader import Scores
+from workbench.models.sampling import Request, Sample, sample
+from workbench.models.scoring import Row, pack, score
 from workbench.models.sources import Source
 from workbench.models.text import Text
 from workbench.runs.settings import Settings
 
-
-def resolve_hardware(settings: Settings) -> Settings:
-    """Replace `auto` by this machine's device and precision."""
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    device = next(kind for kind in present if present[kind]) if settings.device == "auto" else settings.device
-    kind, _, index = device.partition(":")
-    if not present[kind] or (index and int(index) >= torch.cuda.device_count()):
-        raise WorkbenchError(f"The device {device} is not available here. Use device auto or cpu.")
-    precision = settings.precision
-    if precision == "auto":
-        # A built-in model is too small to gain from bf16.
-        precision = "bf16" if _has_bf16(kind) and not settings.builds_model else "fp32"
-    return settings.model_copy(update={"device": device, "precision": precision})
-
-
-def _has_bf16(kind: str) -> bool:
-    if kind == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    if kind == "mps":
-        return torch.backends.mps.is_macos_or_newer(14, 0)
-    # Without these instructions a CPU emulates bf16, several times slower than fp32.
-    return torch.cpu._is_avx512_bf16_supported()
+MicroBatches = Sequence[Sequence[Row]]
+# Given a micro-batch's index and its scores, on the CPU, calls `backward` on its loss.
+Backward = Callable[[int, Scores], None]
 
 
 class Policy:
+    """On one device. `parallel.py` shares `sample`, `logprobs` and `backpropagate` among several."""
+
     def __init__(self, source: Source, settings: Settings, instruction: str = "") -> None:
-        self._source, self._settings = source, settings
-        self._bf16 = settings.precision == "bf16"
-        # Trainable weights stay fp32, where small updates do not round away; frozen ones need not.
-        model = self._load(frozen=settings.lora_rank > 0)
-        self.network = Network(model, bf16=self._bf16)
-        self._adapted = _add_lora(model, settings) if settings.lora_rank else None
+        self.source, self.settings = source, settings
+        with memory_for("loading"):
+            backend = unsloth if settings.backend == "unsloth" else stock
+            self.network, self._adapted = backend.load(source, settings)
+            self._vllm = VllmSampler(source, settings, self._adapted) if settings.sampler == "vllm" else None
+        if self._vllm:
+            self.network.positions = self._vllm.longest
         self._reference: Network | None = None
+        self._trainable = {name: w for name, w in self.network.model.named_parameters() if w.requires_grad}
+        model = self.network.model
         self.text = Text(
-            _load_tokenizer(source),
+            stock.load_tokenizer(source),
             system_prompt=instruction if settings.system_prompt is None else settings.system_prompt,
             template_kwargs=settings.chat_template_kwargs,
             stop_ids=[model.generation_config.eos_token_id, getattr(model.config, "eos_token_id", None)],
         )
 
+    def engine(self) -> dict[str, Any]:
+        """What serves this run, for its record."""
+        names = {"backend": self.settings.backend, "sampler": self.settings.sampler}
+        return names | {"path": self.network.path, "ruled_out": self.network.ruled_out}
+
     def trainable(self) -> dict[str, Tensor]:
-        return {
-            name: weight for name, weight in self.network.model.named_parameters() if weight.requires_grad
-        }
+        return dict(self._trainable)
 
     @contextmanager
     def reference(self) -> Iterator[Network]:
@@ -67,52 +62,68 @@ class Policy:
                 yield self.network
             return
         if self._reference is None:
-            with torch.random.fork_rng(devices=[]):
-                self._reference = Network(self._load(frozen=False).requires_grad_(False), bf16=self._bf16)
+            with memory_for("loading"), torch.random.fork_rng(devices=[]):
+                self._reference, _ = stock.load(self.source, self.settings)
+                self._reference.model.requires_grad_(False)
         yield self._reference
 
-    def _load(self, *, frozen: bool) -> Any:
-        dtype = torch.bfloat16 if frozen and self._bf16 else torch.float32
-        return _load_weights(self._source, dtype).to(self._settings.device).requires_grad_(not frozen)
+    def equals_reference(self) -> bool:
+        """Whether no update has moved a weight yet."""
+        if self._adapted is not None:
+            return not any(weight.any() for name, weight in self._trainable.items() if ".lora_B." in name)
+        with self.reference() as reference:
+            return all(
+                self._trainable[name].equal(start) for name, start in reference.model.named_parameters()
+            )
 
+    def pack(self, units: MicroBatches) -> list[range]:
+        padded = self.network.path == "plain"
+        return pack(units, self.settings.micro_batch_tokens, padded=padded, shares=self.settings.devices)
 
-def _load_weights(source: Source, dtype: torch.dtype) -> Any:
-    from transformers import AutoModelForCausalLM
-    from transformers.utils import logging
+    def sample(self, request: Request) -> list[Sample]:
+        if not request.prompts:
+            return []
+        self.network.check_length(max(map(len, request.prompts)) + request.draws.shape[1])
+        with memory_for("sampling"):
+            if self._vllm is None:
+                return sample(self.network, request, self.settings.sample_batch_size)
+            samples = self._vllm.sample(request)
+        pairs = zip(request.prompts, samples, strict=True)
+        rows = [Row(prompt, one.ids, (True,) * len(one.ids)) for prompt, one in pairs]
+        entropies: list[float] = []
+        with memory_for("scoring"), torch.no_grad():
+            for span in self.pack([[row] for row in rows]):
+                part, temperature = rows[span.start : span.stop], request.temperature or 1.0
+                entropies += score(self.network, part, temperature, entropy=True).entropy.tolist()  # type: ignore[union-attr]
+        values = iter(entropies)
+        return [one._replace(entropy=tuple(islice(values, len(one.ids)))) for one in samples]
 
-    logging.disable_progress_bar()
-    if source.base is not None:
-        from peft import PeftModel
+    def scores(self, rows: Sequence[Row], *, entropy: bool = False, network: Network | None = None) -> Scores:
+        """At the run's temperature, on the CPU."""
+        logprob, entropies = score(network or self.network, rows, self.settings.temperature, entropy=entropy)
+        return Scores(logprob.cpu(), None if entropies is None else entropies.cpu())
 
-        # Merged, so that switching off the run's own adapter gives this model and not its base.
-        return PeftModel.from_pretrained(_load_weights(source.base, dtype), source.folder).merge_and_unload()
-    try:
-        return AutoModelForCausalLM.from_pretrained(
-            source.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
-        )
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).splitlines()[0]
-        raise WorkbenchError(f"{source.folder} does not load as a causal language model: {cause}") from error
+    def logprobs(self, micro_batches: MicroBatches, *, reference: bool = False) -> Tensor:
+        """Of every scored token, with no gradient."""
+        with (
+            memory_for("scoring"),
+            torch.no_grad(),
+            self.reference() if reference else nullcontext() as network,
+        ):
+            parts = [self.scores(rows, network=network).logprob for rows in micro_batches]
+        return torch.cat([torch.zeros(0), *parts])
 
+    def backpropagate(self, micro_batches: MicroBatches, backward: Backward, *, entropy: bool) -> None:
+        """Add every micro-batch's gradient to the trainable weights'."""
+        for index, rows in enumerate(micro_batches):
+            backward(index, self.scores(rows, entropy=entropy))
 
-def _load_tokenizer(source: Source) -> Any:
-    from transformers import AutoTokenizer
-
-    if not any(source.folder.glob("tokenizer*")):
-        if source.base is None:
-            raise WorkbenchError(f"{source.folder} holds no tokenizer. Save one beside the weights.")
-        return _load_tokenizer(source.base)
-    return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
-
-
-def _add_lora(model: Any, settings: Settings) -> Any:
-    from peft import LoraConfig, get_peft_model
-
-    torch.manual_seed(settings.seed)
-    config = LoraConfig(
-        r=settings.lora_rank,
-        lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,
-        target_modules="all-linear",
-        fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
-    )
-    return get_peft_model(model, config, autocast_adapter_dtype=True).eval()
+    def close(self) -> None:
+        """Give a GPU's memory back, for the next run in this process."""
+        if self._vllm:
+            self._vllm.close()
+        on_gpu = self.network.device.type == "cuda"
+        del self.network, self._adapted, self._vllm, self._reference, self._trainable
+        if on_gpu:
+            gc.collect()
+            torch.cuda.empty_cache()

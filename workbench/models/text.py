@@ -1,5 +1,6 @@
 """Between text and token ids: prompts, stop tokens and decoding."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,10 @@ class Text:
         # Where the template opens the thought, checkers and rewards must still see it opened.
         self._opening = thought if thought.startswith("<think>") else ""
         self._pieces: dict[int, str] = {}
+        # Short responses repeat, and each is decoded again for the token table.
+        self._decoded = functools.lru_cache(512)(
+            lambda ids: tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+        )
 
     def render(self, prompt: str) -> str:
         joined = f"{self.system_prompt}\n\n{prompt}" if self.system_prompt else prompt
@@ -88,4 +93,4 @@ class Text:
         return pieces
 
     def _decode(self, ids: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+        return str(self._decoded(tuple(ids)))

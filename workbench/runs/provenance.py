@@ -7,18 +7,27 @@ from importlib import metadata
 from typing import Any
 
 from workbench.files import PACKAGE
+from workbench.runs.settings import Settings
 
-NUMERICAL_PACKAGES = ("torch", "transformers", "peft", "numpy")
+
+def numerical_packages(settings: Settings) -> list[str]:
+    """Those whose version can change a run's result."""
+    optional = {
+        "unsloth": settings.backend == "unsloth",
+        "vllm": settings.sampler == "vllm",
+        "bitsandbytes": settings.load_in_4bit,
+    }
+    return ["torch", "transformers", "peft", "numpy", *(name for name, used in optional.items() if used)]
 
 
 def versions(*packages: str) -> dict[str, str]:
     return {package: metadata.version(package) for package in packages}
 
 
-def environment() -> dict[str, Any]:
+def environment(settings: Settings) -> dict[str, Any]:
     return {
         "python": platform.python_version(),
-        "packages": versions("rl-workbench", *NUMERICAL_PACKAGES, "pandas", "pyarrow"),
+        "packages": versions("rl-workbench", *numerical_packages(settings), "pandas", "pyarrow"),
         "git_commit": _git_commit(),
         "hardware": {"system": platform.system(), "machine": platform.machine(), "cpus": os.cpu_count()},
     }

@@ -32,6 +32,12 @@ INCIDENTAL = frozenset(
         "kl_log_share",
         "micro_batch_tokens",
         "sample_batch_size",
+        "gradient_checkpointing",
+        "fastest_path",
+        "devices",
+        "vllm_memory_share",
+        "vllm_sleep",
+        "max_logprob_gap",
     }
 )
 # With the model, the task and the token limit, these decide whether two evaluations can be compared.
@@ -103,6 +109,8 @@ class Settings(BaseModel):
     epochs_per_batch: Count = 1
     lora_rank: Whole = 0
     lora_alpha: Positive | None = None
+    importance_cap: Annotated[NonNegative, Field(ge=1)] | None = None
+    max_logprob_gap: Positive | None = None
 
     eval_every: Whole
     eval_split: Literal["test", "validation"] = "test"
@@ -114,6 +122,14 @@ class Settings(BaseModel):
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    backend: Literal["auto", "transformers", "unsloth"] = "auto"
+    sampler: Literal["auto", "builtin", "vllm"] = "auto"
+    load_in_4bit: bool = False
+    devices: Count = 1
+    fastest_path: Literal["native", "fast", "plain"] = "native"
+    gradient_checkpointing: bool = False
+    vllm_memory_share: PositiveShare = 0.4
+    vllm_sleep: bool = False
     micro_batch_tokens: Count = 4096
     sample_batch_size: Count = 128
 

@@ -18,6 +18,11 @@ from workbench.progress import PROGRESS, RELAY, RUNS, TERMINAL
 from workbench.runs.run import Run, load_run
 from workbench.sweeps.jobs import Job
 
+_KILLED = (
+    "its process was killed, which usually means that memory ran out. "
+    "Lower micro_batch_tokens or sample_batch_size, or set gradient_checkpointing."
+)
+
 
 def execute(job: Job) -> Run:
     """Returns the notebook's primary run: the first that it trains."""
@@ -75,7 +80,8 @@ def _cause(executed: Path, log: Path) -> str:
         if output.output_type == "error":
             ours = output.ename in ("WorkbenchError", "ModelUnavailableError")
             return str(output.evalue if ours else f"{output.ename}: {output.evalue}")
-    return log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
+    last = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
+    return _KILLED if "Kernel died" in last else last
 
 
 def _keep(executed: Path, target: Path) -> None:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import combinations_with_replacement, permutations
 
 from workbench.tasks.answers import after_thinking, marked_answer
-from workbench.tasks.expressions import parse_equation, parse_expression
+from workbench.tasks.expressions import Expression, parse_equation, parse_expression
 from workbench.tasks.task import Problem, ProceduralTask, split
 
 INSTRUCTION = (
@@ -24,7 +24,7 @@ class Countdown(ProceduralTask):
         if marked is not None:
             return _is_solution(marked, problem)
         pools = list(_pools(problem, after_thinking(response).strip().splitlines()))
-        return bool(pools) and pools[-1] == Counter([Fraction(problem.answer)])
+        return bool(pools) and pools[-1] == [int(problem.answer)]
 
     def solutions(self, problem: Problem) -> list[str]:
         return _solutions(problem.data["numbers"])[int(problem.answer)]
@@ -37,7 +37,7 @@ class Countdown(ProceduralTask):
             if (marked := marked_answer(line)) is not None:
                 verdicts.append(_is_solution(marked, problem))
             else:
-                verdicts.append(pool is not None and _can_reach(list(pool.elements()), target))
+                verdicts.append(pool is not None and _can_reach([*map(Fraction, pool)], target))
         return verdicts
 
 
@@ -96,16 +96,23 @@ def _is_solution(text: str, problem: Problem) -> bool:
     return Counter(expression.numbers) == _given(problem) and expression.value == Fraction(problem.answer)
 
 
-def _pools(problem: Problem, lines: list[str]) -> Iterator[Counter[Fraction] | None]:
+def _pools(problem: Problem, lines: list[str]) -> Iterator[list[Fraction | int] | None]:
     """The numbers left after each line; None from the first false or illegal line on."""
-    pool: Counter[Fraction] | None = _given(problem)
+    pool: list[Fraction | int] | None = problem.data["numbers"]
     for line in filter(str.strip, lines):
-        equation = parse_equation(line)
-        if pool is None or equation is None or not Counter(equation.numbers) <= pool:
-            pool = None
-        else:
-            pool = pool - Counter(equation.numbers) + Counter([equation.value])
+        pool = None if pool is None else _after(pool, parse_equation(line))
         yield pool
+
+
+def _after(pool: list[Fraction | int], equation: Expression | None) -> list[Fraction | int] | None:
+    if equation is None:
+        return None
+    left = list(pool)
+    for number in equation.numbers:
+        if number not in left:
+            return None
+        left.remove(number)
+    return [*left, equation.value]
 
 
 def _can_reach(numbers: list[Fraction], target: Fraction) -> bool:

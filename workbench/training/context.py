@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
-from workbench.models.network import Ids, Network
 from workbench.models.policy import Policy
-from workbench.models.sampling import Sample, sample
-from workbench.models.scoring import pack, score
+from workbench.models.reader import Ids
+from workbench.models.sampling import Request, Sample
 from workbench.runs.settings import Settings
 from workbench.tasks.task import Problem, Task
 from workbench.training.batch import Batch, scatter
@@ -48,8 +47,8 @@ class Context:
         self.rng = np.random.default_rng([self.settings.seed, TRAINING, step])
         self.stopwatch = Stopwatch()
         self.rewarded: list[Batch] = []
-        # Sampled in this step, from the very distribution that is trained, and not edited since.
-        self.on_policy: set[Episode] = set()
+        # Context, ids and log-probs of each sample from the distribution that is being trained, as it is now.
+        self.current_samples: set[tuple[Ids, Ids, tuple[float, ...]]] = set()
         # For stages that draw from the global generators.
         seed = int(self.rng.integers(2**32))
         random.seed(seed)
@@ -92,27 +91,32 @@ class Context:
                     episodes.append(
                         Episode(problem, group, turns, response, correct, not one.finished, origin)
                     )
-        if temperature in (None, self.settings.temperature):
-            self.on_policy.update(episodes)
         return episodes
 
     def generate(
         self, contexts: Sequence[Ids], *, temperature: float | None = None, max_new_tokens: int | None = None
     ) -> list[Sample]:
         """One continuation of each context. Every token counts towards the budget, used or not."""
+        draws = self.rng.random((len(contexts), max_new_tokens or self.settings.max_new_tokens), np.float32)
+        temperature = self.settings.temperature if temperature is None else temperature
         with self.stopwatch.phase("sample"):
-            samples = sample(
-                self.policy.network,
-                contexts,
-                max_new_tokens=max_new_tokens or self.settings.max_new_tokens,
-                stop_ids=self.policy.text.stop_ids,
-                rng=self.rng,
-                temperature=self.settings.temperature if temperature is None else temperature,
-                top_p=self.settings.top_p,
-                batch_size=self.settings.sample_batch_size,
+            request = Request(
+                contexts, draws, sorted(self.policy.text.stop_ids), temperature, self.settings.top_p
             )
+            samples = self.policy.sample(request)
         self.generated_tokens += sum(len(one.ids) for one in samples)
+        if temperature == self.settings.temperature:
+            pairs = zip(contexts, samples, strict=True)
+            self.current_samples.update((ids, one.ids, one.logprob) for ids, one in pairs)
         return samples
+
+    def on_policy(self, batch: Batch) -> Tensor:
+        """Which episodes the policy sampled just as they are, with no update since."""
+        current = [
+            all((turn.context, turn.sampled, turn.logprob) in self.current_samples for turn in episode.turns)
+            for episode in batch.episodes
+        ]
+        return torch.tensor(current, dtype=torch.bool)
 
     def prompt_ids(self, problem: Problem) -> Ids:
         if problem.prompt not in self._prompt_ids:
@@ -163,24 +167,20 @@ class Context:
             batch = batch.replace(**{name: column})
         return batch
 
-    @torch.no_grad()
-    def logprob(self, batch: Batch, network: Network | None = None) -> Tensor:
-        """[B, T] log-probs of the batch's tokens, under the policy as it is now or under `network`."""
-        units = [episode.rows() for episode in batch.episodes]
-        network, parts = network or self.policy.network, [torch.zeros(0)]
+    def logprob(self, batch: Batch, *, reference: bool = False) -> Tensor:
+        """[B, T] log-probs of the batch's tokens, under the policy as it is now or as it started."""
         with self.stopwatch.phase("score"):
-            for span in pack(units, self.settings.micro_batch_tokens):
-                rows = [row for index in span for row in units[index]]
-                parts.append(score(network, rows, self.settings.temperature).logprob.cpu())
-        return scatter(torch.cat(parts), batch.sampled)
+            units = [episode.rows() for episode in batch.episodes]
+            micro_batches = [
+                [row for index in span for row in units[index]] for span in self.policy.pack(units)
+            ]
+            return scatter(self.policy.logprobs(micro_batches, reference=reference), batch.sampled)
 
     def reference_logprob(self, batch: Batch) -> Tensor:
         """[B, T] log-probs under the starting model, computed once per episode."""
         new = batch[~self.has_reference(batch)]
         if len(new):
-            with self.stopwatch.phase("score"), self.policy.reference() as network:
-                values = self.logprob(new, network)
-            for episode, row in zip(new.episodes, values, strict=True):
+            for episode, row in zip(new.episodes, self.logprob(new, reference=True), strict=True):
                 self._reference[episode] = row[: len(episode)]
         return scatter(torch.cat([self._reference[episode] for episode in batch.episodes]), batch.sampled)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.models.network import Ids
+from workbench.models.reader import Ids
 from workbench.models.scoring import Row
 from workbench.tasks.task import Problem
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 
-from workbench.models.sampling import sample
+from workbench.models.sampling import Request
 from workbench.training.context import EVALUATION, Context
 
 
@@ -14,16 +14,11 @@ def evaluate(context: Context) -> pd.DataFrame:
     settings, text = context.settings, context.policy.text
     problems = getattr(context.task, settings.eval_split)[: settings.eval_problems]
     attempts = [(problem, index) for problem in problems for index in range(settings.eval_samples)]
-    samples = sample(
-        context.policy.network,
-        [context.prompt_ids(problem) for problem, _ in attempts],
-        max_new_tokens=settings.eval_token_limit,
-        stop_ids=text.stop_ids,
-        rng=np.random.default_rng([settings.seed, EVALUATION, context.step]),
-        temperature=settings.eval_temperature,
-        top_p=settings.eval_top_p,
-        batch_size=settings.sample_batch_size,
-    )
+    prompts = [context.prompt_ids(problem) for problem, _ in attempts]
+    rng = np.random.default_rng([settings.seed, EVALUATION, context.step])
+    draws = rng.random((len(prompts), settings.eval_token_limit), np.float32)
+    request = Request(prompts, draws, sorted(text.stop_ids), settings.eval_temperature, settings.eval_top_p)
+    samples = context.policy.sample(request)
     rows, check = [], functools.cache(context.task.check)
     for (problem, index), one in zip(attempts, samples, strict=True):
         response = text.response(one.ids)

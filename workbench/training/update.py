@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
-from workbench.models.scoring import pack, score
+from workbench.models.hardware import memory_for
+from workbench.models.reader import Scores
+from workbench.training.agreement import Agreement
 from workbench.training.batch import Batch, scatter
-from workbench.training.episode import FRESH
 from workbench.training.method import Method
 from workbench.training.stages import Stage, name_of, needs_of, permits_of
 
@@ -57,8 +58,7 @@ def optimise(batch: Batch, optimizer: torch.optim.Optimizer) -> Batch:
     """Make all of the batch's updates. Returns it with `old_logprob`, and with `push` and metrics logged."""
     context, settings = batch.context, batch.context.settings
     if not len(batch):
-        first = context.rewarded[0][:1]
-        batch.log(logprob_gap=(context.logprob(first) - first.sampler_logprob)[first.sampled].abs().nanmean())
+        batch.log(logprob_gap=Agreement(batch, [], []).check())
         return batch
     for term in loss_terms(context.method):
         batch = context.provide(term, batch)
@@ -72,14 +72,17 @@ def optimise(batch: Batch, optimizer: torch.optim.Optimizer) -> Batch:
         # Zeros rather than None: an update whose episodes were all skipped still moves by its momentum.
         for parameter in parameters:
             parameter.grad = torch.zeros_like(parameter)
-        for rows in update.micro_batches:
-            _backward(batch, update.rows[rows], update.weights.of(rows), trace)
+        with memory_for("training"):
+            update.backpropagate(trace)
+        trace.agreement.check()
         norms.append(float(torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm or math.inf)))
         if not math.isfinite(norms[-1]):
             terms = ", ".join(map(name_of, loss_terms(context.method)))
             raise WorkbenchError(f"The gradient at step {context.step} is not finite. Check {terms}.")
-        optimizer.step()
+        with memory_for("training"):
+            optimizer.step()
         optimizer.zero_grad()
+    context.current_samples = set()
     return trace.finish(norms, settings.epochs_per_batch)
 
 
@@ -89,7 +92,7 @@ class _Update:
     def __init__(self, batch: Batch, rows: Tensor) -> None:
         context, part = batch.context, batch[rows]
         objective, *penalties = terms = loss_terms(context.method)
-        self.rows = rows
+        self.batch, self.rows = batch, rows
         self.weights = loss_weights(context.method, part, context.trainable_tokens(part))
 
         matters = torch.zeros(len(part), dtype=torch.bool)
@@ -104,10 +107,31 @@ class _Update:
         needed = matters.tolist()
         units = [unit for unit in candidates if any(needed[row] for row in unit)]
         sequences = [[sequence for row in unit for sequence in part.episodes[row].rows()] for unit in units]
-        self.micro_batches = [
-            torch.tensor([row for index in span for row in units[index]])
-            for span in pack(sequences, context.settings.micro_batch_tokens)
-        ]
+        spans = context.policy.pack(sequences)
+        self.micro_batches = [torch.tensor([row for index in span for row in units[index]]) for span in spans]
+        self._sequences = [[sequence for index in span for sequence in sequences[index]] for span in spans]
+
+    def backpropagate(self, trace: "_Trace") -> None:
+        batch, context = self.batch, self.batch.context
+        needs = {name for term in loss_terms(context.method) for name in needs_of(term)}
+        # Rounding alone then separates the two, and Adam would scale its gradient up to a full step.
+        unmoved = "ref_logprob" in needs and _reference_is_the_policy(batch)
+
+        def backward(index: int, scores: Scores) -> None:
+            rows = self.micro_batches[index]
+            _backward(batch, self.rows[rows], self.weights.of(rows), scores, trace, unmoved)
+
+        context.policy.backpropagate(self._sequences, backward, entropy="live_entropy" in needs)
+
+
+def _reference_is_the_policy(batch: Batch) -> bool:
+    """Whether no stage has replaced `ref_logprob`, and no weight has moved."""
+    context = batch.context
+    return (
+        bool(context.has_reference(batch).all())
+        and context.policy.equals_reference()
+        and batch.ref_logprob.equal(context.reference_logprob(batch))
+    )
 
 
 class _Trace:
@@ -115,35 +139,14 @@ class _Trace:
 
     def __init__(self, batch: Batch, updates: list[_Update]) -> None:
         self.batch = batch
-        blank = batch.per_token(torch.full((len(batch),), torch.nan))
-        self.old_logprob = batch.columns.get("old_logprob", blank).clone()
-        self.gap_rows = self._prepare_old_logprob(updates)
+        first, *later = ([update.rows[rows] for rows in update.micro_batches] for update in updates)
+        self.agreement = Agreement(batch, first, [rows for update in later for rows in update])
         self.seen = torch.zeros(len(batch), dtype=torch.bool)
         self.first: dict[str, Tensor] = {}
         self.flag_counts: dict[str, float] = defaultdict(float)
         self.numbers: dict[str, list[float]] = defaultdict(list)
         self.ratios: list[Tensor] = []
         self.loss = 0.0
-
-    def _prepare_old_logprob(self, updates: list[_Update]) -> Tensor:
-        """Fill in what later updates need. Returns the rows on which sampler and trainer can be compared."""
-        batch, context = self.batch, self.batch.context
-        comparable = torch.tensor([episode.origin == FRESH for episode in batch.episodes])
-        exact = torch.tensor([episode in context.on_policy for episode in batch.episodes])
-        # In bf16 the sampler's rounding is larger than a narrow clip range.
-        exact &= context.settings.precision == "fp32"
-        # The first update is on-policy, so its own forward pass gives its old log-probs.
-        # Where it has nothing to train on, one group is scored just to check the sampler.
-        check = [] if updates[0].micro_batches else [batch.groups()[0]]
-        later = [update.rows[rows] for update in updates[1:] for rows in update.micro_batches]
-        for index, rows in enumerate(check + later):
-            rows = rows[self.old_logprob[rows].isnan().any(1)]
-            if index >= len(check) and exact[rows].all():
-                self.old_logprob[rows] = batch.sampler_logprob[rows]
-                comparable[rows] = False
-            elif len(rows):
-                self.old_logprob[rows] = context.logprob(batch[rows])
-        return comparable
 
     def record(self, rows: Tensor, micro: Batch, loss: Tensor) -> None:
         self.loss += loss.item()
@@ -163,32 +166,36 @@ class _Trace:
         self.seen[rows] = True
 
     def finish(self, norms: list[float], epochs: int) -> Batch:
-        batch = self.batch.replace(old_logprob=self.old_logprob)
+        batch = self.batch.replace(old_logprob=self.agreement.old_logprob)
         passes = max(int(batch.mask.sum()), 1) * epochs
         batch.log(**{"push": torch.zeros(batch.mask.shape)} | self.first)
         batch.log(**{f"{name}_share": count / passes for name, count in self.flag_counts.items()})
         batch.log(**{name: sum(values) / len(values) for name, values in self.numbers.items()})
         batch.log(loss=self.loss / len(norms), grad_norm=sum(norms) / len(norms))
-        gap = (batch.old_logprob - batch.sampler_logprob)[batch.sampled & self.gap_rows[:, None]]
-        batch.log(logprob_gap=gap.abs().nanmean())
+        # A stage that updates twice in one step has nothing fresh to compare the second time.
+        if not math.isnan(gap := self.agreement.check()):
+            batch.log(logprob_gap=gap)
         batch.log(skipped_share=1 - self.seen.double().mean())
         if len(ratios := torch.cat([torch.zeros(0), *self.ratios])):
             batch.log(ratio_min=ratios.min(), ratio_max=ratios.max())
         return batch
 
 
-def _backward(batch: Batch, rows: Tensor, weights: Weights, trace: _Trace) -> None:
+def _backward(
+    batch: Batch, rows: Tensor, weights: Weights, scores: Scores, trace: _Trace, unmoved: bool
+) -> None:
     context, micro = batch.context, dataclasses.replace(batch[rows], logged={})
-    wants_entropy = any("live_entropy" in needs_of(term) for term in loss_terms(context.method))
-    sequences = [sequence for episode in micro.episodes for sequence in episode.rows()]
-    scores = score(context.policy.network, sequences, context.settings.temperature, entropy=wants_entropy)
-    logprob = scatter(scores.logprob.cpu(), micro.sampled)
+    logprob = scatter(scores.logprob, micro.sampled)
     logprob.retain_grad()
-    old = trace.old_logprob[rows]
-    trace.old_logprob[rows] = old = torch.where(old.isnan(), logprob.detach(), old)
-    micro = micro.replace(logprob=logprob, old_logprob=old)
+    micro = micro.replace(logprob=logprob, old_logprob=trace.agreement.complete(rows, logprob.detach()))
+    if unmoved:
+        micro = micro.replace(ref_logprob=logprob.detach())
+    if (cap := context.settings.importance_cap) is not None:
+        ratio = trace.agreement.ratio(rows)
+        weights = weights._replace(objective=weights.objective * ratio.clamp(max=cap))
+        micro.log(importance_weight=ratio.clamp(max=cap), importance_capped=ratio > cap)
     if scores.entropy is not None:
-        micro = micro.replace(live_entropy=scatter(scores.entropy.cpu(), micro.sampled))
+        micro = micro.replace(live_entropy=scatter(scores.entropy, micro.sampled))
     loss = loss_of(context.method, micro, weights)
     if not loss.requires_grad:
         name = name_of(context.method.stage("objective"))

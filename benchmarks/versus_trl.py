@@ -1,0 +1,212 @@
+"""Time TRL's GRPOTrainer and the workbench in alternation. docs/performance.md gives the method.
+
+Each side is a process that lives through a workload, and takes one round at a time while the other sleeps.
+"""
+
+import argparse
+import dataclasses
+import json
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # So that it runs as a script.
+
+from benchmarks.worker import Job
+from benchmarks.workloads import WORKLOADS, Workload, questions, write_tasks
+from workbench.api.tiny import tiny_model
+from workbench.errors import WorkbenchError
+from workbench.models.backends.stock import load_tokenizer
+from workbench.models.hardware import resolve_hardware
+from workbench.models.sources import locate
+from workbench.progress import say
+from workbench.runs.presets import PRESETS
+from workbench.runs.provenance import versions
+from workbench.runs.settings import resolve_settings
+from workbench.tasks.loading import load_task
+
+ROOT = Path(__file__).resolve().parent.parent
+TRL_PYTHON = ROOT / ".envs/trl/bin/python"
+
+
+class Side:
+    def __init__(self, process: Any, log: Any) -> None:
+        self._process, self._log = process, log
+
+    def ask(self, line: str = "") -> dict[str, Any]:
+        print(line, file=self._process.stdin, flush=True)
+        if not (reply := self._process.stdout.readline()):
+            self._log.seek(0)
+            raise WorkbenchError(f"{self._process.args[-1]} failed:\n{self._log.read()[-2000:]}")
+        return dict(json.loads(reply))
+
+
+@contextmanager
+def started(name: str, job: Job) -> Iterator[Side]:
+    """Both sides inherit this environment, and with it the same threads and allocator settings."""
+    command = [str(TRL_PYTHON) if name == "trl" else sys.executable, "-m", f"benchmarks.{name}_side"]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, cwd=ROOT, stderr=log, **pipes) as process,
+    ):
+        side = Side(process, log)
+        side.ask(json.dumps(dataclasses.asdict(job)))
+        yield side
+
+
+def rate(measured: dict[str, Any]) -> float:
+    return float(measured["tokens"] / measured["seconds"])
+
+
+def product_rate(job: Job) -> float:
+    """Floating-point operations a second in one large matrix product, at the job's precision."""
+    size = 1024 if job.device == "cpu" else 8192
+    dtype = torch.bfloat16 if job.precision == "bf16" else torch.float32
+    left, right, out = torch.randn(3, size, size, dtype=dtype, device=job.device)
+    seconds = []
+    for _ in range(25):
+        begun = time.perf_counter()
+        torch.mm(left, right, out=out)[0, 0].item()
+        seconds.append(time.perf_counter() - begun)
+    return 2 * size**3 / median(seconds)
+
+
+def tune(workload: Workload, job: Job) -> dict[str, Any]:
+    """TRL's fastest settings here, one choice after another, from a round of each candidate."""
+    best, rates = workload.trl, dict[str, float]()
+
+    def measure(options: dict[str, Any]) -> float:
+        if (key := json.dumps(options, sort_keys=True)) not in rates:
+            with started("trl", dataclasses.replace(job, rounds=1, options=options)) as side:
+                rates[key] = rate(side.ask())
+            say(f"  {key}: {rates[key]:.1f} tokens/s")
+        return rates[key]
+
+    for candidates in workload.trl_candidates():
+        best = max([best | candidate for candidate in candidates], key=measure)
+    return best
+
+
+def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[str, Any]:
+    options = {"trl": trl_options, "workbench": workload.ours}
+    rounds = []
+    with ExitStack() as held:
+        sides = {
+            n: held.enter_context(started(n, dataclasses.replace(job, options=options[n]))) for n in options
+        }
+        for index in range(job.rounds):
+            measured: dict[str, Any] = {}
+            for name in sorted(sides, reverse=index % 2 == 1):
+                before = product_rate(job)
+                measured[name] = sides[name].ask()
+                measured[name]["product_rate"] = (before + product_rate(job)) / 2
+            say(
+                f"  round {index + 1}: "
+                + ", ".join(f"{n} {rate(measured[n]):.1f}" for n in sides)
+                + " tokens/s"
+            )
+            rounds.append(measured)
+    ours, theirs = ([one[name] for one in rounds] for name in ("workbench", "trl"))
+    speedups = [rate(one["workbench"]) / rate(one["trl"]) for one in rounds]
+    return {
+        "speedup": median(speedups),
+        "speedups": speedups,
+        "memory_ratio": ours[-1]["peak_bytes"] / theirs[-1]["peak_bytes"],
+        "product_share": median(one["operations"] / one["seconds"] / one["product_rate"] for one in ours),
+        "tokens_per_second": {"workbench": median(map(rate, ours)), "trl": median(map(rate, theirs))},
+        "peak_bytes": {"workbench": ours[-1]["peak_bytes"], "trl": theirs[-1]["peak_bytes"]},
+        "options": options,
+        "job": dataclasses.asdict(job),
+        "machine": {"processor": platform.machine(), "threads": torch.get_num_threads()},
+        "packages": versions("torch", "transformers", "peft"),
+        "rounds": rounds,
+    }
+
+
+def table(results: dict[str, Any]) -> str:
+    lines = [
+        "| Workload | Tokens/s | TRL's | Speed-up (range) | Must, aim | GB | TRL's | Ratio | Product share |"
+    ]
+    lines.append("|---" * 9 + "|")
+    for name, result in results.items():
+        speeds, peaks, workload = result["tokens_per_second"], result["peak_bytes"], WORKLOADS[name]
+        cells = [f"`{name}`", f"{speeds['workbench']:,.0f}", f"{speeds['trl']:,.1f}"]
+        cells.append(
+            f"{result['speedup']:.1f}× ({min(result['speedups']):.1f}–{max(result['speedups']):.1f})"
+        )
+        cells.append(f"{workload.must_reach}×, {workload.aim}×")
+        cells += [f"{peaks[side] / 1e9:.2f}" for side in ("workbench", "trl")]
+        cells += [f"{result['memory_ratio']:.2f}", f"{result['product_share']:.0%}"]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def shortfalls(results: dict[str, Any]) -> Iterator[str]:
+    for name, result in results.items():
+        workload = WORKLOADS[name]
+        if result["speedup"] < workload.must_reach:
+            yield f"{name} is {result['speedup']:.2f}× as fast, and must reach {workload.must_reach}×."
+        if workload.most_memory and result["memory_ratio"] > workload.most_memory:
+            yield f"{name} takes {result['memory_ratio']:.2f} of TRL's memory, above {workload.most_memory}."
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(WORKLOADS)} (all)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every measurement here")
+    parser.add_argument("--data", type=Path, metavar="FILE", help="GSM8K as JSONL (from the Hub)")
+    parser.add_argument("--model", default=PRESETS["small"]["model"], help="a Hub name or a folder")
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
+    parser.add_argument("--rounds", type=int, choices=range(1, 11), default=3, metavar="1-10")
+    parser.add_argument("--tune", action="store_true", help="first search TRL's settings on this machine")
+    chosen = parser.parse_args()
+    if strange := set(chosen.workloads) - WORKLOADS.keys():
+        parser.error(f"no workload is called {min(strange)}")
+    if not TRL_PYTHON.exists():
+        parser.error("TRL's environment is missing. Run `make .envs/trl/installed`.")
+    return chosen
+
+
+def main() -> None:
+    chosen, results = arguments(), {}
+    names = chosen.workloads or list(WORKLOADS)
+    with tempfile.TemporaryDirectory() as scratch:
+        if names != ["tiny"]:
+            source = locate(chosen.model)
+            tasks = write_tasks(questions(chosen.data), load_tokenizer(source), Path(scratch))
+        for name in names:
+            workload, tiny = WORKLOADS[name], name == "tiny"
+            preset = "tiny" if tiny else "small"
+            hardware = resolve_hardware(resolve_settings({"preset": preset, "precision": chosen.precision}))
+            job = Job(
+                model=str(tiny_model("tiny", load_task("countdown")) if tiny else source.folder.resolve()),
+                task="countdown" if tiny else tasks[name],
+                device=hardware.device,
+                precision=hardware.precision,
+                rounds=chosen.rounds * (5 if tiny else 1),  # Its rounds are short, and so noisier.
+                **workload.shape,
+            )
+            say(f"{name}, on {job.device} in {job.precision}")
+            results[name] = compare(workload, job, tune(workload, job) if chosen.tune else workload.trl)
+            if chosen.json:
+                chosen.json.parent.mkdir(parents=True, exist_ok=True)
+                chosen.json.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
+    print(table(results))
+    sys.exit("\n".join(shortfalls(results)) or None)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except WorkbenchError as error:
+        sys.exit(f"Error: {error}")

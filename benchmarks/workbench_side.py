@@ -1,0 +1,90 @@
+"""The workbench's side of the benchmark: whole steps of the real loop, with their tables written."""
+
+import tempfile
+import time
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+import workbench as wb
+from benchmarks.worker import Turns, untied
+from workbench.api.plan import make_plan
+from workbench.api.request import resolve
+from workbench.models.fast.tree import Tree
+from workbench.models.policy import Policy
+from workbench.models.reader import Ids
+from workbench.training.context import Context
+
+turns = Turns()
+job = turns.job
+
+
+@dataclass
+class InOrder:
+    """The prompts that TRL gets. A step is timed from one choice to the next, so its logging counts."""
+
+    drawn: int = field(default=0, init=False)
+
+    def __call__(self, context: Context, count: int) -> list[wb.Problem]:
+        began = time.perf_counter()
+        if self.drawn:
+            turns.step_done(context.generated_tokens - counted.pop())
+        else:
+            turns.ready()
+        context.stopwatch.seconds["sample"] -= (
+            time.perf_counter() - began
+        )  # Asleep, in the other side's turn.
+        counted.append(context.generated_tokens)
+        self.drawn += count
+        return list(context.task.train[self.drawn - count : self.drawn])
+
+    def observe(self, batch: wb.Batch) -> None:
+        turns.sampling_seconds += batch.context.stopwatch.seconds["sample"]
+        turns.operations += operations(
+            batch.context, [(t.context, t.sampled) for e in batch.episodes for t in e.turns]
+        )
+        if batch.logged["skipped_share"] > 0:
+            raise RuntimeError("An episode was skipped, so the two sides did different work.")
+
+
+def operations(context: Context, rows: list[tuple[Ids, Ids]]) -> float:
+    """Those of the linear layers, for each distinct prefix once: in sampling, and forwards and backwards."""
+    model = context.policy.network.model
+    if not weights:
+        linear = (module for module in model.base_model.modules() if isinstance(module, torch.nn.Linear))
+        weights.extend([sum(one.weight.numel() for one in linear), model.lm_head.weight.numel()])
+    nodes = len(Tree.of([prompt + ids[:-1] for prompt, ids in rows]).tokens)
+    prompts = {prompt for prompt, _ in rows}
+    predicting = nodes - len(Tree.of(list(prompts)).tokens) + len(prompts)
+    passes = 1 if not job.trains else 3 if job.lora_rank else 4
+    return 2.0 * passes * (nodes * weights[0] + predicting * weights[1])
+
+
+def reward(batch: wb.Batch) -> Tensor:
+    return torch.tensor(untied(batch.correct.tolist(), job.samples_per_prompt))
+
+
+counted: list[int] = []
+weights: list[int] = []
+shared = ("model", "task", "prompts_per_step", "samples_per_prompt", "max_new_tokens", "lora_rank")
+settings = {name: getattr(job, name) for name in (*shared, "learning_rate", "device", "precision")}
+# One more step than is timed: the driver ends this process as that one begins.
+settings |= {"steps": job.steps + 1, "updates_per_batch": 1, "kl_weight": 0, "system_prompt": ""}
+settings |= {"eval_problems": 1, "eval_samples": 1, "eval_max_new_tokens": 1, "eval_every": 0}
+settings |= {"progress": False} | job.options
+if job.trains:
+    with tempfile.TemporaryDirectory() as folder:
+        wb.train(wb.method("grpo").replace(choose=InOrder(), reward=reward), runs_dir=folder, **settings)
+else:
+    plan = make_plan(*resolve("grpo", settings))
+    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings))
+    turns.ready()
+    for first in range(0, job.steps * job.prompts_per_step, job.prompts_per_step):
+        prompts = map(context.prompt_ids, plan.task.train[first : first + job.prompts_per_step])
+        contexts = [ids for ids in prompts for _ in range(job.samples_per_prompt)]
+        samples = context.generate(contexts)
+        turns.operations += operations(
+            context, [(c, one.ids) for c, one in zip(contexts, samples, strict=True)]
+        )
+        turns.step_done(sum(len(one.ids) for one in samples))

@@ -1,0 +1,116 @@
+"""The workloads, their prompts, and the settings among which the other side's fastest is chosen."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.tasks.loading import load_problems
+from workbench.tasks.task import Problem
+
+_LONG_PROMPT_TOKENS = 500
+_QUESTIONS = 200
+# Continuous batching otherwise sets aside most of the machine's memory.
+_PAGED = {"num_blocks": 256, "block_size": 32, "max_batch_tokens": 512}
+_SHAPE = {
+    "prompts_per_step": 4,
+    "samples_per_prompt": 8,
+    "max_new_tokens": 128,
+    "lora_rank": 16,
+    "steps_per_round": 1,
+    "trains": True,
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    shape: dict[str, Any]
+    must_reach: float
+    aim: float
+    ours: dict[str, Any]
+    # The fastest on the machine in docs/performance.md. `--tune` chooses again.
+    trl: dict[str, Any]
+    most_memory: float | None = None
+
+    def trl_candidates(self) -> list[list[dict[str, Any]]]:
+        """Ways to generate, then batch sizes."""
+        rows = self.shape["prompts_per_step"] * self.shape["samples_per_prompt"]
+        paged = _PAGED | {"num_blocks": max(256, 6 * rows)}
+        ways = [(None, None), ("static", None), (None, paged)]
+        name = "micro_batch" if self.shape["trains"] else "batch"
+        divisors = (4, 8, 16, 32) if rows == 32 else (1, 2, 4, 8)
+        return [
+            [{"cache": cache, "continuous_batching": batching} for cache, batching in ways],
+            [{name: rows // divisor} for divisor in divisors],
+        ]
+
+
+# TRL measures no KL when its weight is 0, so neither do we, except where our logging is part of the test.
+WORKLOADS = {
+    "gsm8k": Workload(
+        _SHAPE,
+        must_reach=3,
+        aim=6,
+        most_memory=0.7,
+        ours={"kl_log_share": 0, "micro_batch_tokens": 1200},
+        trl={"micro_batch": 4},
+    ),
+    "long_prompt": Workload(
+        _SHAPE | {"max_new_tokens": 32},
+        must_reach=6,
+        aim=15,
+        ours={"kl_log_share": 0, "micro_batch_tokens": 2048},
+        trl={"micro_batch": 2, "continuous_batching": _PAGED},
+    ),
+    "tiny": Workload(
+        _SHAPE | {"prompts_per_step": 16, "max_new_tokens": 20, "lora_rank": 0, "steps_per_round": 10},
+        must_reach=2,
+        aim=5,
+        ours={},
+        trl={"micro_batch": 128},
+    ),
+    "pass_at_k": Workload(
+        _SHAPE | {"samples_per_prompt": 64, "lora_rank": 0, "trains": False},
+        must_reach=3,
+        aim=6,
+        ours={},
+        trl={"batch": 64},
+    ),
+}
+
+
+def questions(data: Path | None) -> list[Problem]:
+    """The first problems of `data`, or of GSM8K's training set on the Hub."""
+    if data is not None:
+        return load_problems(data)[:_QUESTIONS]
+    import pandas as pd
+    from huggingface_hub import hf_hub_download
+
+    try:
+        file = hf_hub_download("openai/gsm8k", "main/train-00000-of-00001.parquet", repo_type="dataset")
+    except Exception as error:  # The Hub client lets its HTTP library's own errors through.
+        raise WorkbenchError(
+            f"GSM8K cannot be had from the Hub ({type(error).__name__}). Give a JSONL file of questions and "
+            "worked answers: make bench ARGS='--data FILE'."
+        ) from None
+    with tempfile.TemporaryDirectory() as scratch:
+        pd.read_parquet(file)[:_QUESTIONS].to_json(Path(scratch, "gsm8k.jsonl"), orient="records", lines=True)
+        return load_problems(Path(scratch, "gsm8k.jsonl"))
+
+
+def write_tasks(problems: list[Problem], tokenizer: Any, folder: Path) -> dict[str, str]:
+    """Each workload's task: the questions as they are, and behind the same two worked examples."""
+    examples = [f"Question: {one.prompt}\nAnswer: {one.solution or one.answer}\n\n" for one in problems[:40]]
+    chat = tokenizer.apply_chat_template
+    bare = [len(chat([{"role": "user", "content": one.prompt}], return_dict=False)) for one in problems]
+    wanted = _LONG_PROMPT_TOKENS - sum(bare) / len(bare)
+    pairs = map("".join, combinations(examples, 2))
+    front = min(pairs, key=lambda pair: abs(len(tokenizer.encode(pair)) - wanted))
+    for name, opening in {"gsm8k": "", "long_prompt": f"{front}Question: "}.items():
+        rows = [{"question": opening + one.prompt, "answer": one.answer} for one in problems]
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
+    gsm8k, long_prompt = (str(folder / f"{name}.jsonl") for name in ("gsm8k", "long_prompt"))
+    return {"gsm8k": gsm8k, "long_prompt": long_prompt, "pass_at_k": gsm8k}

@@ -1,0 +1,134 @@
+"""A strict stand-in for vLLM, with its names, its defaults and its traps. It shares no code with the product.
+
+test_real_packages.py holds these names and defaults to the released wheel's source.
+"""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, GenerationConfig
+
+ENGINES = []
+
+
+@dataclass(kw_only=True)
+class SamplingParams:
+    n: int = 1
+    temperature: float = 1.0
+    top_p: float = 1.0
+    seed: int | None = None
+    stop: list[str] | None = None
+    stop_token_ids: list[int] | None = None
+    max_tokens: int | None = 16
+    logprobs: int | None = None
+    detokenize: bool = True
+
+    def __post_init__(self):
+        assert 0 <= self.temperature <= 2 and 0 < self.top_p <= 1
+        assert self.detokenize or not self.stop, "stop strings need detokenize"
+        assert self.temperature or self.n == 1
+        assert self.seed is None or 0 <= self.seed < 2**63
+
+
+@dataclass
+class Logprob:
+    logprob: float
+
+
+@dataclass
+class CompletionOutput:
+    token_ids: list[int]
+    logprobs: list[dict[int, Logprob]] | None
+    finish_reason: str | None = None
+
+
+class LLM:
+    def __init__(
+        self,
+        model,
+        *,
+        skip_tokenizer_init=False,
+        trust_remote_code=False,
+        dtype="auto",
+        seed=0,
+        gpu_memory_utilization=0.92,
+        max_model_len=None,
+        enable_lora=False,
+        max_lora_rank=16,
+        enable_prefix_caching=None,
+        enable_sleep_mode=False,
+        logprobs_mode="raw_logprobs",
+        max_logprobs=20,
+        generation_config="auto",
+    ):
+        if gpu_memory_utilization > 0.9:
+            raise ValueError("Free memory on startup is less than desired. Decrease gpu_memory_utilization.")
+        assert max_lora_rank in (1, 8, 16, 32, 64, 128, 256, 320, 512)
+        assert logprobs_mode in ("raw_logprobs", "processed_logprobs") and not trust_remote_code
+        self.options = SimpleNamespace(**locals())
+        self.adapters, self.prefixes, self.seeds = {}, {}, []
+        self.asleep = self.shut_down = False
+        self.naps = 0
+        self.llm_engine = SimpleNamespace(engine_core=SimpleNamespace(shutdown=self._shutdown))
+        ENGINES.append(self)
+
+    def generate(self, prompts, sampling_params=None, *, use_tqdm=True, lora_request=None):
+        assert not self.asleep and not self.shut_down
+        with torch.random.fork_rng():
+            model = self._model(lora_request)
+        each = sampling_params if isinstance(sampling_params, list) else [sampling_params] * len(prompts)
+        return [
+            SimpleNamespace(outputs=[self._one(model, prompt["prompt_token_ids"], p, j) for j in range(p.n)])
+            for prompt, p in zip(prompts, each, strict=True)
+        ]
+
+    def sleep(self, level=1):
+        assert self.options.enable_sleep_mode and level == 1 and not self.asleep
+        self.asleep, self.naps = True, self.naps + 1
+
+    def wake_up(self):
+        assert self.asleep
+        self.asleep = False
+
+    def _shutdown(self):
+        self.shut_down = True
+
+    def _model(self, request):
+        base = AutoModelForCausalLM.from_pretrained(self.options.model, dtype=self.options.dtype)
+        if request is None:
+            return base
+        assert self.options.enable_lora
+        # A known id is not loaded again, and the prefix cache knows an adapter by its name and path.
+        if request.lora_int_id not in self.adapters or request.load_inplace:
+            loaded = PeftModel.from_pretrained(base, request.lora_path)
+            assert loaded.peft_config["default"].r <= self.options.max_lora_rank
+            self.adapters[request.lora_int_id] = loaded
+        return self.prefixes.setdefault(
+            (request.lora_name, request.lora_path), self.adapters[request.lora_int_id]
+        )
+
+    @torch.no_grad()
+    def _one(self, model, prompt, parameters, index):
+        options, ids, logprobs = self.options, [], []
+        assert type(prompt) is list and (parameters.logprobs or 0) <= options.max_logprobs
+        assert not (parameters.detokenize and options.skip_tokenizer_init)
+        self.seeds.append(options.seed if parameters.seed is None else parameters.seed + index)
+        generator, reason = torch.Generator().manual_seed(self.seeds[-1]), None
+        shipped = options.generation_config != "vllm" and GenerationConfig.from_pretrained(options.model)
+        while reason is None:
+            raw = model(torch.tensor([prompt + ids])).logits[0, -1].float()
+            probs = (raw / (parameters.temperature or 1)).softmax(0)
+            ranked, order = probs.sort(descending=True)
+            probs[order[1:][ranked.cumsum(0)[:-1] > parameters.top_p]] = 0
+            if shipped and shipped.top_k:
+                probs[order[shipped.top_k :]] = 0
+            ids.append(int(probs.multinomial(1, generator=generator) if parameters.temperature else order[0]))
+            shown = raw.softmax(0) if options.logprobs_mode == "raw_logprobs" else probs / probs.sum()
+            logprobs.append({ids[-1]: Logprob(float(shown[ids[-1]].log()))})
+            if ids[-1] in (parameters.stop_token_ids or ()):
+                reason = "stop"
+            elif len(ids) == parameters.max_tokens or len(prompt + ids) == options.max_model_len:
+                reason = "length"
+        return CompletionOutput(ids, None if parameters.logprobs is None else logprobs, reason)

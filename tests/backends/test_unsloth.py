@@ -1,0 +1,81 @@
+import os
+
+import pytest
+import torch
+
+import workbench as wb
+from tests.helpers import edit_json, final_weights, start
+from workbench.models import hardware
+from workbench.models.scoring import Row
+from workbench.runs import provenance
+
+LORA = {"lora_rank": 4, "learning_rate": 1e-3, "temperature": 2, "seed": 3}
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_despite_its_traps_it_trains_as_transformers_does(train, model_copy, request, checkpointing):
+    edit_json(model_copy / "config.json", attention_dropout=0.3)
+    expected = train("nsr", **LORA, model=model_copy)
+    unsloth = request.getfixturevalue("unsloth")
+    run = train("nsr", **LORA, model=model_copy, backend="unsloth", gradient_checkpointing=checkpointing)
+    assert run.episodes.length.nunique() > 2 and list(run.episodes.response) == list(
+        expected.episodes.response
+    )
+    assert run.metrics.grad_norm.tolist() == pytest.approx(expected.metrics.grad_norm.tolist(), rel=1e-3)
+    assert run.metrics.kl[1] == pytest.approx(expected.metrics.kl[1], rel=0.01) and run.metrics.kl[1] > 0
+    torch.testing.assert_close(final_weights(run), final_weights(expected), rtol=0, atol=1e-4)
+    (model,) = unsloth.LOADED
+    assert (
+        model.is_gradient_checkpointing == checkpointing and "UNSLOTH_RETURN_HIDDEN_STATES" not in os.environ
+    )
+    assert model.forward.most_logits <= 5  # The probe's, and never a whole batch's.
+
+
+@pytest.mark.parametrize("sleep", [False, True])
+def test_pitfall_1_its_vllm_engine_gets_the_live_adapter(train, unsloth, vllm, sleep):
+    sizes = {"prompts_per_step": 4, "eval_problems": 1, "learning_rate": 2e-2, "lora_rank": 4}
+    run = train("nsr", **sizes, backend="unsloth", sampler="vllm", vllm_sleep=sleep)
+    assert run.metrics.logprob_gap.max() < 1e-4 and run.metrics.kl[1] > 1e-3
+    assert [engine.naps > 0 for engine in vllm.ENGINES] == [sleep]
+
+
+def test_pitfall_7_prompts_of_unequal_lengths_are_sampled_and_scored_as_if_alone(unsloth):
+    context, prompts = start(backend="unsloth", **LORA), [(5, 6, 7, 8, 9), (40,), (20, 21)]
+    for _ in range(2):
+        samples = context.generate(prompts)
+        rows = [Row(ids, one.ids, (True,) * len(one.ids)) for ids, one in zip(prompts, samples, strict=True)]
+        alone = context.policy.logprobs([[row] for row in rows]).tolist()
+        assert [value for one in samples for value in one.logprob] == pytest.approx(alone, abs=1e-4)
+        assert context.policy.logprobs([rows]).tolist() == pytest.approx(alone, abs=1e-4)
+
+
+def test_pitfall_22_its_adapter_is_trained_in_fp32(unsloth):
+    policy = start(backend="unsloth", lora_rank=2, precision="bf16").policy
+    assert {weight.dtype for weight in policy.trainable().values()} == {torch.float32}
+
+
+def test_what_it_would_cut_short_is_refused(unsloth):
+    context = start(backend="unsloth", lora_rank=2, max_prompt_tokens=20, max_new_tokens=10)
+    context.policy.scores([Row((1,) * 20, (2,) * 10, (True,) * 10)])
+    with pytest.raises(wb.WorkbenchError, match=r"31 tokens does not fit .* 30"):
+        context.policy.scores([Row((1,) * 21, (2,) * 10, (True,) * 10)])
+    with pytest.raises(wb.WorkbenchError, match="31 tokens does not fit"):
+        context.generate([(1,) * 21])
+
+
+def test_its_quiet_fallbacks_are_errors(unsloth, vllm, monkeypatch):
+    load = unsloth.FastLanguageModel.from_pretrained
+    monkeypatch.setattr(
+        unsloth.FastLanguageModel, "from_pretrained", lambda **o: load(**o | {"fast_inference": False})
+    )
+    with pytest.raises(wb.WorkbenchError, match="started no vLLM engine"):
+        start(backend="unsloth", sampler="vllm", lora_rank=2)
+    monkeypatch.setattr(hardware, "installed", lambda package: True)
+    monkeypatch.setattr(provenance.metadata, "version", lambda package: "1")
+    with pytest.raises(wb.WorkbenchError, match="could not load 4-bit"):
+        start(backend="unsloth", lora_rank=2, load_in_4bit=True)
+
+
+def test_a_process_that_it_has_patched_refuses_the_other_back_end(unsloth):
+    with pytest.raises(wb.WorkbenchError, match="Restart the kernel"):
+        start(backend="transformers")

@@ -1,0 +1,92 @@
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+import workbench as wb
+from tests.helpers import assert_same_run, edit_json, entropy_of, plain_log_probs, start
+from workbench.models.backends.vllm import VllmSampler
+from workbench.runs.run import checkpoints
+
+VLLM = {"sampler": "vllm", "lora_rank": 3, "learning_rate": 2e-2, "prompts_per_step": 4, "eval_problems": 2}
+pytestmark = pytest.mark.usefixtures("vllm")
+
+
+@pytest.mark.parametrize("sleep", [False, True])
+def test_pitfalls_1_and_2_it_samples_the_current_policy_at_the_runs_temperature(train, vllm, sleep):
+    run = train("nsr", **VLLM, steps=3, temperature=1.4, vllm_sleep=sleep)
+    assert run.metrics.logprob_gap.max() < 1e-4 and run.metrics.kl.iloc[-1] > 0.01
+    assert run.info["engine"]["sampler"] == "vllm" and "vllm" in run.info["environment"]["packages"]
+    (engine,) = vllm.ENGINES
+    assert len(set(engine.seeds)) == len(engine.seeds) > 50
+    assert engine.shut_down and engine.naps == (6 if sleep else 0)
+
+
+def test_entropies_come_from_the_trainer_and_stops_and_limits_hold():
+    context = start(**VLLM, max_new_tokens=6, temperature=2)
+    episodes = context.collect().episodes
+    for (turn,) in (episode.turns for episode in episodes):
+        plain = plain_log_probs(context.policy.network.model, turn.context, turn.sampled, 2)
+        assert turn.entropy == pytest.approx(entropy_of(plain).tolist(), abs=1e-4)
+    ended = {
+        episode.turns[0].sampled[-1] in context.policy.text.stop_ids
+        for episode in episodes
+        if not episode.truncated
+    }
+    assert ended == {True} and {len(episode) for episode in episodes if episode.truncated} == {6}
+    context.policy.text.stop_ids = frozenset()
+    assert len(context.generate([(1,)], max_new_tokens=20)[0].ids) == 20  # Its own default is 16.
+
+
+@pytest.mark.parametrize("fault", ["no adapter", "the first adapter"])
+def test_a_stale_sampler_stops_the_run_with_an_explanation(train, tmp_path, monkeypatch, fault):
+    honest, first = VllmSampler._adapter, []
+
+    def stale(self):
+        first[:] = first or [honest(self)]
+        return None if fault == "no adapter" else first[0]
+
+    monkeypatch.setattr(VllmSampler, "_adapter", stale)
+    with pytest.raises(wb.WorkbenchError, match=r"At step 2 .* not running the current weights"):
+        train("nsr", **VLLM, checkpoint_every=1)
+    (run,) = map(wb.load_run, (tmp_path / "runs").glob("nsr-*"))
+    assert run.status == "failed" and [path.name for path in checkpoints(run.path)] == ["000001"]
+
+
+def test_pitfall_3_top_p_is_not_mistaken_for_a_stale_sampler(train):
+    with pytest.warns(UserWarning, match="top_p"):
+        run = train(**VLLM, top_p=0.5, temperature=2, importance_cap=2)
+    assert run.metrics.logprob_gap.min() > 0.1 and run.tokens.importance_weight.between(0.5, 1.001).all()
+
+
+def test_pitfall_4_a_shipped_generation_config_changes_no_sample(train, model_copy):
+    edit_json(model_copy / "generation_config.json", do_sample=True, top_k=1)
+    assert list(train(**VLLM, model=model_copy).episodes.response) == list(train(**VLLM).episodes.response)
+
+
+def test_pitfall_21_a_starting_adapter_reaches_the_engine(train, micro, tmp_path):
+    torch.manual_seed(0)
+    config = LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=1)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(micro), config).save_pretrained(tmp_path / "adapter")
+    assert train(**VLLM, model=tmp_path / "adapter").metrics.logprob_gap.max() < 1e-4
+
+
+def test_pitfall_23_a_resumed_run_equals_an_unbroken_one(train):
+    resumed = wb.resume(train(**VLLM, steps=1, eval_every=1), steps=2)
+    assert_same_run(resumed, train(**VLLM, steps=2, eval_every=1))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"lora_rank": 0}, "full fine-tuning .* built-in sampler"),
+        ({"lora_rank": 600}, "at most 512"),
+        ({"temperature": 3}, "temperature from 0.01 to 2"),
+        ({"load_in_4bit": True}, "Use backend unsloth"),
+        ({"vllm_memory_share": 0.95}, "Out of memory while loading.* vllm_memory_share"),
+    ],
+)
+def test_what_it_cannot_serve_is_refused_before_anything_is_stored(train, tmp_path, changes, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        train(**VLLM | changes)
+    assert not list((tmp_path / "runs").glob("grpo*"))

@@ -1,0 +1,69 @@
+"""Two or three processes over gloo, on the loopback address."""
+
+from contextlib import closing
+
+import pytest
+import torch
+
+import workbench as wb
+from tests.helpers import final_weights, gradients, start, workbench
+from workbench.models.parallel import ParallelPolicy
+from workbench.models.scoring import Row
+from workbench.training.context import Context
+from workbench.training.step import train_step
+
+
+def bonus(batch):
+    return -0.1 * batch.live_entropy
+
+
+def on_devices(alone, devices):
+    settings = alone.settings.model_copy(update={"devices": devices})
+    context = Context(alone.original, settings, alone.task, ParallelPolicy(alone.policy.source, settings))
+    context.begin(1)
+    return context
+
+
+@pytest.mark.parametrize(("devices", "lora_rank"), [(2, 0), pytest.param(3, 4, marks=pytest.mark.slow)])
+def test_the_gradient_equals_that_of_one_process(devices, lora_rank):
+    penalties = [*wb.method("grpo").stages("penalties"), wb.stage(needs=["live_entropy"])(bonus)]
+    idle = wb.method("grpo").replace(update=lambda batch: batch, penalties=penalties)
+    # Uneven shares, and a second update that needs the first one's weights.
+    alone = start(idle, lora_rank=lora_rank, prompts_per_step=7, samples_per_prompt=5, temperature=1.5)
+    together = on_devices(alone, devices)
+    with closing(together.policy):
+        read_here, scores = [], together.policy.scores
+        together.policy.scores = lambda rows, **options: read_here.extend(rows) or scores(rows, **options)
+        for _ in range(2):
+            one, other = (train_step(context)[1] for context in (alone, together))
+            assert [episode.response for episode in one.episodes] == [e.response for e in other.episodes]
+            (expected, _), (actual, trained) = (
+                gradients(batch, learning_rate=0.02) for batch in (one, other)
+            )
+            assert expected.norm(dim=1).min() > 1e-3 and (actual - expected).norm() < 1e-4 * expected.norm()
+            assert trained.logged["logprob_gap"] < 1e-4
+        # Two steps of a reference pass and a training pass over 35 episodes.
+        assert len(read_here) == pytest.approx(4 * 35 / devices, rel=0.25)
+
+        (replica, *_) = together.policy._replicas
+        replica._process.kill()
+        with pytest.raises(wb.WorkbenchError, match="process for device 1 ended with code -9"):
+            together.collect()
+
+
+@pytest.mark.slow
+def test_an_error_on_a_replica_is_reported_and_no_process_is_left():
+    policy = on_devices(start(), 2).policy
+    with closing(policy), pytest.raises(wb.WorkbenchError, match=r"On device 1: .* does not fit"):
+        policy.logprobs([[Row((1,) * length, (2,), (True,))] for length in (3000, 3)])
+    assert policy._replicas[0]._process.poll() is not None
+
+
+@pytest.mark.slow
+def test_a_notebook_trains_on_two_devices(train, tmp_path):
+    given = {"preset": "smoke", "runs_dir": tmp_path / "two", "devices": 2, "baseline": "None"}
+    done = workbench("run", "nsr", *(word for name, value in given.items() for word in ("-p", name, value)))
+    assert done.returncode == 0, done.stderr
+    run, alone = wb.load_run(done.stdout.splitlines()[-1]), train("nsr")
+    assert run.settings.devices == 2 and list(run.evaluations.response) == list(alone.evaluations.response)
+    torch.testing.assert_close(final_weights(run), final_weights(alone), rtol=0, atol=1e-4)

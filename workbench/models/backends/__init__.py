@@ -1,0 +1,1 @@
+"""What loads a model (transformers or Unsloth), and what else can sample from it (vLLM)."""

@@ -1,0 +1,106 @@
+"""Load a model with transformers, and give it an adapter with PEFT."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+
+from workbench.errors import WorkbenchError
+from workbench.files import atomic, cache_dir, locked
+from workbench.models.network import Network
+from workbench.models.sources import Source
+from workbench.runs.settings import Settings
+
+
+def load(source: Source, settings: Settings) -> tuple[Network, Any]:
+    """The network, and its PEFT model if it has an adapter."""
+    if "unsloth" in sys.modules:
+        raise WorkbenchError(
+            "Unsloth has patched transformers in this process, so backend transformers cannot run in it. "
+            "Restart the kernel, or use backend unsloth with LoRA."
+        )
+    # Trainable weights stay fp32, where small updates do not round away; frozen ones need not.
+    dtype = torch.bfloat16 if settings.lora_rank and settings.precision == "bf16" else torch.float32
+    if settings.load_in_4bit:
+        from transformers import BitsAndBytesConfig
+
+        config = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+        )
+        model = _read(
+            whole_model(source), dtype, quantization_config=config, device_map={"": settings.device}
+        )
+    else:
+        model = _load_weights(source, dtype).to(settings.device).requires_grad_(not settings.lora_rank)
+    adapted = _add_lora(model, settings) if settings.lora_rank else None
+    network = Network(
+        model,
+        bf16=settings.precision == "bf16",
+        checkpointing=settings.gradient_checkpointing,
+        fastest=settings.fastest_path,
+    )
+    return network, adapted
+
+
+def whole_model(source: Source) -> Path:
+    """A folder that needs no adapter, for loaders that cannot merge one. It is made once, in the cache."""
+    if source.base is None:
+        return source.folder
+    folder = cache_dir() / f"merged-{source.identity[:16]}"
+    with locked(folder.with_suffix(".lock"), "merging this adapter"):
+        if not folder.exists():
+            with atomic(folder) as scratch:
+                _load_weights(source, torch.float32).save_pretrained(scratch)
+                load_tokenizer(source).save_pretrained(scratch)
+    return folder
+
+
+def load_tokenizer(source: Source) -> Any:
+    from transformers import AutoTokenizer
+
+    if not any(source.folder.glob("tokenizer*")):
+        if source.base is None:
+            raise WorkbenchError(f"{source.folder} holds no tokenizer. Save one beside the weights.")
+        return load_tokenizer(source.base)
+    return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
+
+
+def _load_weights(source: Source, dtype: torch.dtype) -> Any:
+    if source.base is None:
+        return _read(source.folder, dtype)
+    from peft import PeftModel
+
+    # Merged, so that switching off the run's own adapter gives this model and not its base.
+    return PeftModel.from_pretrained(_load_weights(source.base, dtype), source.folder).merge_and_unload()
+
+
+def _read(folder: Path, dtype: torch.dtype, **options: Any) -> Any:
+    from transformers import AutoModelForCausalLM
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    try:
+        model = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, **options
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).splitlines()[0]
+        raise WorkbenchError(f"{folder} does not load as a causal language model: {cause}") from error
+    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")  # The default attention ignores the cap.
+    return model
+
+
+def _add_lora(model: Any, settings: Settings) -> Any:
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(settings.seed)
+    config = LoraConfig(
+        r=settings.lora_rank,
+        lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,
+        target_modules="all-linear",
+        fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
+    )
+    return get_peft_model(model, config, autocast_adapter_dtype=True).eval()

@@ -1,0 +1,142 @@
+"""LoRA through Unsloth. Its GPU kernels drop masks and keep a cache of their own, so rows stay plain."""
+
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.errors import WorkbenchError
+from workbench.files import cache_dir
+from workbench.models.backends import vllm
+from workbench.models.backends.stock import whole_model
+from workbench.models.fast.head import Head
+from workbench.models.network import Network
+from workbench.models.plain import PlainReader
+from workbench.models.reader import Decoder, Ids, UnsupportedError
+from workbench.models.sources import Source
+from workbench.runs.settings import Settings
+
+_HIDDEN_STATES = "UNSLOTH_RETURN_HIDDEN_STATES"
+
+
+def import_unsloth(settings: Settings) -> Any:
+    """Call this before anything imports transformers, which Unsloth patches."""
+    os.environ.setdefault("UNSLOTH_DISABLE_STATISTICS", "1")
+    os.environ.setdefault("UNSLOTH_COMPILE_LOCATION", str(cache_dir() / "unsloth"))
+    if settings.sampler == "vllm":
+        vllm.set_environment()
+        os.environ["UNSLOTH_VLLM_STANDBY"] = str(int(settings.vllm_sleep))
+    try:
+        import unsloth
+    except Exception as error:  # It raises several kinds, for drivers and versions that do not suit it.
+        raise WorkbenchError(f"unsloth is installed but does not import: {error}") from error
+    return unsloth.FastLanguageModel
+
+
+def load(source: Source, settings: Settings) -> tuple[Network, Any]:
+    """The network and its PEFT model."""
+    api = import_unsloth(settings)
+    folder, bf16 = whole_model(source), settings.precision == "bf16"
+    longest = vllm.longest_sequence(folder, settings)
+    checkpointing = "unsloth" if settings.gradient_checkpointing else False
+    engine = (
+        {
+            "gpu_memory_utilization": settings.vllm_memory_share,
+            "max_lora_rank": vllm.allowed_rank(settings.lora_rank),
+        }
+        if settings.sampler == "vllm"
+        else {}
+    )
+    # Its defaults quantise, may load another repository, and spread over every visible GPU.
+    model, _ = api.from_pretrained(
+        model_name=str(folder),
+        max_seq_length=longest,
+        dtype=torch.bfloat16 if bf16 else torch.float32,
+        load_in_4bit=settings.load_in_4bit,
+        full_finetuning=False,
+        use_exact_model_name=True,
+        trust_remote_code=False,
+        device_map={"": 0},
+        use_gradient_checkpointing=checkpointing,
+        fast_inference=bool(engine),
+        **engine,
+    )
+    _check(model, settings)
+    adapted = api.get_peft_model(
+        model,
+        r=settings.lora_rank,
+        lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,
+        lora_dropout=0.0,
+        use_gradient_checkpointing=checkpointing,
+        random_state=settings.seed,
+    )
+    _prepare(adapted)
+    api.for_inference(adapted)
+    model = adapted.get_base_model()
+    readers = [functools.partial(_Reader, api, adapted, hidden) for hidden in (True, False)]
+    return Network(model, bf16=bf16, fastest="plain", plain=readers, longest=longest), adapted
+
+
+def _check(model: Any, settings: Settings) -> None:
+    """Unsloth prints a line and carries on where it cannot do as it was asked."""
+    if not settings.device.startswith(model.device.type):
+        raise WorkbenchError(f"Unsloth put the model on {model.device}, but device is {settings.device}.")
+    if settings.load_in_4bit and not any(type(module).__name__ == "Linear4bit" for module in model.modules()):
+        raise WorkbenchError("Unsloth could not load 4-bit weights here. Turn load_in_4bit off.")
+    if settings.sampler == "vllm" and getattr(model, "vllm_engine", None) is None:
+        raise WorkbenchError("Unsloth started no vLLM engine for this model. Use sampler builtin.")
+
+
+def _prepare(adapted: Any) -> None:
+    for weight in adapted.parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.float()
+    # Its kernels need training mode, in which dropout would make sampler and trainer disagree.
+    for module in adapted.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():
+            if "dropout" in name and isinstance(value, float):
+                setattr(module, name, 0.0)
+
+
+class _Reader(PlainReader):
+    """Right-padded rows with no mask for scoring, and a cache that is never edited for sampling."""
+
+    def __init__(self, api: Any, adapted: Any, hidden: bool) -> None:
+        model = adapted.get_base_model()
+        super().__init__(model, Head.of(model) if hidden else None, "fixed")
+        self._api, self._adapted = api, adapted
+        api.for_training(adapted)
+
+    def states(self, ids: Tensor) -> Tensor:
+        with _asking_for_hidden_states(self.head is not None):
+            states = self.model(input_ids=ids, use_cache=False).logits
+        if self.head and states.shape[-1] != self.head.linear.in_features:
+            raise UnsupportedError("it returns no hidden states")  # As its CPU back end does not.
+        return states
+
+    @contextmanager
+    def decoding(self, prompts: Sequence[Ids], limit: int) -> Iterator[Decoder]:
+        self._api.for_inference(self._adapted)
+        try:
+            with _asking_for_hidden_states(False), super().decoding(prompts, limit) as decoder:
+                yield decoder
+        finally:
+            self._api.for_training(self._adapted)
+
+
+@contextmanager
+def _asking_for_hidden_states(wanted: bool) -> Iterator[None]:
+    before, os.environ[_HIDDEN_STATES] = os.environ.get(_HIDDEN_STATES), str(int(wanted))
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_HIDDEN_STATES]
+        else:
+            os.environ[_HIDDEN_STATES] = before

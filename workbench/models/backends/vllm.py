@@ -1,0 +1,151 @@
+"""Sample a LoRA policy with vLLM: an engine of our own, or the one that shares Unsloth's weights."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.errors import WorkbenchError
+from workbench.models.backends.stock import whole_model
+from workbench.models.sampling import Request, Sample
+from workbench.models.sources import Source
+from workbench.runs.settings import Settings
+
+_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+_TEMPERATURES = (0.01, 2.0)
+# Engines set memory aside by their longest sequence, so a prompt gets this much unless a setting says.
+_PROMPT_TOKENS = 2048
+
+
+def set_environment() -> None:
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    # An engine in a process of its own would import the user's script a second time.
+    os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+
+
+def allowed_rank(rank: int) -> int:
+    if rank > _RANKS[-1]:
+        raise WorkbenchError(f"vLLM serves a lora_rank of at most {_RANKS[-1]}. Use sampler builtin.")
+    return min(allowed for allowed in _RANKS if allowed >= rank)
+
+
+def longest_sequence(folder: Path, settings: Settings) -> int:
+    from transformers import AutoConfig
+
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+    response = max(settings.max_new_tokens, settings.eval_token_limit)
+    wanted = (settings.max_prompt_tokens or _PROMPT_TOKENS) + response
+    return min(wanted, getattr(config, "max_position_embeddings", None) or wanted)
+
+
+class VllmSampler:
+    """Its samples have no entropies: vLLM returns too few log-probs for that."""
+
+    def __init__(self, source: Source, settings: Settings, adapted: Any) -> None:
+        for temperature in (settings.temperature, settings.eval_temperature):
+            _check_temperature(temperature)
+        self._adapted, self._shared, self._sleeps = (
+            adapted,
+            settings.backend == "unsloth",
+            settings.vllm_sleep,
+        )
+        folder = whole_model(source)
+        self.longest = longest_sequence(folder, settings)
+        self._engine = adapted.vllm_engine if self._shared else _start(folder, settings, self.longest)
+        self._scratch = tempfile.TemporaryDirectory()
+        self._version = 0
+        self._rest()
+
+    def sample(self, request: Request) -> list[Sample]:
+        from vllm import SamplingParams
+
+        _check_temperature(request.temperature)
+        parameters = [
+            SamplingParams(
+                n=1,
+                temperature=request.temperature,
+                top_p=request.top_p,
+                max_tokens=len(draws),
+                # From the row's own random numbers, so that no two rows or steps share a seed.
+                seed=int.from_bytes(hashlib.sha256(draws.tobytes()).digest()[:7]),
+                stop_token_ids=list(request.stop_ids),
+                logprobs=0,
+                detokenize=False,
+            )
+            for draws in request.draws
+        ]
+        prompts = [{"prompt_token_ids": list(prompt)} for prompt in request.prompts]
+        torch.cuda.empty_cache()
+        if self._sleeps and not self._shared:  # Unsloth's engine wakes when it generates.
+            self._engine.wake_up()
+        try:
+            generate = self._adapted.fast_generate if self._shared else self._engine.generate
+            results = generate(
+                prompts, sampling_params=parameters, lora_request=self._adapter(), use_tqdm=False
+            )
+        finally:
+            self._rest()
+        return [_sample_of(result.outputs[0]) for result in results]
+
+    def _adapter(self) -> Any:
+        """Without it the base model is sampled; under a name or id used before, an older adapter is."""
+        if self._shared:
+            return self._adapted.load_lora(self._scratch.name, load_tensors=True)
+        from vllm.lora.request import LoRARequest
+
+        shutil.rmtree(Path(self._scratch.name, str(self._version)), ignore_errors=True)
+        self._version += 1
+        folder = str(Path(self._scratch.name, str(self._version)))
+        self._adapted.save_pretrained(folder, save_embedding_layers=False)
+        return LoRARequest(f"policy-{self._version}", self._version, folder)
+
+    def _rest(self) -> None:
+        if self._sleeps:
+            self._engine.sleep(1)
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+        self._engine.llm_engine.engine_core.shutdown()
+
+
+def _start(folder: Path, settings: Settings, longest: int) -> Any:
+    set_environment()
+    try:
+        from vllm import LLM
+    except Exception as error:  # As where it was built for another torch or CUDA.
+        raise WorkbenchError(f"vllm is installed but does not import: {error}") from error
+    return LLM(
+        model=str(folder),
+        skip_tokenizer_init=True,
+        trust_remote_code=False,
+        dtype="bfloat16" if settings.precision == "bf16" else "float32",
+        seed=settings.seed,
+        max_model_len=longest,
+        gpu_memory_utilization=settings.vllm_memory_share,
+        enable_lora=True,
+        max_lora_rank=allowed_rank(settings.lora_rank),
+        enable_prefix_caching=True,
+        enable_sleep_mode=settings.vllm_sleep,
+        # The defaults are log-probs before temperature, and the checkpoint's own sampling settings.
+        logprobs_mode="processed_logprobs",
+        generation_config="vllm",
+    )
+
+
+def _check_temperature(temperature: float) -> None:
+    lowest, highest = _TEMPERATURES
+    if temperature and not lowest <= temperature <= highest:
+        raise WorkbenchError(
+            f"vLLM takes a temperature from {lowest} to {highest}, not {temperature}. Use sampler builtin."
+        )
+
+
+def _sample_of(output: Any) -> Sample:
+    if output.finish_reason not in ("stop", "length"):
+        raise WorkbenchError(f"vLLM gave up a request, with the reason {output.finish_reason!r}.")
+    logprob = (step[token].logprob for step, token in zip(output.logprobs, output.token_ids, strict=True))
+    return Sample(tuple(output.token_ids), tuple(logprob), (), output.finish_reason == "stop")

@@ -1,0 +1,1 @@
+"""All of the tuned code. Nothing here changes a result by more than rounding."""

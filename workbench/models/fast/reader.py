@@ -1,0 +1,83 @@
+"""The fast path: whatever sequences share is read once, in scoring and in sampling."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.models.fast.attention import Rule, TreeAttention
+from workbench.models.fast.cache import SharedCache
+from workbench.models.fast.head import Head
+from workbench.models.fast.layers import Linear
+from workbench.models.fast.native import NativeSteps, kernel_for
+from workbench.models.fast.tree import Tree
+from workbench.models.fast.twin import Attend, twin_of
+from workbench.models.reader import Decoder, Ids
+
+
+class FastReader:
+    def __init__(self, model: Any, *, native: bool) -> None:
+        self.head, self.body = Head.of(model), twin_of(model)
+        self.score, self.project = self.head.score, Linear(self.head.linear)
+        self.device: torch.device = model.device
+        self.kernel = kernel_for(model, self.body) if native else None
+
+    def read(self, sequences: Sequence[Ids]) -> tuple[Tensor, list[list[int]]]:
+        tree = Tree.of(sequences)
+        states = self.states(tree.tokens, tree.depths, TreeAttention(tree, self.device))
+        return states, [tree.chains[sequence].path for sequence in sequences]
+
+    @contextmanager
+    def decoding(self, prompts: Sequence[Ids], limit: int) -> Iterator[Decoder]:
+        yield _Decoder(self, prompts, limit)
+
+    def states(
+        self, tokens: list[int] | np.ndarray, positions: list[int] | np.ndarray, attend: Attend
+    ) -> Tensor:
+        ids, places = torch.from_numpy(np.array([[tokens], [positions]], dtype=np.int64)).to(self.device)
+        return self.body(input_ids=ids, position_ids=places, use_cache=False, attend=attend)[0].squeeze(0)
+
+
+class _TorchSteps:
+    def __init__(self, reader: FastReader, paths: list[list[int]], rows: int, limit: int) -> None:
+        self._reader, self._cache = reader, SharedCache(paths, rows, limit, reader.device)
+        self.store_prompts = self._cache.store_prompts
+
+    def __call__(self, parents: np.ndarray, tokens: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        """Give each of the `parents` states its token. Returns the head's output, and their rows in it."""
+        slots = self._cache.branch(parents)
+        states = self._reader.states(tokens[slots.argsort()], self._cache.positions, self._cache)
+        return self._reader.project(states), slots
+
+
+class _Decoder:
+    """Rows share one state until they differ."""
+
+    def __init__(self, reader: FastReader, prompts: Sequence[Ids], limit: int) -> None:
+        index = {prompt: place for place, prompt in enumerate(dict.fromkeys(prompts))}
+        tree = Tree.of(prompts)
+        paths, attention = [tree.chains[prompt].path for prompt in index], TreeAttention(tree, reader.device)
+        self._finish = reader.head.finish
+        self._steps = (
+            NativeSteps(reader.kernel, reader.body, reader.project, paths, len(prompts), limit)
+            if reader.kernel
+            else _TorchSteps(reader, paths, len(prompts), limit)
+        )
+
+        def store_and_attend(query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+            self._steps.store_prompts(rule.layer, key, value)
+            return attention(query, key, value, rule)
+
+        states = reader.states(tree.tokens, tree.depths, store_and_attend)
+        self.logits = self._finish(reader.project(states[[path[-1] for path in paths]]))
+        self.state = np.array([index[prompt] for prompt in prompts])
+
+    def advance(self, going: np.ndarray, tokens: np.ndarray) -> None:
+        words = self.logits.shape[1]
+        del self.logits
+        branches, branch = np.unique((self.state * words + tokens)[going], return_inverse=True)
+        output, rows = self._steps(*np.divmod(branches, words))
+        self.logits, self.state = self._finish(output), rows[branch]

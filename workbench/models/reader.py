@@ -1,0 +1,48 @@
+"""What the sampler and the scorer ask of a model, whichever way it is read."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+Ids = tuple[int, ...]
+
+
+class Scores(NamedTuple):
+    """One value per scored token, row after row."""
+
+    logprob: Tensor
+    entropy: Tensor | None
+
+
+class Decoder(Protocol):
+    """A batch of rows that grow a token at a time."""
+
+    # [states, vocabulary] in fp32, which the sampler may overwrite, and each running row's state.
+    logits: Tensor
+    state: np.ndarray
+
+    def advance(self, going: np.ndarray, tokens: np.ndarray) -> None:
+        """Append each running row's token, and drop the rows that are not `going`."""
+
+
+class Reader(Protocol):
+    # The module whose layers `read` runs.
+    body: nn.Module
+
+    def read(self, sequences: Sequence[Ids]) -> tuple[Tensor, Sequence[Sequence[int]]]:
+        """States, one per row of the tensor, and for each sequence the state after each of its tokens."""
+
+    def score(
+        self, states: Tensor, state: Tensor, target: Tensor, temperature: float, entropy: bool
+    ) -> Scores:
+        """The log-prob of each `target` token after its `state`."""
+
+    def decoding(self, prompts: Sequence[Ids], limit: int) -> AbstractContextManager[Decoder]:
+        """A decoder for up to `limit` new tokens. The weights must not change while it is open."""
+
+
+class UnsupportedError(Exception):
+    """Why a model cannot be read in some way."""

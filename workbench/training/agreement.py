@@ -1,0 +1,79 @@
+"""The trainer's log-probs as the step began, and whether the sampler's agree with them."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from workbench.errors import WorkbenchError
+from workbench.training.batch import Batch
+
+# Mean absolute gaps, in nats per token, that rounding does not explain.
+_STALE_GAP = {"fp32": 0.02, "bf16": 0.15}
+
+
+class Agreement:
+    """`first` and `later` are the rows of the micro-batches of the first update, and of the others.
+
+    The first update is on-policy, so its own forward passes give its old log-probs.
+    """
+
+    def __init__(self, batch: Batch, first: list[Tensor], later: list[Tensor]) -> None:
+        self._batch, context, settings = batch, batch.context, batch.context.settings
+        blank = batch.per_token(torch.full((len(batch),), torch.nan))
+        self.old_logprob = batch.columns.get("old_logprob", blank).clone()
+        self._on_policy = context.on_policy(batch)
+        self._compared = self._on_policy.clone()
+        # Other samplers, and bf16, round by more than a narrow clip range.
+        exact = self._on_policy & (settings.precision == "fp32" and settings.sampler == "builtin")
+        missing = torch.zeros(len(batch), dtype=torch.bool)
+        for rows in later:
+            missing[rows] = self.old_logprob[rows].isnan().any(1)
+        self.old_logprob[missing & exact] = batch.sampler_logprob[missing & exact]
+        self._compared &= ~(missing & exact)
+        # Micro-batch by micro-batch, so that they are rounded as the update's own passes will be.
+        for rows in later:
+            if len(rows := rows[(missing & ~exact)[rows]]):
+                self.old_logprob[rows] = context.logprob(batch[rows])
+        self._spot_check = torch.zeros(0)
+        if not any(self._on_policy[rows].any() for rows in first):
+            self._spot_check = _spot_check(batch)
+
+    def complete(self, rows: Tensor, logprob: Tensor) -> Tensor:
+        """The old log-probs of `rows`: those of this pass where none were known."""
+        old = self.old_logprob[rows]
+        self.old_logprob[rows] = old = torch.where(old.isnan(), logprob, old)
+        return old
+
+    def ratio(self, rows: Tensor) -> Tensor:
+        """π_trainer / π_sampler per token. It is 1 for episodes that this step's policy did not sample."""
+        difference = self.old_logprob[rows] - self._batch.sampler_logprob[rows]
+        return (difference * self._on_policy[rows, None]).nan_to_num(0).exp()
+
+    def check(self) -> float:
+        """The gap so far. One that shows a stale sampler stops the run, before it moves a weight."""
+        batch, settings = self._batch, self._batch.context.settings
+        gaps = (self.old_logprob - batch.sampler_logprob)[batch.sampled & self._compared[:, None]]
+        gap = float(torch.cat([gaps, self._spot_check]).abs().nanmean())
+        limit = _STALE_GAP["bf16" if settings.load_in_4bit else settings.precision]
+        if settings.sampler == "vllm":
+            limit -= math.log(settings.top_p)  # Its log-probs are those of the truncated distribution.
+        limit = settings.max_logprob_gap or limit
+        if gap > limit:
+            raise WorkbenchError(
+                f"At step {batch.context.step} the sampler's log-probs differ from the trainer's by "
+                f"{gap:.3g} a token, above the limit of {limit:.3g}. The {settings.sampler} sampler is "
+                "probably not running the current weights, so its samples would teach the wrong thing. "
+                "Run `workbench doctor --selftest`. If the gap is only rounding, raise max_logprob_gap "
+                "and set importance_cap."
+            )
+        return gap
+
+
+def _spot_check(batch: Batch) -> Tensor:
+    """Where the first update scores nothing that was just sampled, one group is scored for the gap alone."""
+    for rewarded in (batch, *batch.context.rewarded):
+        if len(fresh := rewarded[batch.context.on_policy(rewarded)]):
+            group = fresh[fresh.groups()[0]]
+            return (batch.context.logprob(group) - group.sampler_logprob)[group.sampled]
+    return torch.zeros(0)
