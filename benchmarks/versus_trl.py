@@ -82,18 +82,26 @@ def product_rate(job: Job) -> float:
 
 
 def tune(workload: Workload, job: Job) -> dict[str, Any]:
-    """TRL's fastest settings here, one choice after another, from a round of each candidate."""
-    best, rates = workload.trl, dict[str, float]()
+    """TRL's fastest settings here: the way to generate, then the batch size. A warm round is timed."""
 
     def measure(options: dict[str, Any]) -> float:
-        if (key := json.dumps(options, sort_keys=True)) not in rates:
-            with started("trl", dataclasses.replace(job, rounds=1, options=options)) as side:
-                rates[key] = rate(side.ask())
-            say(f"  {key}: {rates[key]:.1f} tokens/s")
-        return rates[key]
+        try:
+            with started("trl", dataclasses.replace(job, rounds=2, options=options)) as side:
+                side.ask()
+                measured = rate(side.ask())
+        except WorkbenchError as error:  # As when a batch does not fit.
+            say(f"  {options}: {str(error).strip().splitlines()[-1]}")
+            return 0.0
+        say(f"  {options}: {measured:.1f} tokens/s")
+        return measured
 
-    for candidates in workload.trl_candidates():
-        best = max([best | candidate for candidate in candidates], key=measure)
+    best = way = max((workload.trl | way for way in workload.ways_to_generate()), key=measure)
+    fastest = 0.0
+    for size in workload.batch_sizes():
+        if (measured := measure(way | size)) > fastest:
+            best, fastest = way | size, measured
+        elif measured < 0.85 * fastest:  # Past the peak, and larger ones may exhaust the machine.
+            break
     return best
 
 
@@ -197,7 +205,9 @@ def main() -> None:
                 **workload.shape,
             )
             say(f"{name}, on {job.device} in {job.precision}")
-            results[name] = compare(workload, job, tune(workload, job) if chosen.tune else workload.trl)
+            # The recorded settings are a CPU's.
+            tuned = chosen.tune or job.device != "cpu"
+            results[name] = compare(workload, job, tune(workload, job) if tuned else workload.trl)
             if chosen.json:
                 chosen.json.parent.mkdir(parents=True, exist_ok=True)
                 chosen.json.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")

@@ -35,17 +35,19 @@ class Workload:
     trl: dict[str, Any]
     most_memory: float | None = None
 
-    def trl_candidates(self) -> list[list[dict[str, Any]]]:
-        """Ways to generate, then batch sizes."""
-        rows = self.shape["prompts_per_step"] * self.shape["samples_per_prompt"]
-        paged = _PAGED | {"num_blocks": max(256, 6 * rows)}
+    def ways_to_generate(self) -> list[dict[str, Any]]:
+        paged = _PAGED | {"num_blocks": max(256, 6 * self._rows)}
         ways = [(None, None), ("static", None), (None, paged)]
+        return [{"cache": cache, "continuous_batching": batching} for cache, batching in ways]
+
+    def batch_sizes(self) -> list[dict[str, Any]]:
+        """From small to the whole batch."""
         name = "micro_batch" if self.shape["trains"] else "batch"
-        divisors = (4, 8, 16, 32) if rows == 32 else (1, 2, 4, 8)
-        return [
-            [{"cache": cache, "continuous_batching": batching} for cache, batching in ways],
-            [{name: rows // divisor} for divisor in divisors],
-        ]
+        return [{name: self._rows // divisor} for divisor in (32, 16, 8, 4, 2, 1)]
+
+    @property
+    def _rows(self) -> int:
+        return int(self.shape["prompts_per_step"] * self.shape["samples_per_prompt"])
 
 
 # TRL measures no KL when its weight is 0, so neither do we, except where our logging is part of the test.

@@ -39,7 +39,7 @@ def test_a_missing_back_end_is_an_error_that_names_the_install_command(given, co
 def test_auto_takes_them_for_lora_on_a_gpu_only(two_gpus, monkeypatch):
     monkeypatch.setattr(hardware, "installed", lambda package: True)
     assert resolved() == resolved(preset="gpu") == resolved(devices=2) == ("unsloth", "vllm")
-    assert resolved(precision="fp32") == ("unsloth", "builtin")
+    assert resolved(precision="fp32") == resolved(temperature=3) == ("unsloth", "builtin")
     for given in ({"device": "cpu"}, {"device": "cuda:1"}, {"lora_rank": 0}, {"model": "tiny"}):
         assert resolved(**given) == ("transformers", "builtin")
     monkeypatch.setattr(hardware, "installed", lambda package: package == "vllm")

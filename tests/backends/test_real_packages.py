@@ -141,7 +141,8 @@ def test_the_fake_vllm_has_the_wheels_names_and_defaults(vllm):
     assert list(defaults_of(LoRARequest))[:3] == list(fields("lora/request.py", "LoRARequest"))[:3]
     assert "self" in method("shutdown", "v1/engine/core_client.py", "InprocClient")
     with zipfile.ZipFile(path) as wheel:
-        assert b"self.engine_core = " in wheel.read("vllm/v1/engine/llm_engine.py")
+        for attribute in (b"self.engine_core = ", b"self.model_config = "):
+            assert attribute in wheel.read("vllm/v1/engine/llm_engine.py")
         assert b"self.llm_engine = " in wheel.read("vllm/entrypoints/llm.py")
         assert all(
             name in wheel.read("vllm/envs.py")

@@ -64,6 +64,8 @@ def test_what_it_would_cut_short_is_refused(unsloth):
 
 
 def test_its_quiet_fallbacks_are_errors(unsloth, vllm, monkeypatch):
+    with pytest.raises(wb.WorkbenchError, match="room for 256 tokens"):
+        start(backend="unsloth", sampler="vllm", lora_rank=2, vllm_memory_share=0.01)
     load = unsloth.FastLanguageModel.from_pretrained
     monkeypatch.setattr(
         unsloth.FastLanguageModel, "from_pretrained", lambda **o: load(**o | {"fast_inference": False})

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import workbench as wb
-from tests.helpers import ROOT, workbench
+from tests.helpers import ROOT, python, workbench
 from workbench.files import cache_dir
 
 pytestmark = pytest.mark.slow
@@ -36,3 +36,15 @@ def test_the_real_model_trains_from_its_notebook(tmp_path):
     metrics = run.metrics
     assert (metrics.logprob_gap < (1e-4 if run.settings.precision == "fp32" else 0.1)).all()
     assert (metrics.grad_norm > 0).all() and metrics.kl[1] > metrics.kl[0]
+
+
+def test_the_real_model_takes_the_fast_path_in_bf16():
+    code = """
+from tests.helpers import start
+for lora_rank in (16, 0):
+    print(start(preset="small", precision="bf16", lora_rank=lora_rank).policy.network.path)
+"""
+    done = python("-c", code, cwd=ROOT, HF_HUB_OFFLINE="0")
+    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
+        pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
+    assert done.stdout.split() == ["fast", "fast"], done.stderr

@@ -92,6 +92,32 @@ def test_a_model_with_a_head_of_its_own_takes_the_plain_path_and_is_right():
     assert_scores_equal_a_plain_pass(network, random_rows(), True)
 
 
+@pytest.mark.parametrize(
+    "adapt", [lambda model: with_adapter(model.bfloat16()), lambda model: model], ids=["lora", "full"]
+)
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma2", "gpt2"])
+def test_bf16_takes_the_fast_path_and_stays_near_fp32(architecture, adapt):
+    model, rows = adapt(random_model(architecture)), random_rows()
+    trainable = [weight for weight in model.parameters() if weight.requires_grad]
+
+    def scores_and_gradient(network):
+        logprob = score(network, rows, 1.0).logprob
+        return logprob, torch.cat([part.flatten() for part in torch.autograd.grad(logprob.sum(), trainable)])
+
+    network = Network(model, bf16=True)
+    assert network.path == "fast", network.ruled_out
+    rounded = scores_and_gradient(network)
+    exact = scores_and_gradient(Network(model.float(), fastest="plain"))
+    assert 0 < (rounded[0] - exact[0]).abs().mean() < 0.05
+    assert torch.cosine_similarity(rounded[1], exact[1], 0) > 0.99
+
+
+def test_in_bf16_too_a_head_that_differs_mildly_is_noticed():
+    model = random_model("llama")
+    model.register_forward_hook(lambda _, __, output: dataclasses.replace(output, logits=output.logits * 1.3))
+    assert Network(model, bf16=True).reader.head is None
+
+
 def test_a_window_that_only_a_mask_applies_rules_out_the_fast_path():
     assert "window" in Network(random_model("llama", sliding_window=100)).ruled_out["fast"]
 

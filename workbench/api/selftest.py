@@ -35,7 +35,7 @@ _SETTINGS = {
     "preset": "smoke",
     "steps": 3,
     "lora_rank": 8,
-    "learning_rate": 5e-3,
+    "learning_rate": 1e-2,
     "temperature": 0.7,
     "max_new_tokens": 16,
     "max_prompt_tokens": 64,
@@ -111,12 +111,16 @@ def _judge(run: Run) -> str:
     policy.network.model.load_state_dict(
         load_file(checkpoints(run.path)[-2] / "weights.safetensors"), strict=False
     )
-    wrong, gap, tolerance = error(), run.metrics.logprob_gap.max(), _TOLERANCE[run.settings.precision]
+    wrong, gap, tolerance = (
+        error(),
+        run.metrics.logprob_gap.max(skipna=False),
+        _TOLERANCE[run.settings.precision],
+    )
     detail = (
         f"{run.settings.device}, {run.settings.precision}, {run.info['engine']['path']} path: sampler within "
         f"{gap:.1g} of the trainer and {wrong:.1g} of a plain pass, after moving by {moved:.2g}"
     )
-    if not max(wrong, gap) < tolerance:
+    if not (wrong < tolerance and gap < tolerance):
         raise WorkbenchError(f"{detail}. They must agree within {tolerance}.")
     if not moved > 3 * _TOLERANCE["bf16"]:
         raise WorkbenchError(f"{detail}. Training should have moved it further.")

@@ -1,7 +1,7 @@
 """Settle `auto` for this machine, refuse what it cannot run, and explain running out of memory."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
@@ -16,6 +16,8 @@ INSTALL = {
     "bitsandbytes": 'pip install -e ".[4bit]"',
     "vllm_bnb_plugin": "pip install vllm-bnb-plugin",
 }
+VLLM_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+_VLLM_TEMPERATURES = (0.01, 2.0)
 _TO_SAVE_MEMORY = {
     "loading": "Set lora_rank above 0 or load_in_4bit, choose a smaller model, or change vllm_memory_share",
     "sampling": "Lower sample_batch_size or max_new_tokens; with vLLM, change vllm_memory_share",
@@ -81,6 +83,16 @@ def _obstacle(package: str, settings: Settings) -> str | None:
         return f"vLLM samples 4-bit weights only where it shares them. Use backend unsloth, or {instead}."
     if settings.load_in_4bit and not installed("vllm_bnb_plugin"):
         return _missing("load_in_4bit with sampler vllm", "vllm_bnb_plugin")
+    if settings.lora_rank > VLLM_RANKS[-1]:
+        return f"vLLM serves a lora_rank of at most {VLLM_RANKS[-1]}. Use {instead}."
+    return vllm_refuses([settings.temperature, settings.eval_temperature])
+
+
+def vllm_refuses(temperatures: Iterable[float]) -> str | None:
+    lowest, highest = _VLLM_TEMPERATURES
+    for temperature in temperatures:
+        if temperature and not lowest <= temperature <= highest:
+            return f"vLLM takes a temperature from {lowest} to {highest}. Use sampler builtin."
     return None
 
 

@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from workbench.errors import WorkbenchError
 from workbench.models.fast.head import Head
 from workbench.models.fast.reader import FastReader
+from workbench.models.hardware import is_out_of_memory
 from workbench.models.plain import Caching, PlainReader
 from workbench.models.reader import Reader, UnsupportedError
 
 Candidate = Callable[[], Reader]
 PATHS = ("native", "fast", "plain")
-_PROBES = ((2, 3, 4, 5, 6), (2, 1, 6), (2, 1, 4))
+# Probes begin at these shares of the vocabulary. A trained model is chaotic on some nonsense, most of all on
+# special tokens, and bf16 then moves its log-probs by nats. A path that is wrong fails on every probe.
+_PROBE_STARTS = (0.02, 0.1, 0.5)
+_PROBE = ((2, 3, 4, 5, 6), (2, 1, 6), (2, 1, 4))
 _CACHINGS: tuple[Caching, ...] = ("editable", "fixed", "none")
 
 
@@ -61,44 +64,45 @@ class Network:
                 "Lower max_new_tokens, or shorten the context."
             )
 
-    @torch.no_grad()
     def _choose(self, candidates: dict[str, Sequence[Candidate]]) -> tuple[str, Reader]:
-        with self.autocast():
-            rows = (torch.tensor([probe], device=self.device) for probe in _PROBES)
-            expected = [self.model(input_ids=ids, use_cache=False).logits[0].float() for ids in rows]
-            for path, candidate in ((path, one) for path, several in candidates.items() for one in several):
-                try:
-                    self._verify(reader := candidate(), expected)
-                except torch.OutOfMemoryError:
+        for path, candidate in ((path, one) for path, several in candidates.items() for one in several):
+            try:
+                with torch.no_grad(), self.autocast():
+                    reader = candidate()
+                    if not any(self._agrees(reader, start) for start in _PROBE_STARTS):
+                        raise UnsupportedError("its log-probs differ from those of its own forward pass")
+            except Exception as error:  # Each architecture fails in its own way.
+                if is_out_of_memory(error):
                     raise
-                except Exception as error:  # Each architecture fails in its own way.
-                    self.ruled_out[path] = str(error) if isinstance(error, UnsupportedError) else repr(error)
-                else:
-                    self.ruled_out.pop(path, None)
-                    return path, reader
+                self.ruled_out[path] = str(error) if isinstance(error, UnsupportedError) else repr(error)
+            else:
+                self.ruled_out.pop(path, None)
+                return path, reader
         name = type(self.model).__name__
         raise WorkbenchError(f"This {name} cannot be read as a causal model: {self.ruled_out['plain']}.")
 
-    def _verify(self, reader: Reader, expected: list[Tensor]) -> None:
-        """Score the probes, and decode them with a shorter prompt, a fork and a row that ends."""
-        states, places = reader.read(_PROBES)
-        whole = torch.cat(expected)
-        states = states[[place for row in places for place in row]]
-        target = whole.argmax(1)
-        scores = reader.score(states, torch.arange(len(whole), device=self.device), target, 1.0, False)
-        self._compare(scores.logprob, whole.log_softmax(1).amax(1))
-        with reader.decoding([_PROBES[0][:3], _PROBES[1][:2], _PROBES[2][:2]], 3) as decoder:
-            decoder.advance(np.array([True, True, True]), np.array([5, 6, 4]))
-            last = torch.stack([expected[0][3], expected[1][2], expected[2][2]])
-            self._compare(decoder.logits[decoder.state].log_softmax(1), last.log_softmax(1))
-            decoder.advance(np.array([True, False, False]), np.array([6, 0, 0]))
-            self._compare(decoder.logits[decoder.state].log_softmax(1), expected[0][4:].log_softmax(1))
-
-    def _compare(self, actual: Tensor, expected: Tensor) -> None:
-        # bf16 rounds unlikely tokens' logits coarsely, so there only probability that moves is counted.
-        moved = (actual.exp() - expected.exp()).abs().sum() / len(expected)
-        if not (moved < 0.3 if self.bf16 else (actual - expected).abs().mean() < 1e-3):
-            raise UnsupportedError("its log-probs differ from those of its own forward pass")
+    def _agrees(self, reader: Reader, start: float) -> bool:
+        """Score three rows, and decode them with a shorter prompt, a fork and rows that end."""
+        words = len(self.model.get_input_embeddings().weight)
+        rows = [tuple((int(start * words) + token) % words for token in row) for row in _PROBE]
+        outputs = (
+            self.model(input_ids=torch.tensor([row], device=self.device), use_cache=False) for row in rows
+        )
+        expected = [output.logits[0].float().log_softmax(1) for output in outputs]
+        best, target = torch.cat(expected).max(1)
+        states, places = reader.read(rows)
+        state = torch.tensor([place for row in places for place in row], device=self.device)
+        errors = [(reader.score(states, state, target, 1.0, False).logprob - best).abs().mean()]
+        with reader.decoding([rows[0][:3], rows[1][:2], rows[2][:2]], 3) as decoder:
+            for going, positions in (([True] * 3, (3, 2, 2)), ([True, False, False], (4, 2, 2))):
+                decoder.advance(
+                    np.array(going), np.array([row[at] for row, at in zip(rows, positions, strict=True)])
+                )
+                wanted = torch.stack([own[at] for own, at in zip(expected, positions, strict=True)])[going]
+                difference = decoder.logits[decoder.state].log_softmax(1) - wanted
+                # Weighted, since bf16 rounds unlikely tokens' logits coarsely.
+                errors.append((difference.abs() * wanted.exp()).sum(1).mean())
+        return all(error < (0.15 if self.bf16 else 1e-3) for error in errors)
 
 
 def _plain_candidates(model: Any) -> Iterator[Candidate]:

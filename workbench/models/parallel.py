@@ -99,8 +99,12 @@ class ParallelPolicy(Policy):
             replica.send(operation)
         try:
             getattr(self._collective, operation)()
-        finally:
-            self._wait()
+        except RuntimeError:
+            # One that has left knows the cause. The others are waiting for this process, and say nothing.
+            for replica in filter(_Replica.has_left, self._replicas):
+                replica.receive()
+            raise
+        self._wait()
 
     def _wait(self) -> None:
         for replica in self._replicas:
@@ -148,13 +152,16 @@ class _Replica:
                 raise WorkbenchError(f"On device {self.rank}: {error}")
         return reply
 
+    def has_left(self) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        return self._process.poll() is not None
+
     def stop(self) -> None:
         """It leaves by itself when its pipe closes, as it also does if this process is killed."""
         with suppress(OSError):
             self._process.stdin.close()
         self._process.stdout.close()
-        try:
-            self._process.wait(5)
-        except subprocess.TimeoutExpired:
+        if not self.has_left():
             self._process.kill()
             self._process.wait()

@@ -77,6 +77,7 @@ class _Cached:
             position_ids=(self._mask.cumsum(1)[:, -ids.shape[1] :] - 1).clamp(min=0),
             past_key_values=self._cache,
             use_cache=True,
+            return_dict=True,  # Unsloth's decoding step returns a tuple otherwise.
             **self._reader.last_only,
         )
         self._cache, self.logits = output.past_key_values, output.logits[:, -1].to(torch.float32, copy=True)

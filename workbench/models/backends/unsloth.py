@@ -30,6 +30,10 @@ def import_unsloth(settings: Settings) -> Any:
     if settings.sampler == "vllm":
         vllm.set_environment()
         os.environ["UNSLOTH_VLLM_STANDBY"] = str(int(settings.vllm_sleep))
+        # By default it ignores our share of memory when the engine sleeps, and folds the adapter into
+        # bf16 weights, where early updates round away.
+        os.environ.setdefault("UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE", "1")
+        os.environ.setdefault("UNSLOTH_VLLM_MERGED_ROLLOUT", "0")
     try:
         import unsloth
     except Exception as error:  # It raises several kinds, for drivers and versions that do not suit it.

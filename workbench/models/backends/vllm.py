@@ -11,12 +11,11 @@ import torch
 
 from workbench.errors import WorkbenchError
 from workbench.models.backends.stock import whole_model
+from workbench.models.hardware import VLLM_RANKS, vllm_refuses
 from workbench.models.sampling import Request, Sample
 from workbench.models.sources import Source
 from workbench.runs.settings import Settings
 
-_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
-_TEMPERATURES = (0.01, 2.0)
 # Engines set memory aside by their longest sequence, so a prompt gets this much unless a setting says.
 _PROMPT_TOKENS = 2048
 
@@ -28,9 +27,7 @@ def set_environment() -> None:
 
 
 def allowed_rank(rank: int) -> int:
-    if rank > _RANKS[-1]:
-        raise WorkbenchError(f"vLLM serves a lora_rank of at most {_RANKS[-1]}. Use sampler builtin.")
-    return min(allowed for allowed in _RANKS if allowed >= rank)
+    return min(allowed for allowed in VLLM_RANKS if allowed >= rank)
 
 
 def longest_sequence(folder: Path, settings: Settings) -> int:
@@ -46,8 +43,6 @@ class VllmSampler:
     """Its samples have no entropies: vLLM returns too few log-probs for that."""
 
     def __init__(self, source: Source, settings: Settings, adapted: Any) -> None:
-        for temperature in (settings.temperature, settings.eval_temperature):
-            _check_temperature(temperature)
         self._adapted, self._shared, self._sleeps = (
             adapted,
             settings.backend == "unsloth",
@@ -56,6 +51,12 @@ class VllmSampler:
         folder = whole_model(source)
         self.longest = longest_sequence(folder, settings)
         self._engine = adapted.vllm_engine if self._shared else _start(folder, settings, self.longest)
+        # Short of memory, Unsloth shortens the engine's context, and responses would end early.
+        if (granted := self._engine.llm_engine.model_config.max_model_len) < self.longest:
+            raise WorkbenchError(
+                f"vLLM has room for {granted} tokens a sequence, and {self.longest} are needed. "
+                "Raise vllm_memory_share, or lower max_prompt_tokens or max_new_tokens."
+            )
         self._scratch = tempfile.TemporaryDirectory()
         self._version = 0
         self._rest()
@@ -63,7 +64,8 @@ class VllmSampler:
     def sample(self, request: Request) -> list[Sample]:
         from vllm import SamplingParams
 
-        _check_temperature(request.temperature)
+        if obstacle := vllm_refuses(temperatures=[request.temperature]):
+            raise WorkbenchError(obstacle)
         parameters = [
             SamplingParams(
                 n=1,
@@ -134,14 +136,6 @@ def _start(folder: Path, settings: Settings, longest: int) -> Any:
         logprobs_mode="processed_logprobs",
         generation_config="vllm",
     )
-
-
-def _check_temperature(temperature: float) -> None:
-    lowest, highest = _TEMPERATURES
-    if temperature and not lowest <= temperature <= highest:
-        raise WorkbenchError(
-            f"vLLM takes a temperature from {lowest} to {highest}, not {temperature}. Use sampler builtin."
-        )
 
 
 def _sample_of(output: Any) -> Sample:

@@ -24,7 +24,8 @@ class Weights(NamedTuple):
     scale: float = 1.0
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, -2).to(self.weight.dtype)
+        # Autocast serves a plain layer. It does not reach the adapter's products in place.
+        rows = x.flatten(0, -2) if self.a is None else x.flatten(0, -2).to(self.weight.dtype)
         if not torch.is_grad_enabled():
             y = _product(rows, self.weight, self.bias)
             if self.a is not None and self.b is not None:
@@ -62,16 +63,11 @@ class Linear(nn.Module):
     def weights(self) -> Weights:
         (layer,) = self._layer
         base = getattr(layer, "base_layer", layer)
-        tensors: list[Any] = [base.weight, base.bias, None, None]
-        scale = 1.0
-        if base is not layer and not layer.disable_adapters:
-            (name,) = layer.active_adapters
-            tensors[2:], scale = (layer.lora_A[name].weight, layer.lora_B[name].weight), layer.scaling[name]
-        device = base.weight.device.type
-        if torch.is_autocast_enabled(device):
-            tensors = [None if one is None else one.to(torch.get_autocast_dtype(device)) for one in tensors]
-        weight, bias, a, b = tensors
-        return Weights(weight, bias, a, b, scale)
+        if base is layer or layer.disable_adapters:
+            return Weights(base.weight, base.bias)
+        (name,) = layer.active_adapters
+        a, b = (part[name].weight.to(base.weight.dtype) for part in (layer.lora_A, layer.lora_B))
+        return Weights(base.weight, base.bias, a, b, layer.scaling[name])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.weights()(x)

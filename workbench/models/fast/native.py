@@ -108,8 +108,8 @@ class NativeSteps:
         self._paths = np.array([path + [0] * (longest - len(path)) for path in paths], dtype=np.int64)
         attention, mlp = body.layers[0].self_attn, body.layers[0].mlp
         queries, keys = len(attention.q_proj.weight), len(attention.k_proj.weight)
-        # Memory is taken only as it is written.
-        self._cache = torch.empty(len(body.layers), 2, nodes + rows * limit, keys)
+        # Memory is taken only as it is written. The system might refuse all layers' worst case at once.
+        self._cache = [torch.empty(2, nodes + rows * limit, keys) for _ in body.layers]
         layers = [self._layer(layer, cache) for layer, cache in zip(body.layers, self._cache, strict=True)]
         words, width = head.weight.shape
         self._logits = torch.empty(rows, words)

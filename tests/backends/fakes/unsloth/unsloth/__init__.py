@@ -41,10 +41,12 @@ class FastLanguageModel:
         if fast_inference:
             from vllm import LLM
 
+            assert os.environ.get("UNSLOTH_VLLM_MERGED_ROLLOUT") == "0", "the adapter would round away"
+            assert os.environ.get("UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE") == "1", "the share may be ignored"
             model.vllm_engine = LLM(
                 model_name,
                 gpu_memory_utilization=gpu_memory_utilization,
-                max_model_len=max_seq_length,
+                max_model_len=max_seq_length if gpu_memory_utilization > 0.05 else 256,
                 enable_lora=True,
                 max_lora_rank=max_lora_rank,
                 enable_sleep_mode=os.environ.get("UNSLOTH_VLLM_STANDBY", "0") != "0",
@@ -103,6 +105,7 @@ class _Forward:
         past_key_values=None,
         use_cache=None,
         logits_to_keep=0,
+        return_dict=None,
     ):
         model, training = self.model, self.model.training
         assert training or not torch.is_grad_enabled(), "outside training mode nothing is checkpointed"
@@ -123,4 +126,6 @@ class _Forward:
         if os.environ.get("UNSLOTH_RETURN_HIDDEN_STATES", "0") != "1":
             states = model.lm_head(states)
             self.most_logits = max(self.most_logits, states.shape[1])
+        if past_key_values is not None and not return_dict:
+            return states, past_key_values
         return SimpleNamespace(logits=states, past_key_values=self.cache and ((None, None),))

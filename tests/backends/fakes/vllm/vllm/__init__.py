@@ -71,7 +71,9 @@ class LLM:
         self.adapters, self.prefixes, self.seeds = {}, {}, []
         self.asleep = self.shut_down = False
         self.naps = 0
-        self.llm_engine = SimpleNamespace(engine_core=SimpleNamespace(shutdown=self._shutdown))
+        self.llm_engine = SimpleNamespace(
+            engine_core=SimpleNamespace(shutdown=self._shutdown), model_config=self.options
+        )
         ENGINES.append(self)
 
     def generate(self, prompts, sampling_params=None, *, use_tqdm=True, lora_request=None):
