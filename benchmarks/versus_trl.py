@@ -180,13 +180,13 @@ def arguments() -> argparse.Namespace:
     chosen = parser.parse_args()
     if strange := set(chosen.workloads) - WORKLOADS.keys():
         parser.error(f"no workload is called {min(strange)}")
-    if not TRL_PYTHON.exists():
-        parser.error("TRL's environment is missing. Run `make .envs/trl/installed`.")
     return chosen
 
 
 def main() -> None:
     chosen, results = arguments(), {}
+    if not TRL_PYTHON.exists():
+        subprocess.run(["make", "-C", ROOT, ".envs/trl/installed"], stdout=sys.stderr, check=True)
     names = chosen.workloads or list(WORKLOADS)
     with tempfile.TemporaryDirectory() as scratch:
         if names != ["tiny"]:

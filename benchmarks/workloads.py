@@ -12,7 +12,7 @@ from workbench.tasks.loading import load_problems
 from workbench.tasks.task import Problem
 
 _LONG_PROMPT_TOKENS = 500
-_QUESTIONS = 200
+_QUESTIONS, _FEWEST_QUESTIONS = 200, 60
 # Continuous batching otherwise sets aside most of the machine's memory.
 _PAGED = {"num_blocks": 256, "block_size": 32, "max_batch_tokens": 512}
 _SHAPE = {
@@ -87,7 +87,11 @@ WORKLOADS = {
 def questions(data: Path | None) -> list[Problem]:
     """The first problems of `data`, or of GSM8K's training set on the Hub."""
     if data is not None:
-        return load_problems(data)[:_QUESTIONS]
+        if len(problems := load_problems(data)) < _FEWEST_QUESTIONS:
+            raise WorkbenchError(
+                f"{data} holds {len(problems)} questions, and {_FEWEST_QUESTIONS} are needed."
+            )
+        return problems[:_QUESTIONS]
     import pandas as pd
     from huggingface_hub import hf_hub_download
 

@@ -29,10 +29,17 @@ def in_unsloths_environment(*arguments, cwd, **environment):
 
 
 def train_there(folder, **settings):
-    code = "import json, sys, workbench as wb; print(wb.train('nsr', **json.loads(sys.argv[1])).path)"
+    code = """
+import json, sys
+imports = []
+sys.addaudithook(lambda event, details: event == "import" and imports.append(details[0]))
+import workbench as wb
+run = wb.train("nsr", **json.loads(sys.argv[1]))
+assert run.settings.backend != "unsloth" or imports.index("unsloth") < imports.index("transformers")
+print(run.path)
+"""
     settings |= {"preset": "smoke", "runs_dir": folder / "runs"}
     done = in_unsloths_environment("-c", code, json.dumps(settings, default=str), cwd=folder)
-    assert "should be imported before" not in done.stderr
     return wb.load_run(done.stdout.splitlines()[-1])
 
 

@@ -5,6 +5,7 @@ import workbench as wb
 from tests.helpers import ROOT
 from workbench.api.notebook import Experiment
 from workbench.methods.catalog import catalog
+from workbench.sweeps.execution import execute
 from workbench.sweeps.jobs import _read, prepare
 from workbench.sweeps.sweep import plan_jobs, read_sweep
 
@@ -120,3 +121,10 @@ def test_a_sweep_file_is_checked_whole_before_anything_runs(tmp_path, text, mess
 def test_pitfall_33_yaml_text_such_as_1e_5_becomes_a_number(tmp_path):
     (path := tmp_path / "sweep.yaml").write_text("methods: [grpo]\nsettings: {learning_rate: 1e-5}")
     assert plan_jobs(read_sweep(path), path)[0][0].parameters["learning_rate"] == 1e-5
+
+
+@pytest.mark.slow
+def test_a_kernel_that_the_system_kills_is_put_down_to_memory(tmp_path):
+    killed = notebook(tmp_path / "killed.ipynb", "seed = 0", "import os; os.kill(os.getpid(), 9)")
+    with pytest.raises(wb.WorkbenchError, match=r"memory ran out\. Lower micro_batch_tokens"):
+        execute(prepare(killed, {}))

@@ -60,4 +60,4 @@ def _joined(tensors: list[Tensor]) -> Iterator[tuple[list[Tensor], Tensor]]:
 
 def _copy_back(flat: Tensor, tensors: list[Tensor]) -> None:
     for tensor, values in zip(tensors, flat.split([one.numel() for one in tensors]), strict=True):
-        tensor.copy_(values.view_as(tensor))
+        tensor.data.copy_(values.view_as(tensor))  # Unnoticed by a graph that awaits its backward pass.
