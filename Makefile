@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup setup-gpu demo lint test test-slow test-all bench bench-scale recorded
+.PHONY: setup setup-gpu demo lint test test-slow test-all bench bench-scale bench-views recorded
 
 setup: .venv/installed
 
@@ -19,7 +19,7 @@ setup-gpu:
 
 demo: setup
 	@echo "A first report, on a recorded run, to read while the rest trains:"
-	@$(BIN)/workbench report data/recorded -o reports/recorded.html
+	@$(BIN)/workbench report data/recorded/grpo -o reports/recorded.html
 	@$(BIN)/workbench sweep reports/demo.yaml
 
 lint: setup
@@ -39,6 +39,9 @@ test-all: test test-slow
 # As in: make bench ARGS='--data gsm8k.jsonl --json results.json'
 bench: setup .envs/trl/installed
 	$(BIN)/python benchmarks/versus_trl.py $(ARGS)
+
+bench-views: setup
+	$(BIN)/python benchmarks/views.py $(ARGS)
 
 bench-scale: setup
 	$(BIN)/python benchmarks/scale.py
@@ -61,8 +64,12 @@ bench-scale: setup
 	$(BIN)/pip download --quiet --no-deps --platform manylinux_2_28_x86_64 -d .envs/vllm vllm==0.33.0
 	touch $@
 
-# Record the run that the tour opens on. Its checkpoints are left out.
+# Record the runs that the tour opens on. Their checkpoints are left out.
+record = run=$$($(BIN)/workbench run grpo -p baseline None -p runs_dir runs -p fresh true $(2)) \
+	&& rm -rf data/recorded/$(1) && mkdir -p data/recorded/$(1) \
+	&& for part in run.json metrics episodes tokens evaluations; do cp -r "$$run/$$part" data/recorded/$(1)/; done
+
 recorded: setup
-	run=$$($(BIN)/workbench run grpo -p token_log_budget 20000 -p runs_dir runs -p fresh true) \
-	&& rm -rf data/recorded/grpo && mkdir -p data/recorded/grpo \
-	&& for part in run.json metrics episodes tokens evaluations; do cp -r "$$run/$$part" data/recorded/grpo/; done
+	$(call record,grpo,-p token_log_budget 20000)
+	$(call record,collapsed,-p token_log_budget 12000 -p steps 100 -p eval_every 25 -p eval_problems 64 \
+		-p eval_samples 8 -p learning_rate 3e-3 -p warmup_steps 100 -p max_grad_norm 0)

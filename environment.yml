@@ -15,7 +15,6 @@ dependencies:
   - pandas
   - papermill
   - peft
-  - plotly
   - pyarrow
   - pydantic
   - rich

@@ -7,50 +7,67 @@ if TYPE_CHECKING:
     from workbench import views
     from workbench.analysis.comparison import compare
     from workbench.analysis.estimators import pass_at_k
+    from workbench.api.audit import audit
+    from workbench.api.fork import fork, sample
     from workbench.api.notebook import experiment
+    from workbench.api.replay import what_if
     from workbench.api.train import resume, train
     from workbench.errors import WorkbenchError
     from workbench.methods.catalog import method
     from workbench.runs.run import load_run, recorded_run
+    from workbench.sweeps.launch import explore
     from workbench.tasks.answers import check_answer
     from workbench.tasks.loading import load_problems
     from workbench.tasks.task import Problem
     from workbench.training.batch import Batch
     from workbench.training.stages import stage
+    from workbench.views.diagnosis import diagnose
 
 _HOMES = {
     "Batch": "training.batch",
     "Problem": "tasks.task",
     "WorkbenchError": "errors",
+    "audit": "api.audit",
     "check_answer": "tasks.answers",
     "compare": "analysis.comparison",
+    "diagnose": "views.diagnosis",
     "experiment": "api.notebook",
+    "explore": "sweeps.launch",
+    "fork": "api.fork",
     "load_problems": "tasks.loading",
     "load_run": "runs.run",
     "method": "methods.catalog",
     "pass_at_k": "analysis.estimators",
     "recorded_run": "runs.run",
     "resume": "api.train",
+    "sample": "api.fork",
     "stage": "training.stages",
     "train": "api.train",
+    "what_if": "api.replay",
 }
 
 __all__ = [
     "Batch",
     "Problem",
     "WorkbenchError",
+    "audit",
     "check_answer",
     "compare",
+    "diagnose",
     "experiment",
+    "explore",
+    "fork",
     "load_problems",
     "load_run",
     "method",
     "pass_at_k",
     "recorded_run",
     "resume",
+    "sample",
     "stage",
     "train",
     "views",
+    "what_if",
 ]
 
 

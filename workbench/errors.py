@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import SequenceMatcher
+from typing import Any
 
 
 class WorkbenchError(ValueError):
@@ -10,6 +11,14 @@ class WorkbenchError(ValueError):
 
 class ModelUnavailableError(WorkbenchError):
     """A model is neither on disk nor to be had from the Hub."""
+
+
+class BadStepError(WorkbenchError):
+    """A step that must not be learnt from. The run keeps its `batch`, and records an incident of `kind`."""
+
+    def __init__(self, message: str, batch: Any = None, kind: str = "not_finite") -> None:
+        super().__init__(message)
+        self.batch, self.kind = batch, kind
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> WorkbenchError:

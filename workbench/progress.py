@@ -14,12 +14,13 @@ PROGRESS, TERMINAL, RUNS = "progress", "terminal", "runs"
 
 
 def bar(description: str, total: int, *, unit: str = "step", initial: int = 0, show: bool = True) -> Any:
-    from tqdm import auto, std
+    from tqdm import std
 
     options = {"desc": description, "total": total, "unit": unit, "initial": initial, "disable": not show}
     relay = os.environ.get(RELAY)
     if not relay and "ipykernel" in sys.modules:
-        return auto.tqdm(**options)
+        # Text, because a widget would read as an error once the notebook is reopened.
+        return std.tqdm(**options, file=sys.stdout, ncols=100, mininterval=0.5)
     watched = Path(relay, TERMINAL).exists() if relay else sys.stderr.isatty()
     if watched:
         return std.tqdm(**options, file=_stream(), ncols=100)
@@ -45,6 +46,15 @@ def say(message: str) -> None:
     # JupyterLab paints stderr red, which reads as a failure.
     live = "ipykernel" in sys.modules and RELAY not in os.environ
     print(message, file=sys.stdout if live else _stream(), flush=True)
+
+
+def has_live_front_end() -> bool:
+    """Whether a person's browser is attached. Papermill's kernels are the ones that take no input."""
+    shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+    kernel = getattr(shell, "kernel", None)
+    if kernel is None or RELAY in os.environ:
+        return False
+    return bool(kernel.get_parent().get("content", {}).get("allow_stdin"))
 
 
 def announce_run(folder: Path) -> None:

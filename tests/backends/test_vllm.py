@@ -28,6 +28,7 @@ def test_entropies_come_from_the_trainer_and_stops_and_limits_hold():
     for (turn,) in (episode.turns for episode in episodes):
         plain = plain_log_probs(context.policy.network.model, turn.context, turn.sampled, 2)
         assert turn.entropy == pytest.approx(entropy_of(plain).tolist(), abs=1e-4)
+        assert turn.top_ids == tuple(plain.topk(4).indices.flatten().tolist())
     ended = {
         episode.turns[0].sampled[-1] in context.policy.text.stop_ids
         for episode in episodes
@@ -51,6 +52,9 @@ def test_a_stale_sampler_stops_the_run_with_an_explanation(train, tmp_path, monk
         train("nsr", **VLLM, checkpoint_every=1)
     (run,) = map(wb.load_run, (tmp_path / "runs").glob("nsr-*"))
     assert run.status == "failed" and [path.name for path in checkpoints(run.path)] == ["000001"]
+    assert wb.diagnose(run).symptoms[["symptom", "step"]].to_numpy().tolist() == [["stale_sampler", 2]]
+    tolerated = wb.diagnose(train("nsr", **VLLM, steps=3, max_logprob_gap=100, seed=1)).symptoms
+    assert list(tolerated.query("symptom == 'stale_sampler'").step) == [2]
 
 
 def test_pitfall_3_top_p_is_not_mistaken_for_a_stale_sampler(train):

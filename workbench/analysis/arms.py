@@ -54,6 +54,17 @@ def arms(runs: Iterable[Run]) -> list[Arm]:
     return found
 
 
+def run_names(runs: list[Run]) -> list[tuple[str, str]]:
+    """For each run, its arm's label and a name that no other has."""
+    labels = {(run.name, digest(_recipe(run))): arm.label for arm in arms(runs) for run in arm.runs}
+    own = [labels[run.name, digest(_recipe(run))] for run in runs]
+    names = [f"{label}, seed {run.settings.seed}" for label, run in zip(own, runs, strict=True)]
+    return [
+        (label, name if names.count(name) == 1 else f"{name} ({run.path.name})")
+        for label, name, run in zip(own, names, runs, strict=True)
+    ]
+
+
 def evaluated_arms(runs: Iterable[Run]) -> list[Arm]:
     """The untrained model, then the arms of the finished runs. Runs of several experiments are refused."""
     runs = list(runs)
@@ -62,7 +73,7 @@ def evaluated_arms(runs: Iterable[Run]) -> list[Arm]:
             f"These runs differ in {', '.join(different)}, so their results cannot be pooled. "
             "Pass one kind at a time; a report gives each kind its own section."
         )
-    started = _one_per_seed([run for run in runs if len(run.evaluations)])
+    started = _one_per_seed([run for run in runs if run.steps("evaluations")])
     finished = arms(run for run in runs if run.status == "finished")
     return [Arm(UNTRAINED, started, untrained=True), *finished] if started else []
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.arms import UNTRAINED, Arm, evaluated_arms
-from workbench.analysis.estimators import BY_PROBLEM, BY_RUN, pass_at_k_by_problem, samples_per_problem
+from workbench.analysis.estimators import BY_PROBLEM, BY_RUN, samples_per_problem
 from workbench.analysis.intervals import ALPHA, Interval, interval
 from workbench.errors import WorkbenchError, unknown
 from workbench.runs.run import Runs, load_runs
@@ -63,20 +63,6 @@ def contrast(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> dict[str, An
     if rests_on_one_seed(arm, base):
         verdict = INCONCLUSIVE
     return {"difference": mean, "difference_low": low, "difference_high": high, "verdict": verdict}
-
-
-def pass_at_k_curves(runs: Runs) -> pd.DataFrame:
-    """pass@k with its 95% interval, for k = 1, 2, 4, … n, for the untrained model and each method."""
-    rows = []
-    for arm in evaluated_arms(load_runs(runs)):
-        seeds = arm.evaluations()
-        n = min(map(samples_per_problem, seeds))
-        for k in sorted({*(2**power for power in range(n.bit_length())), n}):
-            table = np.stack([pass_at_k_by_problem(samples, k) for samples in seeds])
-            rows.append(
-                {"method": arm.label, "k": k, "seeds": len(seeds), **estimate(table, "pass@k")._asdict()}
-            )
-    return pd.DataFrame(rows, columns=["method", "k", "seeds", "mean", "low", "high"])
 
 
 def metric_name(metric: str, k: int) -> str:

@@ -1,12 +1,15 @@
 """Per-problem estimates from stored evaluations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
 
+import numpy as np
 import pandas as pd
 
 from workbench.errors import WorkbenchError
+
+_SUBSETS = 32
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:
@@ -18,9 +21,35 @@ def pass_at_k(n: int, c: int, k: int) -> float:
     return 1 - math.comb(n - c, k) / math.comb(n, k)
 
 
-def pass_at_k_by_problem(samples: pd.DataFrame, k: int) -> pd.Series:
+def pass_at_every_k(samples: pd.DataFrame) -> pd.DataFrame:
+    """Problems × k, for k from 1 to n. The ratio of binomials is Π_{i<k} (n − c − i) / (n − i)."""
     counts = samples.groupby("problem_id").correct.agg(["size", "sum"])
-    return pd.Series([pass_at_k(n, c, k) for n, c in counts.itertuples(index=False)], counts.index)
+    n, c = counts.to_numpy(float).T[:, :, None]
+    drawn = np.arange(int(n.min()))
+    return pd.DataFrame(1 - ((n - c - drawn).clip(0) / (n - drawn)).cumprod(1), counts.index, drawn + 1)
+
+
+def majority_at_k(samples: pd.DataFrame, ks: Sequence[int]) -> pd.DataFrame:
+    """Problems × k: the chance that the commonest answer of k samples is right.
+
+    A sample without an answer abstains, and ties are shared. Subsets are drawn without replacement and
+    use each sample equally often, so k = 1 and k = n are exact.
+    """
+    n = samples_per_problem(samples)
+    ordered = samples.groupby("problem_id").head(n).sort_values("problem_id", kind="stable")
+    answers, names = pd.factorize(ordered.answer.where(ordered.answer != ""))
+    answers, correct = answers.reshape(-1, n), ordered.correct.to_numpy(float).reshape(-1, n)
+    rng, table = np.random.default_rng(0), {}
+    for k in ks:
+        rounds = 1 if k == n else math.ceil(_SUBSETS / (n // k))
+        subsets = np.concatenate([rng.permutation(n)[: n - n % k] for _ in range(rounds)]).reshape(-1, k)
+        votes, right = answers[:, subsets].reshape(-1, k), correct[:, subsets].reshape(-1, k)
+        ballots = np.arange(len(votes))[:, None] * (len(names) + 1) + votes + 1
+        kind, _ = pd.factorize(ballots.ravel())
+        support = np.bincount(kind)[kind].reshape(-1, k) * (votes >= 0)
+        winning = (support == support.max(1, keepdims=True)) & (support > 0)
+        table[k] = ((right * winning).sum(1) / winning.sum(1).clip(1)).reshape(len(answers), -1).mean(1)
+    return pd.DataFrame(table, ordered.problem_id.to_numpy()[::n])
 
 
 def _ratio_by_problem(samples: pd.DataFrame, values: pd.Series, weights: pd.Series) -> pd.Series:
@@ -31,8 +60,8 @@ def _ratio_by_problem(samples: pd.DataFrame, values: pd.Series, weights: pd.Seri
 
 
 BY_PROBLEM: dict[str, Callable[[pd.DataFrame], pd.Series]] = {
-    "pass@1": lambda samples: pass_at_k_by_problem(samples, 1),
-    "pass@k": lambda samples: pass_at_k_by_problem(samples, samples_per_problem(samples)),
+    "pass@1": lambda samples: pass_at_every_k(samples)[1],
+    "pass@k": lambda samples: pass_at_every_k(samples).iloc[:, -1],
     "entropy": lambda samples: _ratio_by_problem(samples, samples.entropy, samples.length),
     "length": lambda samples: samples.groupby("problem_id").length.mean(),
     "truncated": lambda samples: samples.groupby("problem_id").truncated.mean(),

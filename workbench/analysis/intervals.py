@@ -1,10 +1,10 @@
 """Intervals for a table of seeds × problems, with both taken as random samples."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 ALPHA = 0.05
 
@@ -46,3 +46,11 @@ def interval(values: np.ndarray, baseline: np.ndarray | None = None, alpha: floa
 def _residual_variance(table: np.ndarray) -> float:
     residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
     return float((residuals**2).sum() / ((table.shape[0] - 1) * (table.shape[1] - 1)))
+
+
+def wilson(successes: Any, trials: Any) -> tuple[Any, Any]:
+    """The 95% score interval of a share. Takes numbers or arrays."""
+    z = float(ndtri(1 - ALPHA / 2))
+    centre = successes + z**2 / 2
+    margin = z * np.sqrt(successes * (trials - successes) / trials + z**2 / 4)
+    return tuple(np.clip((centre + side * margin) / (trials + z**2), 0, 1) for side in (-1, 1))

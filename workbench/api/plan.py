@@ -57,6 +57,7 @@ class Plan:
             "environment": machine,
             "engine": engine,
             "warnings": [],
+            "incidents": [],
             "history": [],
         }
 

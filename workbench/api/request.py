@@ -1,11 +1,19 @@
 """Turn what a user asked for into a configured method and validated settings. No model is loaded."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from workbench.methods import catalog
-from workbench.runs.settings import Settings, resolve_settings
+from workbench.runs.settings import Settings, invalid, resolve_settings
 from workbench.training.method import Method
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Request(NamedTuple):
@@ -15,6 +23,32 @@ class Request(NamedTuple):
 
 def as_method(method: str | Method) -> Method:
     return method if isinstance(method, Method) else catalog.method(method)
+
+
+def stored_method(manifest: Mapping[str, Any]) -> Method | None:
+    """A run's method, if it is built in. Stored code is never executed."""
+    stored = manifest["method"]
+    return catalog.method(stored["name"], **stored["hyperparameters"]) if stored["built_in"] else None
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Hold a function's keyword-only arguments to their declared types."""
+    hints, parameters = (
+        typing.get_type_hints(function, include_extras=True),
+        inspect.signature(function).parameters,
+    )
+    names = [name for name, one in parameters.items() if one.kind is one.KEYWORD_ONLY]
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        for name in keywords.keys() & names:
+            try:
+                keywords[name] = TypeAdapter(hints[name]).validate_python(keywords[name])
+            except ValidationError as error:
+                raise invalid(error, name) from None
+        return function(*arguments, **keywords)
+
+    return call
 
 
 def separate(parameters: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from workbench.api.plan import Plan, make_plan, now
-from workbench.api.request import as_method, resolve
+from workbench.api.request import resolve, stored_method
+from workbench.api.restore import training_turn
 from workbench.errors import WorkbenchError
 from workbench.files import digest, locked
 from workbench.models.parallel import ParallelPolicy
 from workbench.models.policy import Policy
-from workbench.progress import announce_run, say
+from workbench.progress import announce_run, has_live_front_end, say
 from workbench.runs import store
 from workbench.runs.run import LOCK, Run, RunLike, checkpoints, load_run, read_manifest
 from workbench.runs.settings import BUILT_MODELS, EVALUATION, INCIDENTAL
@@ -42,14 +43,14 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
             manifest = plan.manifest(trainer.context.policy.engine())
             folder = store.create(runs_dir, manifest)
             held.enter_context(locked(folder / LOCK, _BUSY))
-            trainer.run(RunWriter(folder, manifest))
+            _run(trainer, folder, manifest)
         elif manifest["status"] == "finished":
             say(f"Loaded the finished run {folder}. Pass fresh=True to train again.")
         else:
             say(f"Resuming {folder}.")
             trainer = held.enter_context(_trainer(plan, *checkpoints(folder)[-1:]))
             current = {"settings": plan.settings.model_dump(), "engine": trainer.context.policy.engine()}
-            trainer.run(RunWriter(folder, manifest | current))
+            _run(trainer, folder, manifest | current)
     announce_run(folder)
     return Run(folder, plan.method.name)
 
@@ -64,7 +65,7 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
         held.enter_context(locked(folder / LOCK, _BUSY))
         before = read_manifest(folder)
         inherited = checkpoints(folder)[-1:] if step is None else store.history_up_to(folder, step)
-        if not inherited and before["status"] == "finished":
+        if step is None and not inherited and before["status"] == "finished":
             raise WorkbenchError(f"{folder} is finished and has no checkpoint to go on from.")
         plan = _replan(before, method, changes)
         # Everything that can refuse comes before the first write.
@@ -78,29 +79,36 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
             )
             held.close()
             held.enter_context(locked(folder / LOCK, _BUSY))
-        trainer.run(RunWriter(folder, manifest))
+        _run(trainer, folder, manifest)
     announce_run(folder)
     return Run(folder)
+
+
+def _run(trainer: Trainer, folder: Path, manifest: dict[str, Any]) -> None:
+    writer = RunWriter(folder, manifest)
+    with ExitStack() as shown:
+        if trainer.context.settings.progress and has_live_front_end():
+            from workbench.views.watch import Watch, watching
+
+            writer.on_step = shown.enter_context(watching(Watch(Run(folder), writer.unwritten)))
+        trainer.run(writer)
 
 
 @contextmanager
 def _trainer(plan: Plan, checkpoint: Path | None = None) -> Iterator[Trainer]:
     settings = plan.settings
     kind = ParallelPolicy if settings.devices > 1 else Policy
-    with closing(kind(plan.source, settings, plan.task.instruction)) as policy:
+    with training_turn(), closing(kind(plan.source, settings, plan.task.instruction)) as policy:
         if because := policy.network.ruled_out.get("fast"):
             say(f"{settings.model} takes the slower plain path: {because}.")
         yield Trainer(plan.method, settings, plan.task, policy, checkpoint)
 
 
 def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, Any]) -> Plan:
-    stored, settings = before["method"], dict(before["settings"])
+    settings, method = dict(before["settings"]), method or stored_method(before)
     if method is None:
-        if not stored["built_in"]:
-            raise WorkbenchError(
-                f"{stored['name']} is your own method. Pass it again: wb.resume(run, method=...)."
-            )
-        method = as_method(stored["name"]).configure(**stored["hyperparameters"])
+        name = before["method"]["name"]
+        raise WorkbenchError(f"{name} is your own method. Pass it again: wb.resume(run, method=...).")
     # A model or a file may be named anew when it has moved. A built-in model belongs to its task.
     for name in _FIXED_AT_START + (("model", "task") if settings["model"] in BUILT_MODELS else ()):
         if changes.get(name, settings[name]) != settings[name]:
@@ -144,5 +152,6 @@ def _continued(
         "identity": digest([before["identity"], step, after["identity"]]),
         "created": before["created"] if parent is None else after["created"],
         "warnings": before["warnings"] + [_OTHER_TASK] * ("task_hash" in changed),
+        "incidents": before["incidents"],
         "history": [*before["history"], {"time": now(), "step": step, "parent": parent, "changes": changed}],
     }

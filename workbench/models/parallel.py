@@ -60,7 +60,7 @@ class ParallelPolicy(Policy):
             replica.send("sample", **part._asdict() | draws)
         last = super().sample(own)
         drawn = [one for replica in self._replicas for one in replica.receive()]
-        return [Sample(tuple(ids), tuple(p), tuple(h), finished) for ids, p, h, finished in drawn] + last
+        return [Sample._make(tuple(x) if isinstance(x, list) else x for x in one) for one in drawn] + last
 
     def logprobs(self, micro_batches: MicroBatches, *, reference: bool = False) -> Tensor:
         self._together("share_weights")

@@ -80,6 +80,9 @@ class Policy:
         padded = self.network.path == "plain"
         return pack(units, self.settings.micro_batch_tokens, padded=padded, shares=self.settings.devices)
 
+    def micro_batches(self, units: MicroBatches) -> list[list[Row]]:
+        return [[row for index in span for row in units[index]] for span in self.pack(units)]
+
     def sample(self, request: Request) -> list[Sample]:
         if not request.prompts:
             return []
@@ -92,8 +95,8 @@ class Policy:
         rows = [Row(prompt, one.ids, (True,) * len(one.ids)) for prompt, one in pairs]
         entropies: list[float] = []
         with memory_for("scoring"), torch.no_grad():
-            for span in self.pack([[row] for row in rows]):
-                part, temperature = rows[span.start : span.stop], request.temperature or 1.0
+            temperature = request.temperature or 1.0
+            for part in self.micro_batches([[row] for row in rows]):
                 entropies += score(self.network, part, temperature, entropy=True).entropy.tolist()  # type: ignore[union-attr]
         values = iter(entropies)
         return [one._replace(entropy=tuple(islice(values, len(one.ids)))) for one in samples]

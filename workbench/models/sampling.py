@@ -1,24 +1,29 @@
 """The built-in sampler. No `generation_config` plays a part in it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BadStepError
 from workbench.models.fast.choice import choose
 from workbench.models.network import Network
 from workbench.models.reader import Ids
 
 
 class Sample(NamedTuple):
-    """Sampled ids, the stop token included. Log-probs and entropies are after temperature, before top-p."""
+    """Sampled ids, the stop token included. Log-probs and entropies are after temperature, before top-p.
+
+    `top_ids` and `top_logprobs` hold the request's `top` likeliest tokens, position after position.
+    """
 
     ids: Ids
     logprob: tuple[float, ...]
     entropy: tuple[float, ...]
     finished: bool
+    top_ids: Ids = ()
+    top_logprobs: tuple[float, ...] = ()
 
 
 class Request(NamedTuple):
@@ -33,6 +38,7 @@ class Request(NamedTuple):
     stop_ids: Sequence[int]
     temperature: float = 1.0
     top_p: float = 1.0
+    top: int = 0
 
     def part(self, rows: slice) -> "Request":
         return self._replace(prompts=self.prompts[rows], draws=self.draws[rows])
@@ -50,28 +56,36 @@ def sample(network: Network, request: Request, batch_size: int) -> list[Sample]:
 
 def _decode(network: Network, request: Request) -> list[Sample]:
     count, limit = request.draws.shape
-    ids, lengths = np.zeros((count, limit), dtype=np.int64), np.zeros(count, dtype=np.int64)
-    measures = np.zeros((2, count, limit), dtype=np.float32)
+    ids, lengths = np.zeros((count, limit, 1 + request.top), np.int64), np.zeros(count, np.int64)
+    measures = np.zeros((count, limit, 2 + request.top), np.float32)
     running, stops = np.arange(count), np.array(request.stop_ids)
     with network.reader.decoding(request.prompts, limit) as decoder:
         for position in range(limit):
             draws = request.draws[running, position]
             tokens, measured = choose(
-                decoder.logits, decoder.state, draws, request.temperature, request.top_p
+                decoder.logits, decoder.state, draws, request.temperature, request.top_p, request.top
             )
-            if not np.isfinite(measured[0]).all():
-                raise WorkbenchError(
+            if not np.isfinite(measured[:, 0]).all():
+                raise BadStepError(
                     "The model's log-probs are not finite. Lower learning_rate, or use precision fp32."
                 )
-            ids[running, position], measures[:, running, position] = tokens, measured
+            ids[running, position], measures[running, position] = tokens, measured
             lengths[running] += 1
-            going = (tokens[:, None] != stops).all(1)
+            going = (tokens[:, :1] != stops).all(1)
             running = running[going]
             if len(running) == 0 or position == limit - 1:
                 break
-            decoder.advance(going, tokens)
-    samples, unfinished = [], set(running.tolist())
-    for row, length in enumerate(lengths.tolist()):
-        logprob, entropy = map(tuple, measures[:, row, :length].tolist())
-        samples.append(Sample(tuple(ids[row, :length].tolist()), logprob, entropy, row not in unfinished))
-    return samples
+            decoder.advance(going, tokens[:, 0])
+    unfinished = set(running.tolist())
+    return [
+        _sample_of(ids[row, :length], measures[row, :length], row not in unfinished)
+        for row, length in enumerate(lengths.tolist())
+    ]
+
+
+def _sample_of(ids: np.ndarray, measures: np.ndarray, finished: bool) -> Sample:
+    def flat(values: np.ndarray) -> tuple[Any, ...]:
+        return tuple(values.ravel().tolist())
+
+    sampled = flat(ids[:, 0]), flat(measures[:, 0]), flat(measures[:, -1])
+    return Sample(*sampled, finished, flat(ids[:, 1:]), flat(measures[:, 1:-1]))

@@ -7,6 +7,8 @@ from typing import Any
 from jinja2 import TemplateError
 
 from workbench.errors import WorkbenchError
+from workbench.models.fast.tree import shared_length
+from workbench.models.reader import Ids
 
 
 class Text:
@@ -33,6 +35,7 @@ class Text:
         # Where the template opens the thought, checkers and rewards must still see it opened.
         self._opening = thought if thought.startswith("<think>") else ""
         self._pieces: dict[int, str] = {}
+        self._alone: dict[int, str] = {}
         # Short responses repeat, and each is decoded again for the token table.
         self._decoded = functools.lru_cache(512)(
             lambda ids: tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
@@ -91,6 +94,19 @@ class Text:
                 pieces.append(text[len(self._decode(ids[anchor:done])) :])
                 anchor, done = done, end
         return pieces
+
+    def piece(self, token: int) -> str:
+        """One token's text, as it would read after a word."""
+        if token not in self._alone:
+            word = self.encode("a")
+            self._alone[token] = self._decode((*word, token)).removeprefix(self._decode(word))
+        return self._alone[token]
+
+    def difference(self, ids: Ids, known: Ids) -> str:
+        """The text of `ids`, less the beginning and the end that they share with `known`."""
+        start = shared_length(ids, known)
+        shared_end = shared_length(ids[start:][::-1], known[start:][::-1])
+        return self._decode(ids[start : len(ids) - shared_end])
 
     def _decode(self, ids: Sequence[int]) -> str:
         return str(self._decoded(tuple(ids)))

@@ -2,36 +2,42 @@
 
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, unknown
 from workbench.files import project_path
 from workbench.runs.settings import Settings
 
 FORMAT_VERSION = 1
 MANIFEST, LOCK = "run.json", ".lock"
+_PART = re.compile(r"(\d+)-(\d+)\.parquet")
 # Each table, with the columns that it has even when it is empty, by type.
 TABLES = {
     "metrics": {"int": "step", "float": "reward accuracy entropy grad_norm logprob_gap"},
     "episodes": {
         "int": "step group episode length",
-        "str": "problem_id category prompt response origin",
+        "str": "problem_id category prompt gold response error origin",
         "float": "reward",
         "bool": "correct truncated trained",
     },
     "tokens": {
         "int": "step group episode turn position token_id",
-        "str": "token",
+        "str": "token given",
         "float": "logprob entropy ref_logprob credit mask push",
     },
     "evaluations": {
         "int": "step sample length",
-        "str": "problem_id category prompt response",
+        "str": "problem_id category prompt gold response answer error",
         "float": "entropy",
         "bool": "correct truncated",
     },
@@ -45,7 +51,7 @@ class Run:
         self.path = path.resolve()
         self.info = read_manifest(self.path)
         self.name: str = name or self.info["method"]["name"]
-        self._tables: dict[str, tuple[Any, pd.DataFrame]] = {}
+        self._held: dict[Any, dict[tuple[Path, int], pa.Table]] = {}
 
     @property
     def settings(self) -> Settings:
@@ -60,32 +66,90 @@ class Run:
         return "interrupted" if self.info["status"] == "running" and not alive else str(self.info["status"])
 
     @property
+    def incidents(self) -> list[dict[str, Any]]:
+        """Spikes and failed steps, each with `step`, `kind`, `detail` and the `checkpoint` kept before it."""
+        return list(read_manifest(self.path)["incidents"])
+
+    @property
+    def last_step(self) -> int:
+        """The last step on disk."""
+        return max(map(last_step, table_parts(self.path, "metrics")), default=0)
+
+    @property
+    def checkpoint_steps(self) -> list[int]:
+        """The steps that a branch or a probe can start from. Step 0 is the starting model."""
+        return sorted({0, *map(last_step, checkpoints(self.path))})
+
+    def checkpoint_before(self, step: int) -> int:
+        return max((kept for kept in self.checkpoint_steps if kept < step), default=0)
+
+    @property
     def metrics(self) -> pd.DataFrame:
         """One row per step."""
-        return self._table("metrics")
+        return self.read("metrics")
 
     @property
     def episodes(self) -> pd.DataFrame:
         """One row per rewarded episode, trained on or not."""
-        return self._table("episodes")
+        return self.read("episodes")
 
     @property
     def tokens(self) -> pd.DataFrame:
         """One row per sampled token, for as many whole steps as `token_log_budget` allows."""
-        return self._table("tokens")
+        return self.read("tokens")
 
     @property
     def evaluations(self) -> pd.DataFrame:
         """One row per held-out sample."""
-        return self._table("evaluations")
+        return self.read("evaluations")
 
-    def _table(self, name: str) -> pd.DataFrame:
-        parts = table_parts(self.path, name)
-        state = [(part, part.stat().st_mtime_ns) for part in parts]
-        if name not in self._tables or self._tables[name][0] != state:
-            frames = [_read_part(part) for part in parts] or [_empty(name)]
-            self._tables[name] = state, pd.concat(frames, ignore_index=True)
-        return self._tables[name][1].copy()
+    def read(self, table: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """A whole table, or some of its columns. Only parts that are new are read from disk."""
+        key = table, columns and tuple(columns)
+        held, parts = self._held.get(key, {}), {}
+        for part in table_parts(self.path, table):
+            with _reading(part):
+                version = part, part.stat().st_mtime_ns
+                parts[version] = held[version] if version in held else _columns_of(part, columns)
+        self._held[key] = parts
+        return _joined(list(parts.values()), table, columns)
+
+    def at(
+        self, table: str, step: int, columns: Sequence[str] | None = None, **equal: int | range
+    ) -> pd.DataFrame:
+        """One step's rows, or those whose columns equal a value or lie in a range. No others are read."""
+        wanted = {
+            name: one if isinstance(one, range) else range(one, one + 1)
+            for name, one in {"step": step, **equal}.items()
+        }
+        part = self._part_with(table, step)
+        return _joined([] if part is None else [_rows_of(part, columns, wanted)], table, columns)
+
+    def columns_at(self, table: str, step: int) -> list[str]:
+        """Stages log columns of their own, and may not do so at every step."""
+        if part := self._part_with(table, step):
+            with _reading(part):
+                return list(pq.read_schema(part).names)
+        return []
+
+    def _part_with(self, table: str, step: int) -> Path | None:
+        # By name alone: a long run has thousands of parts.
+        folder = self.path / table
+        for name in os.listdir(folder) if folder.is_dir() else ():  # noqa: PTH208
+            if (steps := _PART.fullmatch(name)) and int(steps[1]) <= step <= int(steps[2]):
+                return folder / name
+        return None
+
+    def steps(self, table: str) -> list[int]:
+        """The steps that have rows in a table."""
+        found = []
+        for part in table_parts(self.path, table):
+            if _first_step(part) == last_step(part):
+                found.append(last_step(part))
+            else:
+                with _reading(part):
+                    found += _columns_of(part, ["step"])["step"].unique().to_pylist()
+        return found
 
     def __repr__(self) -> str:
         return f"Run({self.name}, seed {self.settings.seed}, {self.status}, {self.path.name})"
@@ -100,9 +164,12 @@ def load_run(path: RunLike) -> Run:
     return path if isinstance(path, Run) else Run(Path(path).expanduser())
 
 
-def recorded_run() -> Run:
-    """The GRPO run on the tiny model that ships with the project."""
-    return Run(project_path("data/recorded/grpo"))
+def recorded_run(name: str = "grpo") -> Run:
+    """A run on the tiny model that ships with the project: "grpo", or "collapsed"."""
+    names = [folder.name for folder in project_path("data/recorded").iterdir()]
+    if name not in names:
+        raise unknown("recorded run", name, names)
+    return Run(project_path(f"data/recorded/{name}"))
 
 
 def load_runs(runs: Runs) -> list[Run]:
@@ -143,15 +210,49 @@ def last_step(path: Path) -> int:
     return int(path.stem.rpartition("-")[2])
 
 
-def _empty(table: str) -> pd.DataFrame:
-    return pd.DataFrame(
-        {name: pd.Series(dtype=kind) for kind, names in TABLES[table].items() for name in names.split()}
-    )
+def _first_step(part: Path) -> int:
+    return int(part.name.partition("-")[0])
 
 
-def _read_part(part: Path) -> pd.DataFrame:
+def _joined(parts: list[pa.Table], table: str, columns: Sequence[str] | None) -> pd.DataFrame:
+    if parts:
+        return pa.concat_tables(parts, promote_options="permissive").to_pandas()
+    kinds = {name: kind for kind, names in TABLES[table].items() for name in names.split()}
+    return pd.DataFrame({name: pd.Series(dtype=kinds[name]) for name in columns or kinds})
+
+
+def _columns_of(part: Path, columns: Sequence[str] | None) -> pa.Table:
+    # A part is small, and threads would cost more than they save.
+    with pq.ParquetFile(part, pre_buffer=False) as file:
+        return file.read(columns, use_threads=False)
+
+
+def _rows_of(part: Path, columns: Sequence[str] | None, wanted: dict[str, range]) -> pa.Table:
+    """Row groups are chosen by their statistics. This takes a third of the time of pyarrow's own filters."""
+    with _reading(part), pq.ParquetFile(part, pre_buffer=False) as file:
+        names = file.schema_arrow.names
+
+        def may_hold(group: int, name: str) -> bool:
+            known = file.metadata.row_group(group).column(names.index(name)).statistics
+            return not (known and known.has_min_max) or (
+                known.min < wanted[name].stop and known.max >= wanted[name].start
+            )
+
+        groups = [
+            group for group in range(file.num_row_groups) if all(may_hold(group, name) for name in wanted)
+        ]
+        rows = file.read_row_groups(groups, columns and list(dict.fromkeys([*columns, *wanted])))
+    keep = np.ones(len(rows), bool)
+    for name, values in wanted.items():
+        keep &= (own := rows[name].to_numpy()) >= values.start
+        keep &= own < values.stop
+    return (rows if keep.all() else rows.filter(keep)).select(columns or names)
+
+
+@contextmanager
+def _reading(part: Path) -> Iterator[None]:
     try:
-        return pd.read_parquet(part)
+        yield
     except (ValueError, OSError) as error:
         raise WorkbenchError(f"{part} is damaged: {str(error).splitlines()[0]}") from None
 

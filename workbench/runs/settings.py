@@ -1,6 +1,7 @@
 """Every setting of a run, declared once for Python, notebooks, the command line and YAML."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -30,6 +31,9 @@ INCIDENTAL = frozenset(
         "keep_checkpoints",
         "token_log_budget",
         "kl_log_share",
+        "top_tokens",
+        "spike_factor",
+        "spike_memory_mb",
         "micro_batch_tokens",
         "sample_batch_size",
         "gradient_checkpointing",
@@ -57,6 +61,10 @@ def refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("Input should be a number")
     return value
+
+
+def default_runs_dir() -> str:
+    return os.environ.get("WORKBENCH_RUNS_DIR") or "runs"
 
 
 def _path_as_text(value: Any) -> Any:
@@ -133,11 +141,14 @@ class Settings(BaseModel):
     micro_batch_tokens: Count = 4096
     sample_batch_size: Count = 128
 
-    runs_dir: PathText = Field(default_factory=lambda: os.environ.get("WORKBENCH_RUNS_DIR") or "runs")
+    runs_dir: PathText = Field(default_factory=default_runs_dir)
     checkpoint_every: Whole
     keep_checkpoints: Count = 2
     token_log_budget: Whole = 200_000
     kl_log_share: Share = 0.25
+    top_tokens: Annotated[Whole, Field(le=20)] = 4
+    spike_factor: Annotated[NonNegative, Field(gt=1)] = 10.0
+    spike_memory_mb: NonNegative = 1024
     progress: bool = True
 
     @model_validator(mode="after")
@@ -153,6 +164,22 @@ class Settings(BaseModel):
     @property
     def eval_token_limit(self) -> int:
         return self.eval_max_new_tokens or self.max_new_tokens
+
+    def share_done(self, steps: int, tokens: int) -> float:
+        """1 or more at whichever limit comes first."""
+        limits = ((steps, self.steps), (tokens, self.token_budget))
+        return max(used / limit if limit else 1.0 for used, limit in limits if limit is not None)
+
+    @property
+    def lora_scale(self) -> float:
+        return self.lora_alpha or 2 * self.lora_rank
+
+    @property
+    def rounding_gap(self) -> float:
+        """The most, in nats a token, by which a sampler with the current weights differs from the trainer."""
+        gap = 0.15 if self.load_in_4bit or self.precision == "bf16" else 0.02
+        # vLLM's log-probs are those of the truncated distribution.
+        return gap - math.log(self.top_p) if self.sampler == "vllm" else gap
 
 
 def resolve_settings(given: Mapping[str, Any]) -> Settings:

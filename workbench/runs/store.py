@@ -45,10 +45,17 @@ def create(runs_dir: Path, manifest: dict[str, Any], inherited: Iterable[Path] =
 
 def history_up_to(folder: Path, step: int) -> list[Path]:
     """The checkpoint at `step` and the table parts before it: what a branch inherits."""
+    if (checkpoint := checkpoint_at(folder, step)) is None:
+        return []
+    parts = [part for table in TABLES for part in table_parts(folder, table) if last_step(part) <= step]
+    return [checkpoint, *parts]
+
+
+def checkpoint_at(folder: Path, step: int) -> Path | None:
+    """Step 0 needs none: it is the starting model."""
     saved = {last_step(checkpoint): checkpoint for checkpoint in checkpoints(folder)}
-    if step not in saved:
+    if step not in saved and step != 0:
         raise WorkbenchError(
             f"{folder.name} has no checkpoint at step {step}. It has {list(saved) or 'none'}."
         )
-    parts = [part for table in TABLES for part in table_parts(folder, table) if last_step(part) <= step]
-    return [saved[step], *parts]
+    return saved.get(step)

@@ -3,14 +3,17 @@
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
 import yaml
+from nbformat.sign import NotebookNotary
 
 from workbench.errors import WorkbenchError
 from workbench.files import atomic
@@ -87,3 +90,6 @@ def _cause(executed: Path, log: Path) -> str:
 def _keep(executed: Path, target: Path) -> None:
     with atomic(target) as scratch:
         shutil.copyfile(executed, scratch)
+    # Its outputs were made here, and JupyterLab runs the scripts of its views only once it is signed.
+    with suppress(OSError, sqlite3.Error, ValueError), NotebookNotary() as notary:
+        notary.sign(nbformat.read(target, as_version=nbformat.NO_CONVERT))

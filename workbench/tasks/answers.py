@@ -25,15 +25,25 @@ _LONGEST_NUMBER = 1000
 
 def check_answer(response: str, gold: str) -> bool:
     """Whether the final answer of `response` is `gold`: equal as exact numbers, or else as text."""
-    gold = _plain(str(gold))
+    answer, gold = final_answer(response, gold), _plain(str(gold))
+    return bool(answer) and answer == (_spelt(_number(gold)) if _NUMBER.fullmatch(gold) else _squeezed(gold))
+
+
+def final_answer(response: str, gold: str) -> str:
+    """The answer in a canonical spelling, or "". Of `gold` it reads only whether it is a number."""
     marked = marked_answer(response)
     answer = _plain(_closing_sentence(response) if marked is None else marked)
-    if not answer:
-        return False
-    if _NUMBER.fullmatch(gold):
-        value = _stated_number(answer, last_of_several=marked is None)
-        return value is not None and value == _number(gold)
-    return "".join(answer.split()).casefold() == "".join(gold.split()).casefold()
+    if _NUMBER.fullmatch(_plain(str(gold))):
+        return _spelt(_stated_number(answer, last_of_several=marked is None))
+    return _squeezed(answer)
+
+
+def _spelt(value: Fraction | None) -> str:
+    return "" if value is None else str(value)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split()).casefold()
 
 
 def after_thinking(response: str) -> str:

@@ -26,6 +26,12 @@ class Countdown(ProceduralTask):
         pools = list(_pools(problem, after_thinking(response).strip().splitlines()))
         return bool(pools) and pools[-1] == [int(problem.answer)]
 
+    def answer(self, problem: Problem, response: str) -> str:
+        """The whole solution: its result is given in the question, so a vote on that would say nothing."""
+        marked = marked_answer(response)
+        lines = (after_thinking(response) if marked is None else marked).replace(" ", "").split()
+        return "; ".join(lines)
+
     def solutions(self, problem: Problem) -> list[str]:
         return _solutions(problem.data["numbers"])[int(problem.answer)]
 

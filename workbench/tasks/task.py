@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.files import digest
-from workbench.tasks.answers import check_answer
+from workbench.tasks.answers import check_answer, final_answer
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,17 @@ class Task:
 
     def check(self, problem: Problem, response: str) -> bool:
         return check_answer(response, problem.answer)
+
+    def judge(self, problem: Problem, response: str) -> tuple[bool, str]:
+        """The verdict, and the error if `check` raised one. One odd response must not end a run."""
+        try:
+            return self.check(problem, response), ""
+        except Exception as error:
+            return False, f"{type(error).__name__}: {error}"[:200]
+
+    def answer(self, problem: Problem, response: str) -> str:
+        """What the response commits to, spelt alike where two agree, for a vote. Empty for nothing."""
+        return final_answer(response, problem.answer)
 
     def solutions(self, problem: Problem) -> list[str]:
         """Every worked solution that the task knows."""

@@ -1,15 +1,10 @@
 """The trainer's log-probs as the step began, and whether the sampler's agree with them."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BadStepError
 from workbench.training.batch import Batch
-
-# Mean absolute gaps, in nats per token, that rounding does not explain.
-_STALE_GAP = {"fp32": 0.02, "bf16": 0.15}
 
 
 class Agreement:
@@ -55,17 +50,16 @@ class Agreement:
         batch, settings = self._batch, self._batch.context.settings
         gaps = (self.old_logprob - batch.sampler_logprob)[batch.sampled & self._compared[:, None]]
         gap = float(torch.cat([gaps, self._spot_check]).abs().nanmean())
-        limit = _STALE_GAP["bf16" if settings.load_in_4bit else settings.precision]
-        if settings.sampler == "vllm":
-            limit -= math.log(settings.top_p)  # Its log-probs are those of the truncated distribution.
-        limit = settings.max_logprob_gap or limit
+        limit = settings.max_logprob_gap or settings.rounding_gap
         if gap > limit:
-            raise WorkbenchError(
+            raise BadStepError(
                 f"At step {batch.context.step} the sampler's log-probs differ from the trainer's by "
                 f"{gap:.3g} a token, above the limit of {limit:.3g}. The {settings.sampler} sampler is "
                 "probably not running the current weights, so its samples would teach the wrong thing. "
                 "Run `workbench doctor --selftest`. If the gap is only rounding, raise max_logprob_gap "
-                "and set importance_cap."
+                "and set importance_cap.",
+                batch,
+                kind="stale_sampler",
             )
         return gap
 

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
+from workbench.models.policy import Policy
 from workbench.tasks.task import Problem
 from workbench.training.batch import Batch
 from workbench.training.context import Context
@@ -22,27 +23,35 @@ _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Problem, Turn, Epis
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 
-def save_checkpoint(context: Context, counters: dict[str, Any], folder: Path) -> None:
-    folder.mkdir()
-    tensors: dict[str, Tensor] = {}
-    state = {"counters": counters, "stages": encode_memory(context, tensors)}
-    weights = {
-        name: weight.detach().cpu().contiguous() for name, weight in context.policy.trainable().items()
-    }
-    save_file(weights, folder / "weights.safetensors")
-    save_file(tensors, folder / "state.safetensors")
-    (folder / "state.json").write_text(json.dumps(state), encoding="utf-8")
+class Checkpoint:
+    """The run as it is now. Without `copy`, its weights may be the live ones, so it must be saved at once."""
+
+    def __init__(self, context: Context, counters: dict[str, Any], *, copy: bool = False) -> None:
+        self._tensors: dict[str, Tensor] = {}
+        self._state = {"counters": counters, "stages": encode_memory(context, self._tensors)}
+        weights = context.policy.trainable().items()
+        self._weights = {name: weight.detach().to("cpu", copy=copy).contiguous() for name, weight in weights}
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        save_file(self._weights, folder / "weights.safetensors")
+        save_file(self._tensors, folder / "state.safetensors")
+        (folder / "state.json").write_text(json.dumps(self._state), encoding="utf-8")
 
 
-def load_checkpoint(context: Context, folder: Path) -> dict[str, Any]:
-    """Restore weights and memory in place. Returns the counters that were saved."""
-    state = json.loads((folder / "state.json").read_bytes())
-    weights, trainable = load_file(folder / "weights.safetensors"), context.policy.trainable()
+def load_weights(policy: Policy, folder: Path) -> None:
+    weights, trainable = load_file(folder / "weights.safetensors"), policy.trainable()
     if {name: w.shape for name, w in weights.items()} != {name: w.shape for name, w in trainable.items()}:
         raise WorkbenchError(f"{folder} holds the weights of another model or LoRA rank.")
     with torch.no_grad():
         for name, weight in trainable.items():
             weight.copy_(weights[name])
+
+
+def load_checkpoint(context: Context, folder: Path) -> dict[str, Any]:
+    """Restore weights and memory in place. Returns the counters that were saved."""
+    state = json.loads((folder / "state.json").read_bytes())
+    load_weights(context.policy, folder)
     tensors = load_file(folder / "state.safetensors")
     for key, (stage, _) in _keyed_stages(context).items():
         holder = holder_of(stage)
@@ -83,7 +92,7 @@ def _encode(value: Any, tensors: dict[str, Tensor], where: str) -> Any:
         return value
     if isinstance(value, Tensor | np.ndarray):
         key = str(len(tensors))
-        tensors[key] = torch.as_tensor(value).detach().cpu().clone(memory_format=torch.contiguous_format)
+        tensors[key] = torch.as_tensor(value).detach().to("cpu", copy=True).contiguous()
         if isinstance(value, np.ndarray):
             return ["array", key]
         return ["tensor" if value.is_cpu else "device_tensor", key]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BadStepError, WorkbenchError
 from workbench.models.policy import Policy
 from workbench.models.reader import Ids
 from workbench.models.sampling import Request, Sample
@@ -25,7 +25,7 @@ from workbench.training.timing import Stopwatch
 
 # Independent streams of random numbers, each a function of the seed and the step alone.
 # No generator's state is therefore checkpointed, and evaluating never disturbs training.
-TRAINING, EVALUATION, ORDER = range(3)
+TRAINING, EVALUATION, ORDER, PROBES = range(4)
 
 
 class Context:
@@ -81,17 +81,24 @@ class Context:
         episodes = []
         with self.stopwatch.phase("reward"):
             for (problem, prefix), ids in zip(starts, contexts, strict=True):
-                group, check = self.new_group(), functools.cache(functools.partial(self.task.check, problem))
+                group, judge = self.new_group(), self.judge_of(problem)
                 for _ in range(samples):
                     one = next(drawn)
                     response = self.policy.text.response((*prefix, *one.ids))
-                    judged = one.finished or self.settings.truncated == "judge"
-                    correct = judged and check(response)
-                    turns = (Turn(ids, one.ids, one.logprob, one.entropy),)
+                    correct, error = judge(response, one.finished)
+                    turns = (Turn.of(ids, one),)
                     episodes.append(
-                        Episode(problem, group, turns, response, correct, not one.finished, origin)
+                        Episode(problem, group, turns, response, correct, not one.finished, origin, error)
                     )
         return episodes
+
+    def judge_of(self, problem: Problem) -> Callable[[str, bool], tuple[bool, str]]:
+        """Given a response and whether it finished: its verdict and any error. Repeats are checked once."""
+        judge, always = (
+            functools.cache(functools.partial(self.task.judge, problem)),
+            self.settings.truncated == "judge",
+        )
+        return lambda response, finished: judge(response) if finished or always else (False, "")
 
     def generate(
         self, contexts: Sequence[Ids], *, temperature: float | None = None, max_new_tokens: int | None = None
@@ -100,10 +107,8 @@ class Context:
         draws = self.rng.random((len(contexts), max_new_tokens or self.settings.max_new_tokens), np.float32)
         temperature = self.settings.temperature if temperature is None else temperature
         with self.stopwatch.phase("sample"):
-            request = Request(
-                contexts, draws, sorted(self.policy.text.stop_ids), temperature, self.settings.top_p
-            )
-            samples = self.policy.sample(request)
+            shape = temperature, self.settings.top_p, self.settings.top_tokens
+            samples = self.policy.sample(Request(contexts, draws, sorted(self.policy.text.stop_ids), *shape))
         self.generated_tokens += sum(len(one.ids) for one in samples)
         if temperature == self.settings.temperature:
             pairs = zip(contexts, samples, strict=True)
@@ -136,6 +141,9 @@ class Context:
                 del batch.columns["correct"]
             batch = batch.replace(mask=self.trainable_tokens(batch))
             batch = self.fill("reward", batch)
+            if not self.method.label_free:
+                unjudged = torch.tensor([bool(episode.error) for episode in episodes], dtype=torch.bool)
+                batch = batch.replace(reward=batch.reward.masked_fill(unjudged, torch.nan))
         self.rewarded.append(batch)
         return batch
 
@@ -153,7 +161,7 @@ class Context:
         except (ValueError, TypeError) as error:
             raise WorkbenchError(f"The {role} stage {name_of(stage)} must return numbers. {error}") from None
         if batch.columns[role].isinf().any():
-            raise WorkbenchError(f"The {role} stage {name_of(stage)} returned an infinite value.")
+            raise BadStepError(f"The {role} stage {name_of(stage)} returned an infinite value.", batch)
         return batch
 
     def provide(self, stage: Any, batch: Batch) -> Batch:
@@ -170,10 +178,7 @@ class Context:
     def logprob(self, batch: Batch, *, reference: bool = False) -> Tensor:
         """[B, T] log-probs of the batch's tokens, under the policy as it is now or as it started."""
         with self.stopwatch.phase("score"):
-            units = [episode.rows() for episode in batch.episodes]
-            micro_batches = [
-                [row for index in span for row in units[index]] for span in self.policy.pack(units)
-            ]
+            micro_batches = self.policy.micro_batches([episode.rows() for episode in batch.episodes])
             return scatter(self.policy.logprobs(micro_batches, reference=reference), batch.sampled)
 
     def reference_logprob(self, batch: Batch) -> Tensor:
@@ -183,6 +188,13 @@ class Context:
             for episode, row in zip(new.episodes, self.logprob(new, reference=True), strict=True):
                 self._reference[episode] = row[: len(episode)]
         return scatter(torch.cat([self._reference[episode] for episode in batch.episodes]), batch.sampled)
+
+    def known_reference(self, batch: Batch) -> Tensor:
+        """The same without any pass of a model: NaN for the episodes that have had none."""
+        column, known = batch.per_token(torch.full((len(batch),), torch.nan)), self.has_reference(batch)
+        if known.any():
+            column[known] = self.reference_logprob(batch[known])
+        return column
 
     def has_reference(self, batch: Batch) -> Tensor:
         return torch.tensor([episode in self._reference for episode in batch.episodes], dtype=torch.bool)

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from workbench.models.reader import Ids
+from workbench.models.sampling import Sample
 from workbench.models.scoring import Row
 from workbench.tasks.task import Problem
 
@@ -15,7 +16,7 @@ FRESH = "fresh"
 class Turn:
     """What the model reads in training, and the ids that it wrote.
 
-    `logprob` and `entropy` are the sampler's, and are empty for text that came from elsewhere.
+    `logprob`, `entropy` and the `top` fields are the sampler's, and are empty for text from elsewhere.
     `info` is for whatever a rollout passes to later stages: a turn's reward, a state key.
     """
 
@@ -24,11 +25,21 @@ class Turn:
     logprob: tuple[float, ...] = ()
     entropy: tuple[float, ...] = ()
     info: Mapping[str, Any] = field(default_factory=dict)
+    top_ids: Ids = ()
+    top_logprobs: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, context: Ids, sample: Sample, **info: Any) -> Self:
+        ids, logprob, entropy, _, top_ids, top_logprobs = sample
+        return cls(context, ids, logprob, entropy, info, top_ids, top_logprobs)
 
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """One attempt at a problem. `origin` is "fresh" only if the current policy made it unaided."""
+    """One attempt at a problem. `origin` is "fresh" only if the current policy made it unaided.
+
+    `error` is what the checker raised, if it could not judge the response.
+    """
 
     problem: Problem
     group: int
@@ -37,6 +48,7 @@ class Episode:
     correct: bool
     truncated: bool = False
     origin: str = FRESH
+    error: str = ""
 
     def __len__(self) -> int:
         return sum(len(turn.sampled) for turn in self.turns)

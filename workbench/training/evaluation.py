@@ -5,32 +5,47 @@ import functools
 import numpy as np
 import pandas as pd
 
-from workbench.models.sampling import Request
+from workbench.models.sampling import Request, Sample
+from workbench.tasks.task import Problem
 from workbench.training.context import EVALUATION, Context
+
+# A problem, the number of the sample, and the sample.
+Attempt = tuple[Problem, int, Sample]
 
 
 def evaluate(context: Context) -> pd.DataFrame:
-    """One row per sample. A response that does not finish is wrong."""
+    rng = np.random.default_rng([context.settings.seed, EVALUATION, context.step])
+    return evaluation_table(context, sample_held_out(context, rng))
+
+
+def sample_held_out(context: Context, rng: np.random.Generator) -> list[Attempt]:
     settings, text = context.settings, context.policy.text
     problems = getattr(context.task, settings.eval_split)[: settings.eval_problems]
-    attempts = [(problem, index) for problem in problems for index in range(settings.eval_samples)]
-    prompts = [context.prompt_ids(problem) for problem, _ in attempts]
-    rng = np.random.default_rng([settings.seed, EVALUATION, context.step])
+    asked = [(problem, index) for problem in problems for index in range(settings.eval_samples)]
+    prompts = [context.prompt_ids(problem) for problem, _ in asked]
     draws = rng.random((len(prompts), settings.eval_token_limit), np.float32)
     request = Request(prompts, draws, sorted(text.stop_ids), settings.eval_temperature, settings.eval_top_p)
-    samples = context.policy.sample(request)
-    rows, check = [], functools.cache(context.task.check)
-    for (problem, index), one in zip(attempts, samples, strict=True):
-        response = text.response(one.ids)
+    return [(*one, sample) for one, sample in zip(asked, context.policy.sample(request), strict=True)]
+
+
+def evaluation_table(context: Context, attempts: list[Attempt]) -> pd.DataFrame:
+    """One row per sample. A response that does not finish is wrong."""
+    rows, judge, answer = [], functools.cache(context.task.judge), functools.cache(context.task.answer)
+    for problem, index, one in attempts:
+        response = context.policy.text.response(one.ids)
+        correct, error = judge(problem, response) if one.finished else (False, "")
         rows.append(
             {
                 "step": context.step,
                 "problem_id": problem.id,
                 "category": problem.category,
                 "prompt": problem.prompt,
+                "gold": problem.answer,
                 "sample": index,
                 "response": response,
-                "correct": one.finished and check(problem, response),
+                "answer": answer(problem, response) if one.finished and not error else "",
+                "correct": correct,
+                "error": error,
                 "truncated": not one.finished,
                 "length": len(one.ids),
                 "entropy": sum(one.entropy) / len(one.ids),

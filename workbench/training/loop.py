@@ -1,18 +1,21 @@
 """The one loop: step, log, evaluate and checkpoint until the steps or the tokens run out."""
 
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
+from workbench.errors import BadStepError
 from workbench.models.policy import Policy
 from workbench.progress import bar
 from workbench.runs.settings import Settings
 from workbench.runs.writer import RunWriter
 from workbench.tasks.task import Task
-from workbench.training import records
-from workbench.training.checkpoints import encode_memory, load_checkpoint, save_checkpoint
+from workbench.training import incidents, records
+from workbench.training.batch import Batch
+from workbench.training.checkpoints import Checkpoint, encode_memory, load_checkpoint
 from workbench.training.context import Context
 from workbench.training.evaluation import evaluate
 from workbench.training.method import Method
@@ -26,11 +29,10 @@ class Counters:
     generated_tokens: int = 0
     groups_made: int = 0
     logged_tokens: int = 0
+    recent_norms: list[float] = field(default_factory=list)
 
     def progress(self, settings: Settings) -> float:
-        """The share of the run that is done: 1 or more at whichever limit comes first."""
-        limits = ((self.step, settings.steps), (self.generated_tokens, settings.token_budget))
-        return max(used / limit if limit else 1.0 for used, limit in limits if limit is not None)
+        return settings.share_done(self.step, self.generated_tokens)
 
 
 class Trainer:
@@ -74,11 +76,10 @@ class Trainer:
                     shown.set_postfix_str("evaluating")
                     samples = evaluate(context)
                     writer.add("evaluations", counters.step, samples)
+                    _warn_of_errors(writer, samples.error)
                     shown.set_postfix_str(f"held-out pass@1 {samples.correct.mean():.2f}", refresh=False)
                 if finished or _every(settings.checkpoint_every, counters.step):
-                    writer.checkpoint(
-                        counters.step, lambda to: save_checkpoint(context, asdict(counters), to)
-                    )
+                    writer.checkpoint(counters.step, Checkpoint(context, asdict(counters)).save)
                 if finished:
                     break
                 metrics = self._logged_step(writer)
@@ -89,8 +90,17 @@ class Trainer:
 
     def _logged_step(self, writer: RunWriter) -> dict[str, float]:
         context, counters, started = self.context, self.counters, time.perf_counter()
+        before = incidents.way_back(context, asdict(counters))
         context.begin(counters.step + 1)
-        collected, trained = train_step(context)
+        try:
+            collected, trained = train_step(context)
+        except BadStepError as error:
+            # With no batch the sampler failed, so the weights were already broken as the step began.
+            sound = None if error.batch is None else before
+            writer.incident(context.step, sound, kind=error.kind, detail=str(error))
+            if error.batch is not None:
+                self._log_batch(writer, error.batch, whole=True)
+            raise
         counters.step = context.step
         counters.generated_tokens, counters.groups_made = context.generated_tokens, context.groups_made
         if not len(trained):
@@ -99,14 +109,27 @@ class Trainer:
         metrics = records.step_metrics(context, collected, trained)
         idle = metrics["tied_share"] == 1 and len(trained) > 0 and not trained.credit.any()
         self._had_signal |= not idle
-        episodes = records.all_episodes(context, trained)
-        writer.add("episodes", context.step, records.episode_table(context.step, episodes, len(trained)))
-        if _has_room(counters, context.settings, tokens := int(episodes.length.sum())):
-            writer.add("tokens", context.step, records.token_table(context, episodes))
-            counters.logged_tokens += tokens
+        if spike := incidents.spike(context, metrics["grad_norm"], counters.recent_norms, writer.incidents):
+            writer.incident(context.step, before, kind="spike", detail=spike, grad_norm=metrics["grad_norm"])
+        self._log_batch(writer, trained, whole=bool(spike))
         metrics["time_step"] = time.perf_counter() - started
         writer.add("metrics", context.step, pd.DataFrame([metrics]))
         return metrics
+
+    def _log_batch(self, writer: RunWriter, trained: Batch, *, whole: bool) -> None:
+        """`whole` logs its tokens even where the budget has no room."""
+        context, episodes = self.context, records.all_episodes(self.context, trained)
+        writer.add("episodes", context.step, records.episode_table(context.step, episodes, len(trained)))
+        _warn_of_errors(writer, (episode.error for episode in episodes.episodes))
+        budgeted = _has_room(self.counters, context.settings, tokens := int(episodes.length.sum()))
+        self.counters.logged_tokens += tokens * budgeted
+        if budgeted or whole:
+            writer.add("tokens", context.step, records.token_table(context, episodes))
+
+
+def _warn_of_errors(writer: RunWriter, errors: Iterable[str]) -> None:
+    if any(errors):
+        writer.warn("The checker failed on some responses. The column `error` of their rows says how.")
 
 
 def _has_room(counters: Counters, settings: Settings, tokens: int) -> bool:

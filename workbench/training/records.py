@@ -1,17 +1,19 @@
 """What a step leaves behind: one row of metrics, and rows of the episode and token tables."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
 from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.episode import FRESH
+from workbench.training.episode import FRESH, Episode, Turn
 
 # What the update and the objective log; a step that trains nothing still has these columns.
 _OF_THE_UPDATE = {
@@ -38,6 +40,7 @@ def step_metrics(context: Context, collected: Batch, trained: Batch) -> dict[str
         "length": _mean(fresh.length),
         "truncated_share": _mean(fresh.truncated),
         "tied_share": _mean(fresh.group_std(fresh.reward)[first_of_group] == 0),
+        "unscored_share": _mean(fresh.reward.isnan()),
         "trained_episodes": len(trained),
         "generated_tokens": context.generated_tokens,
         **{f"time_{phase}": seconds for phase, seconds in context.stopwatch.seconds.items()},
@@ -66,9 +69,11 @@ def episode_table(step: int, batch: Batch, trained_count: int) -> pd.DataFrame:
         "problem_id": [episode.problem.id for episode in episodes],
         "category": [episode.problem.category for episode in episodes],
         "prompt": [episode.problem.prompt for episode in episodes],
+        "gold": [episode.problem.answer for episode in episodes],
         "response": [episode.response for episode in episodes],
         "reward": batch.reward.numpy(),
         "correct": [episode.correct for episode in episodes],
+        "error": [episode.error for episode in episodes],
         "truncated": batch.truncated.numpy(),
         "length": batch.length.numpy(),
         "origin": [episode.origin for episode in episodes],
@@ -82,11 +87,11 @@ def token_table(context: Context, batch: Batch) -> pd.DataFrame:
     episode, position = batch.sampled.nonzero().T
     turns = [turn for one in batch.episodes for turn in one.turns]
     blank = torch.full(batch.sampled.shape, torch.nan)
-    credit = batch.columns.get("credit", blank)
+    credit, ref_logprob = (batch.columns.get(name, blank) for name in ("credit", "ref_logprob"))
     values = {
         "logprob": batch.sampler_logprob,
         "entropy": batch.entropy,
-        "ref_logprob": batch.columns.get("ref_logprob", blank),
+        "ref_logprob": ref_logprob.where(~ref_logprob.isnan(), context.known_reference(batch)),
         "credit": credit * batch.mask,
         "mask": batch.mask & ~credit.isnan(),
     }
@@ -99,8 +104,40 @@ def token_table(context: Context, batch: Batch) -> pd.DataFrame:
         "position": position.numpy(),
         "token_id": [token for turn in turns for token in turn.sampled],
         "token": [piece for turn in turns for piece in context.policy.text.pieces(turn.sampled)],
+        "given": [text for one in batch.episodes for text in _given(context, one)],
     }
-    return pd.DataFrame(_with(keys, {name: v[batch.sampled].float().numpy() for name, v in values.items()}))
+    numbers = {name: value[batch.sampled].float().numpy() for name, value in values.items()}
+    return pd.DataFrame(_with(keys | _alternatives(context, turns), numbers))
+
+
+def _given(context: Context, episode: Episode) -> Iterator[str]:
+    """For each token, the text before it that is neither the prompt nor the model's own."""
+    seen = context.prompt_ids(episode.problem)
+    for turn in episode.turns:
+        if turn.sampled:
+            yield "" if turn.context == seen else context.policy.text.difference(turn.context, seen)
+            yield from [""] * (len(turn.sampled) - 1)
+            seen = turn.context + turn.sampled
+
+
+def _alternatives(context: Context, turns: list[Turn]) -> dict[str, Any]:
+    """The likeliest tokens at each position. Text that this run did not sample has none."""
+    top = context.settings.top_tokens
+    if not top:
+        return {}
+    ids: list[int] = []
+    logprobs: list[float] = []
+    for turn in turns:
+        count = top * len(turn.sampled)
+        ids += turn.top_ids if len(turn.top_ids) == count else [-1] * count
+        logprobs += turn.top_logprobs if len(turn.top_ids) == count else [math.nan] * count
+    distinct, index = np.unique(np.array(ids), return_inverse=True)
+    texts = pa.array(["" if token < 0 else context.policy.text.piece(token) for token in distinct.tolist()])
+    numbers, columns = np.array(logprobs, np.float32), {}
+    for rank in range(top):
+        columns[f"top{rank + 1}_token"] = texts.take(index[rank::top]).to_pandas()
+        columns[f"top{rank + 1}_logprob"] = numbers[rank::top]
+    return columns
 
 
 def _with(standard: dict[str, Any], logged: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One training step: the stages, in order."""
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BadStepError, WorkbenchError
 from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.stages import Stage, name_of
@@ -14,15 +14,22 @@ def train_step(context: Context) -> tuple[Batch, Batch]:
         for select in method.stages("select"):
             batch = _edit(select, batch)
         if len(batch):
-            batch = _settle(method.stage("credit"), context.fill("credit", batch))
-            for reweight in method.stages("reweight"):
-                batch = _settle(reweight, _edit(reweight, batch))
+            batch = assign_credit(batch)
     with context.stopwatch.phase("update"):
         batch = method.stage("update")(batch)
         for part in method.parts:
             if hasattr(part.stage, "observe"):
                 part.stage.observe(batch)
     return collected, batch
+
+
+def assign_credit(batch: Batch) -> Batch:
+    """The credit stage of the batch's own context, and then its reweight stages."""
+    method = batch.context.method
+    batch = _settle(method.stage("credit"), batch.context.fill("credit", batch))
+    for reweight in method.stages("reweight"):
+        batch = _settle(reweight, _edit(reweight, batch))
+    return batch
 
 
 def _edit(stage: Stage, batch: Batch) -> Batch:
@@ -40,8 +47,9 @@ def _settle(stage: Stage, batch: Batch) -> Batch:
     """Unscorable episodes get no credit. Any other credit that is not a number is the stage's fault."""
     credit = batch.credit.masked_fill(batch.reward.isnan()[:, None], 0)
     if not credit.isfinite().all():
-        raise WorkbenchError(
+        raise BadStepError(
             f"{name_of(stage)} gave credit that is not finite at step {batch.context.step}. "
-            "A group with equal rewards has a deviation of 0: is something divided by it?"
+            "A group with equal rewards has a deviation of 0: is something divided by it?",
+            batch,
         )
     return batch.replace(credit=credit)

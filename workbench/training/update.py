@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BadStepError, WorkbenchError
 from workbench.models.hardware import memory_for
 from workbench.models.reader import Scores
 from workbench.training.agreement import Agreement
@@ -78,7 +78,7 @@ def optimise(batch: Batch, optimizer: torch.optim.Optimizer) -> Batch:
         norms.append(float(torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm or math.inf)))
         if not math.isfinite(norms[-1]):
             terms = ", ".join(map(name_of, loss_terms(context.method)))
-            raise WorkbenchError(f"The gradient at step {context.step} is not finite. Check {terms}.")
+            raise BadStepError(f"The gradient at step {context.step} is not finite. Check {terms}.", batch)
         with memory_for("training"):
             optimizer.step()
         optimizer.zero_grad()

@@ -1,109 +1,120 @@
 """Metrics over training."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
-import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
 from workbench.analysis.arms import arms
 from workbench.analysis.findings import setting_of
 from workbench.errors import WorkbenchError, unknown
-from workbench.runs.run import Runs, load_runs
-from workbench.views.theme import band, colours, empty, literal, styled
+from workbench.runs.run import Run, Runs, load_runs
+from workbench.views.charts import Chart, Charts, chart
+from workbench.views.theme import styles
 
-_LABELS = {
-    "entropy": "entropy (nats per token)",
-    "accuracy": "training accuracy",
-    "grad_norm": "gradient norm",
-    "tied_share": "share of groups with equal rewards",
-    "truncated_share": "share of answers cut off",
-    "length": "length (tokens)",
-    "kl": "KL from the start (nats per token)",
+# Each metric's title and unit. A share is shown in per cent.
+_METRICS = {
+    "entropy": ("Entropy", "nats per token"),
+    "accuracy": ("Training accuracy", "share correct"),
+    "reward": ("Reward", "mean"),
+    "grad_norm": ("Gradient norm", "before clipping"),
+    "tied_share": ("Groups with equal rewards", "share of groups"),
+    "truncated_share": ("Answers cut off", "share of answers"),
+    "unscored_share": ("Answers with no reward", "share of answers"),
+    "length": ("Length", "tokens"),
+    "kl": ("KL from the start", "nats per token"),
+    "logprob_gap": ("Sampler against trainer", "nats per token"),
 }
-_MOST_POINTS = 300
-_MOST_MARKERS = 30
+_MOST_POINTS = 200
 _STEPS_PER_SMOOTHING = 20
+STEP_AXIS = {"label": "step", "whole": True}
+NO_STEPS = "No step has been logged yet."
 
 
-def entropy(runs: Runs) -> go.Figure:
-    """The mean entropy of sampled tokens at each step."""
-    return metric(runs, "entropy", title="Entropy over training")
+class Curves:
+    """The metrics of some arms. A line is the mean over seeds, and its band their range."""
+
+    def __init__(self, tables: Mapping[str, Sequence[pd.DataFrame]], *, smooth: bool = True) -> None:
+        self.tables = {
+            label: [table.set_index("step") for table in seeds if len(table)]
+            for label, seeds in tables.items()
+        }
+        self.styles = styles(tables)
+        self.steps = max((len(table) for seeds in self.tables.values() for table in seeds), default=0)
+        self.window = 2 * (self.steps // (2 * _STEPS_PER_SMOOTHING)) + 1 if smooth else 1
+
+    @classmethod
+    def of(cls, runs: list[Run]) -> "Curves":
+        return cls({arm.label: [run.metrics for run in arm.runs] for arm in arms(runs)})
+
+    def note(self, runs: list[Run]) -> str:
+        notes = [" and ".join(dict.fromkeys(map(setting_of, runs)))]
+        notes += ["bands span the seeds" if any(len(one) > 1 for one in self.tables.values()) else "one seed"]
+        notes += [f"smoothed over {self.window} steps"] if self.window > 1 else []
+        return f"With {'; '.join(notes)}." if self.steps else NO_STEPS
+
+    def values(self, label: str, name: str) -> pd.DataFrame:
+        """Steps × seeds. Seeds on a token budget end at different steps; the table stops with the first."""
+        seeds = [table[name].astype(float) for table in self.tables[label] if name in table]
+        if not seeds:
+            return pd.DataFrame()
+        values = (
+            pd.concat(seeds, axis=1, join="inner").rolling(self.window, center=True, min_periods=1).mean()
+        )
+        # Smoothing has averaged what thinning skips. Without it, each stretch's highest point is kept.
+        stride = math.ceil(self.steps / _MOST_POINTS)
+        values = values.dropna(how="all")
+        if self.window > 1 or stride == 1:
+            return values.iloc[sorted({*range(0, len(values), stride), *range(len(values))[-1:]})]
+        return values.loc[values.mean(axis=1).groupby(values.index // stride).idxmax()]
+
+    def series(self, name: str) -> list[dict[str, Any]]:
+        found = {label: self.values(label, name) for label in self.tables}
+        return [self.styles[label] | over_seeds(values) for label, values in found.items() if len(values)]
+
+    def chart(self, name: str, rules: Sequence[dict[str, Any]] = ()) -> Chart:
+        return chart(
+            self.series(name), title=_METRICS.get(name, [name])[0], x=STEP_AXIS, y=axis_of(name), rules=rules
+        )
 
 
-def metric(runs: Runs, *names: str, title: str = "Over training") -> go.Figure:
+def over_seeds(values: pd.DataFrame) -> dict[str, Any]:
+    band = {"low": values.min(axis=1), "high": values.max(axis=1)} if values.shape[1] > 1 else {}
+    return {"x": values.index, "y": values.mean(axis=1), **band}
+
+
+def axis_of(name: str) -> dict[str, Any]:
+    share = name == "accuracy" or name.endswith("_share")
+    return {
+        "label": _METRICS.get(name, ("", ""))[1],
+        "percent": share,
+        "zero": name not in ("entropy", "accuracy"),
+    }
+
+
+def metric(runs: Runs, *names: str, title: str = "Over training") -> Charts:
     """Columns of `run.metrics`, one panel each. Lines are means over seeds, and bands their range."""
     if not names:
         raise WorkbenchError('Name at least one metric, as in metric(runs, "accuracy").')
     loaded = load_runs(runs)
-    tables = {arm.label: [run.metrics.set_index("step") for run in arm.runs] for arm in arms(loaded)}
-    longest = max(len(table) for seeds in tables.values() for table in seeds)
-    if not longest:
-        return empty(title, "No step has been logged yet.")
-    known = {column for seeds in tables.values() for table in seeds for column in table}
-    for name in set(names) - known:
+    curves = Curves.of(loaded)
+    known = {column for seeds in curves.tables.values() for table in seeds for column in table}
+    for name in set(names) - known if curves.steps else ():
         raise unknown("metric", name, known)
-
-    window = 2 * (longest // (2 * _STEPS_PER_SMOOTHING)) + 1
-    across = min(len(names), 2)
-    down = math.ceil(len(names) / across)
-    headings = [literal(_LABELS.get(name, name)) for name in names]
-    figure = make_subplots(
-        down, across, subplot_titles=headings if across > 1 else None, vertical_spacing=0.3 / down
-    )
-    palette = colours(tables)
-    for label, seeds in tables.items():
-        shown = [(index, name) for index, name in enumerate(names) if any(name in table for table in seeds)]
-        for index, name in shown:
-            values = pd.concat([table[name] for table in seeds if name in table], axis=1).astype(float)
-            # Seeds on a token budget end at different steps; the mean stops with the first.
-            values = (
-                values.loc[: min(table.index.max() for table in seeds if len(table))]
-                if len(values)
-                else values
-            )
-            smooth = values.rolling(window, center=True, min_periods=1).mean()
-            smooth = smooth.iloc[:: math.ceil(longest / _MOST_POINTS)].dropna(how="all")
-            place = {"row": index // across + 1, "col": index % across + 1}
-            if len(seeds) > 1:
-                figure.add_trace(
-                    band(smooth.index, smooth.min(axis=1), smooth.max(axis=1), palette[label], label), **place
-                )
-            line = go.Scatter(
-                x=list(smooth.index),
-                y=list(smooth.mean(axis=1)),
-                name=literal(label),
-                mode="lines+markers" if longest <= _MOST_MARKERS else "lines",
-                line={"color": palette[label], "width": 2},
-                legendgroup=label,
-                showlegend=index == shown[0][0],
-                hovertemplate="%{y:.4g}",
-            )
-            figure.add_trace(line, **place)
-
-    notes = [" and ".join(dict.fromkeys(map(setting_of, loaded)))]
-    notes += ["bands span the seeds"] if any(len(seeds) > 1 for seeds in tables.values()) else ["one seed"]
-    notes += [f"smoothed over {window} steps"] if window > 1 else []
-    styled(figure, title, "; ".join(notes), height=160 + 240 * down)
-    figure.update_annotations(font_size=13).update_xaxes(title_text="step", row=down)
-    figure.update_xaxes(dtick=1 if longest <= 8 else None)
-    if across == 1:
-        return figure.update_yaxes(title_text=headings[0])
-    return figure.update_layout(margin_t=116).update_yaxes(rangemode="tozero")
+    return Charts(title, curves.note(loaded), [[curves.chart(name) for name in names if curves.steps]])
 
 
-def lines(table: pd.DataFrame, *, title: str, y_title: str = "") -> go.Figure:
+def lines(table: pd.DataFrame, *, title: str, y_title: str = "") -> Charts:
     """Each column of `table` against its index. A column named after a method has that method's colour."""
-    figure, palette = go.Figure(), colours(map(str, table.columns))
-    for label, series in table.sort_index().items():
-        known = series.dropna()
-        figure.add_scatter(
-            x=list(known.index),
-            y=list(known),
-            name=literal(label),
-            mode="lines+markers" if len(known) <= _MOST_MARKERS else "lines",
-            line={"color": palette[str(label)], "width": 2},
-            hovertemplate="%{y:.4g}",
-        )
-    styled(figure, title, "").update_xaxes(title_text=literal(table.index.name or ""))
-    return figure.update_yaxes(title_text=literal(y_title))
+    start = styles(map(str, table.columns))
+    x: dict[str, Any] = {"label": str(table.index.name or ""), "whole": table.index.dtype.kind in "iu"}
+    named = table.index.dtype.kind not in "iuf"
+    if named:
+        x["names"], table = list(map(str, table.index)), table.reset_index(drop=True)
+    table = table.sort_index().iloc[:: max(1, len(table) // (5 * _MOST_POINTS))].astype(float)
+    series = [
+        start[str(label)] | {"x": table.index, "y": column, "mark": "bars" if named else "line"}
+        for label, column in table.items()
+    ]
+    return Charts(title, "", [[chart(series, x=x, y={"label": y_title, "zero": named})]])

@@ -1,14 +1,10 @@
 """Put views into HTML, with everyone's text kept as text."""
 
 import functools
-import os
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
-
-from workbench.progress import RELAY
 
 ASSETS = Path(__file__).parent / "assets"
 
@@ -31,18 +27,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals["asset"] = lambda name: Markup(asset(name))
     return environment
-
-
-def has_live_front_end() -> bool:
-    """Whether a person's browser is attached. Papermill's kernels are the ones that take no input."""
-    from IPython import get_ipython
-
-    kernel = getattr(get_ipython(), "kernel", None)
-    if kernel is None or RELAY in os.environ:
-        return False
-    return bool(kernel.get_parent().get("content", {}).get("allow_stdin"))
 
 
 class Html:

@@ -1,11 +1,10 @@
 """The parts of a method's notebook that are not curves: its source, its mechanism and its claim."""
 
 import html
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import plotly.graph_objects as go
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
@@ -15,8 +14,9 @@ from workbench.analysis.comparison import baseline_arm
 from workbench.analysis.findings import claim_sentence, findings, setting_of
 from workbench.errors import WorkbenchError
 from workbench.runs.run import Runs, load_runs
+from workbench.views.charts import Charts, chart
 from workbench.views.embedding import Html
-from workbench.views.theme import PALETTE, colours, literal, styled
+from workbench.views.theme import PALETTE, colour
 
 if TYPE_CHECKING:
     from workbench.training.method import Method
@@ -44,48 +44,37 @@ def slider(
     x_title: str = "",
     y_title: str = "",
     start: Any = None,
-) -> go.Figure:
+) -> Charts:
     """A figure with a slider over `values`. `draw(value)` gives each series' numbers, one per entry of `x`.
 
     Every position is computed now, so the slider works without a kernel. Text in `x` gives bars.
     """
     values, x = list(values), x.tolist() if hasattr(x, "tolist") else list(x)
-    frames = [{label: _numbers(series) for label, series in draw(value).items()} for value in values]
-    active = values.index(start) if start in values else 0
-    figure, bars = go.Figure(), isinstance(x[0], str)
-    for index, (label, series) in enumerate(frames[active].items()):
+    frames = [{str(label): _numbers(series) for label, series in draw(value).items()} for value in values]
+    for label, series in (item for frame in frames for item in frame.items()):
         if len(series) != len(x):
             raise WorkbenchError(f"The series {label!r} has {len(series)} numbers, but x has {len(x)}.")
-        shared = {"y": series, "name": literal(label), "hovertemplate": "%{y:.3g}"}
-        # Series beside grpo are methods, and keep the colours that they have elsewhere.
-        colour = colours(frames[active])[label] if "grpo" in frames[active] else PALETTE[index % len(PALETTE)]
-        if bars:
-            figure.add_bar(x=list(range(len(x))), marker_color=colour, **shared)
-        else:
-            figure.add_scatter(
-                x=x, mode="lines", line={"color": colour, "dash": "dash" if index % 2 else "solid"}, **shared
-            )
-    steps = [
-        {"label": literal(value), "method": "restyle", "args": [{"y": list(frame.values())}]}
-        for value, frame in zip(values, frames, strict=True)
-    ]
-    everything = np.array([[0.0] * len(x), *(series for frame in frames for series in frame.values())])
-    low, high = np.nanmin(everything), np.nanmax(everything)
-    margin = 0.06 * (high - low) or 1
-    styled(figure, title, "computed by the method's own stages, with no model", height=460)
-    if bars:
-        figure.update_xaxes(
-            tickvals=list(range(len(x))), ticktext=[literal(label) for label in x], showgrid=False
-        )
-    figure.update_xaxes(title_text=literal(x_title))
-    figure.update_yaxes(title_text=literal(y_title), range=[low - margin, high + margin])
-    control = {
-        "active": active,
-        "steps": steps,
-        "currentvalue": {"prefix": f"{literal(name)} = "},
-        "pad": {"t": 56},
+    bars = isinstance(x[0], str)
+    everything = np.array([0, *(y for frame in frames for series in frame.values() for y in series)])
+    axes: Any = {
+        "x": {"label": x_title, "names": x if bars else None},
+        "y": {"label": y_title, "range": [np.nanmin(everything), np.nanmax(everything)]},
     }
-    return figure.update_layout(sliders=[control])
+    shape = {"x": list(range(len(x))) if bars else x, "mark": "bars" if bars else "line"}
+
+    def series_of(frame: dict[str, list[float]]) -> Iterator[dict[str, Any]]:
+        for index, (label, y) in enumerate(frame.items()):
+            # Series beside grpo are methods, and keep the colours that they have elsewhere.
+            own = colour(label) if "grpo" in frame else PALETTE[index % len(PALETTE)]
+            yield {"name": label, "colour": own, "dash": index % 2, "y": y, **shape}
+
+    control = {
+        "name": name,
+        "labels": list(map(str, values)),
+        "start": values.index(start) if start in values else 0,
+    }
+    note = "Computed by the method's own stages, with no model."
+    return Charts(title, note, [[chart(series_of(frame), **axes)] for frame in frames], control)
 
 
 def _numbers(series: Any) -> list[float]:

@@ -1,6 +1,5 @@
 """The report: one HTML file that needs no network."""
 
-import json
 import math
 import os
 from collections.abc import Sequence
@@ -8,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from markupsafe import Markup
-from plotly.offline import get_plotlyjs
 
 from workbench.analysis.arms import (
     UNTRAINED,
@@ -26,13 +23,16 @@ from workbench.errors import WorkbenchError, unknown
 from workbench.files import write_text
 from workbench.runs.fingerprint import UNKNOWN
 from workbench.runs.run import Run, Runs, load_runs
-from workbench.views.browser import browse
 from workbench.views.coverage import pass_at_k
-from workbench.views.curves import entropy, metric
+from workbench.views.curves import metric
+from workbench.views.diagnosis import diagnose
 from workbench.views.embedding import render
-from workbench.views.theme import colours
+from workbench.views.entropies import entropy
+from workbench.views.explorer import credit
+from workbench.views.theme import colour
+from workbench.views.view import View, library
 
-_TOKENS_PER_SECTION = 60_000
+_BYTES_PER_VIEW = 1_000_000
 _UNITS = {"entropy": "nats", "length": "tokens"}
 
 
@@ -43,8 +43,15 @@ def report(
     baseline: str | None = None,
     title: str = "Comparison report",
     notes: Sequence[str] = (),
+    views: Sequence[View] = (),
 ) -> Path:
-    """Write a report, with a section for each model, task and way of evaluating. Returns its path."""
+    """Write a report, with a section for each model, task and way of evaluating. Returns its path.
+
+    `views` follow the sections, with whatever they have computed: a what-if, forks, an audit.
+    """
+    for view in views:
+        if not isinstance(view, View):
+            raise WorkbenchError(f"views takes views, such as wb.audit(run), not a {type(view).__name__}.")
     loaded, target = load_runs(runs), Path(path).expanduser().resolve()
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise WorkbenchError(f"The report must be an .html file, not {path}.")
@@ -55,25 +62,23 @@ def report(
             raise unknown("baseline", baseline, labels)
         notes = [*notes, f"{baseline} is not the baseline: it is unfinished, or ran with several settings."]
     sections = [_section(members, found, baseline) for members, found in groups]
+    everything = [*(view for section in sections for view in section["views"]), *views]
     page = render(
         "report.html",
         title=title,
         notes=notes,
         run_count=len(loaded),
         sections=sections,
-        plotly=Markup(get_plotlyjs()),
+        views=views,
+        budget=_BYTES_PER_VIEW,
+        library=library(tuple(dict.fromkeys(name for view in everything for name in view.scripts))),
     )
     write_text(target, page)
     return target
 
 
 def _section(runs: list[Run], found: list[Arm], baseline: str | None) -> dict[str, Any]:
-    figures = [
-        pass_at_k(runs),
-        entropy(runs),
-        metric(runs, "accuracy", "length", "grad_norm", "tied_share", title="Is it learning?"),
-    ]
-    config = {"responsive": True, "displaylogo": False}
+    learning = metric(runs, "accuracy", "length", "grad_norm", "tied_share", title="Is it learning?")
     different = differences(runs, training_settings)
     shared = {name: value for name, value in training_settings(runs[0]).items() if name not in different}
     # Here a lone baseline has nothing to be compared with but the untrained model.
@@ -83,8 +88,7 @@ def _section(runs: list[Run], found: list[Arm], baseline: str | None) -> dict[st
         "scope": _scope(runs[0]),
         "notes": _cautions(runs, different),
         "results": _results(runs, found, baseline if usable else None) if len(found) > 1 else None,
-        "figures": [json.loads(figure.to_json()) | {"config": config} for figure in figures],
-        "browser": browse(runs, _TOKENS_PER_SECTION).data,
+        "views": [pass_at_k(runs), entropy(runs), learning, diagnose(runs), credit(runs)],
         "runs": [_run_row(run) for run in runs],
         "settings": ", ".join(f"{name}={value}" for name, value in shared.items() if value is not None),
     }
@@ -132,16 +136,13 @@ def _results(runs: list[Run], found: list[Arm], baseline: str | None) -> dict[st
         "findings": findings(found, base),
         "claims": [sentence for arm in found if (sentence := claim_sentence(arm, found))],
         "tables": [
-            _table("Held-out results", results, results, relative=False),
-            _table(f"Differences from {against}", results.dropna(subset="verdict"), results, relative=True),
+            _table("Held-out results", results, relative=False),
+            _table(f"Differences from {against}", results.dropna(subset="verdict"), relative=True),
         ],
     }
 
 
-def _table(
-    heading: str, results: pd.DataFrame, everything: pd.DataFrame, *, relative: bool
-) -> dict[str, Any]:
-    palette = colours(everything.method)
+def _table(heading: str, results: pd.DataFrame, *, relative: bool) -> dict[str, Any]:
     keys = ["difference", "difference_low", "difference_high"] if relative else ["mean", "low", "high"]
 
     def cell(result: pd.Series) -> dict[str, str]:
@@ -158,7 +159,7 @@ def _table(
         "rows": [
             {
                 "method": label,
-                "colour": palette[label],
+                "colour": colour(label),
                 "seeds": rows.seeds.iloc[0],
                 "cells": [cell(row) for _, row in rows.iterrows()],
             }

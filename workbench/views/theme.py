@@ -1,75 +1,29 @@
-"""One look for every figure."""
+"""Each method's colour. It depends on the name alone, so it is the same in every view."""
 
-import html
 import zlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
-
-import plotly.graph_objects as go
 
 from workbench.analysis.arms import UNTRAINED
 
-# Okabe and Ito's colour-blind-safe set, with two of Tol's.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
-GREY = "#80868b"
-_GRID = "rgba(128,128,128,0.18)"
+# Okabe and Ito's colour-blind-safe set, with two of Tol's. All read on white and on black.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#999933", "#AA4499")
+GREY = "#868b91"
+# The usual baselines never share a colour.
+_BASELINES = ("grpo", "dr_grpo", "dapo", "nsr", "rloo", "gspo", "reinforce", "forking_tokens")
+_FIXED = {UNTRAINED: GREY, **dict(zip(_BASELINES, PALETTE, strict=True))}
+_DASHES = 4
 
 
-def colours(labels: Iterable[str]) -> dict[str, str]:
-    """A method keeps its colour from figure to figure, unless another in the same figure has taken it."""
-    chosen = {UNTRAINED: GREY, "grpo": PALETTE[0]}
-    others = PALETTE[1:]
-    for label in sorted(set(labels) - chosen.keys()):
-        start = zlib.crc32(label.encode()) % len(others)
-        in_turn = others[start:] + others[:start]
-        chosen[label] = next((colour for colour in in_turn if colour not in chosen.values()), in_turn[0])
-    return chosen
+def colour(label: str) -> str:
+    return _FIXED.get(label) or PALETTE[1 + zlib.crc32(label.encode()) % (len(PALETTE) - 1)]
 
 
-def literal(text: object) -> str:
-    """Plotly reads tags in labels, and JupyterLab reads dollars as maths."""
-    return html.escape(str(text), quote=False).replace("$", "&#36;")
-
-
-def band(x: Sequence[Any], low: Sequence[Any], high: Sequence[Any], colour: str, label: str) -> go.Scatter:
-    return go.Scatter(
-        x=[*x, *list(x)[::-1]],
-        y=[*high, *list(low)[::-1]],
-        mode="lines",
-        fill="toself",
-        fillcolor=colour,
-        opacity=0.12,
-        line={"width": 0},
-        legendgroup=label,
-        showlegend=False,
-        hoverinfo="skip",
-    )
-
-
-def styled(figure: go.Figure, title: str, subtitle: str, height: int = 400) -> go.Figure:
-    figure.update_layout(
-        template="none",
-        title={
-            "text": literal(title),
-            "subtitle": {"text": literal(subtitle), "font": {"size": 12}},
-            "x": 0.01,
-        },
-        font={"family": "system-ui, sans-serif", "size": 13, "color": "#30343a"},
-        height=height,
-        margin={"l": 76, "r": 20, "t": 84, "b": 52},
-        hovermode="x unified",
-        showlegend=True,
-        paper_bgcolor="white",
-        plot_bgcolor="white",
-    )
-    figure.update_xaxes(gridcolor=_GRID, zeroline=False, automargin=True, title_font_size=13)
-    figure.update_yaxes(
-        gridcolor=_GRID, zerolinecolor="rgba(128,128,128,0.5)", automargin=True, title_font_size=13
-    )
-    return figure.update_xaxes(title_standoff=8).update_yaxes(title_standoff=14, exponentformat="none")
-
-
-def empty(title: str, reason: str) -> go.Figure:
-    return (
-        styled(go.Figure(), title, reason, height=120).update_xaxes(visible=False).update_yaxes(visible=False)
-    )
+def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """The start of each label's series. Methods outnumber colours, so dashes part those that meet."""
+    found, used = {}, Counter({GREY: 1})
+    for label in sorted(set(labels), key=lambda label: (label not in _FIXED, label)):
+        found[label] = {"name": label, "colour": colour(label), "dash": used[colour(label)] % _DASHES}
+        used[colour(label)] += 1
+    return found

@@ -99,7 +99,7 @@ def _add_lora(model: Any, settings: Settings) -> Any:
     torch.manual_seed(settings.seed)
     config = LoraConfig(
         r=settings.lora_rank,
-        lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,
+        lora_alpha=settings.lora_scale,
         target_modules="all-linear",
         fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
     )

@@ -51,6 +51,7 @@ def load(source: Source, settings: Settings) -> tuple[Network, Any]:
         {
             "gpu_memory_utilization": settings.vllm_memory_share,
             "max_lora_rank": vllm.allowed_rank(settings.lora_rank),
+            "max_logprobs": settings.top_tokens,
         }
         if settings.sampler == "vllm"
         else {}
@@ -73,7 +74,7 @@ def load(source: Source, settings: Settings) -> tuple[Network, Any]:
     adapted = api.get_peft_model(
         model,
         r=settings.lora_rank,
-        lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,
+        lora_alpha=settings.lora_scale,
         lora_dropout=0.0,
         use_gradient_checkpointing=checkpointing,
         random_state=settings.seed,

@@ -75,7 +75,7 @@ class VllmSampler:
                 # From the row's own random numbers, so that no two rows or steps share a seed.
                 seed=int.from_bytes(hashlib.sha256(draws.tobytes()).digest()[:7]),
                 stop_token_ids=list(request.stop_ids),
-                logprobs=0,
+                logprobs=request.top,
                 detokenize=False,
             )
             for draws in request.draws
@@ -91,7 +91,7 @@ class VllmSampler:
             )
         finally:
             self._rest()
-        return [_sample_of(result.outputs[0]) for result in results]
+        return [_sample_of(result.outputs[0], request.top) for result in results]
 
     def _adapter(self) -> Any:
         """Without it the base model is sampled; under a name or id used before, an older adapter is."""
@@ -138,8 +138,15 @@ def _start(folder: Path, settings: Settings, longest: int) -> Any:
     )
 
 
-def _sample_of(output: Any) -> Sample:
+def _sample_of(output: Any, top: int) -> Sample:
     if output.finish_reason not in ("stop", "length"):
         raise WorkbenchError(f"vLLM gave up a request, with the reason {output.finish_reason!r}.")
     logprob = (step[token].logprob for step, token in zip(output.logprobs, output.token_ids, strict=True))
-    return Sample(tuple(output.token_ids), tuple(logprob), (), output.finish_reason == "stop")
+    # Each position holds the sampled token beside the likeliest ones, in no stated order.
+    ranked = [
+        pair
+        for step in output.logprobs
+        for pair in sorted(((token, one.logprob) for token, one in step.items()), key=lambda p: -p[1])[:top]
+    ]
+    finished = output.finish_reason == "stop"
+    return Sample(tuple(output.token_ids), tuple(logprob), (), finished, *zip(*ranked, strict=True))

@@ -10,11 +10,15 @@ LOGITS_AT_ONCE = 2**20
 
 
 def choose(
-    logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float
+    logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float, top: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, a token from its state's distribution; and [2, rows], its log-prob and the entropy."""
+    """For each row, a token from its state's distribution.
+
+    Returns [rows, 1 + top] ids: that token, then the likeliest ones. And [rows, 2 + top]: their
+    log-probs, then the entropy.
+    """
     size = max(1, LOGITS_AT_ONCE // logits.shape[1]) if logits.is_cpu else len(logits)
-    tokens, measures = np.empty(len(state), dtype=np.int64), np.empty((2, len(state)), dtype=np.float32)
+    tokens, measures = np.empty((len(state), 1 + top), np.int64), np.empty((len(state), 2 + top), np.float32)
     for start in range(0, len(logits), size):
         rows = (state >= start) & (state < start + size)
         own, uniform = (
@@ -24,9 +28,23 @@ def choose(
         log_probs = (part if temperature in (0, 1) else part.div_(temperature)).log_softmax(1)
         probs = torch.exp(log_probs, out=part)
         chosen = _draw(_nucleus(probs, top_p), own, uniform) if temperature else probs.argmax(1)[own]
-        measured = torch.stack([log_probs[own, chosen], -log_probs.mul_(probs).sum(1)[own]])
-        tokens[rows], measures[:, rows] = chosen.cpu().numpy(), measured.cpu().numpy()
+        ids = torch.cat([chosen[:, None], _likeliest(probs, top)[own]], 1) if top else chosen[:, None]
+        measured = [log_probs[own[:, None], ids], -log_probs.mul_(probs).sum(1, keepdim=True)[own]]
+        tokens[rows], measures[rows] = ids.cpu().numpy(), torch.cat(measured, 1).cpu().numpy()
     return tokens, measures
+
+
+def _likeliest(probs: Tensor, count: int) -> Tensor:
+    """They lie in the blocks with the highest peaks, and a block's peak costs far less than its ranking."""
+    words = probs.shape[1]
+    if words <= count * WORDS_PER_BLOCK:
+        return probs.topk(count).indices
+    whole = words - words % WORDS_PER_BLOCK
+    blocks = probs[:, :whole].unflatten(1, (-1, WORDS_PER_BLOCK)).amax(2).topk(count).indices
+    inside = blocks[:, :, None] * WORDS_PER_BLOCK + torch.arange(WORDS_PER_BLOCK, device=probs.device)
+    rest = torch.arange(whole, words, device=probs.device).expand(len(probs), -1)
+    members = torch.cat([inside.flatten(1), rest], 1)
+    return members.gather(1, probs.gather(1, members).topk(count).indices)
 
 
 def _nucleus(probs: Tensor, top_p: float) -> Tensor:

@@ -30,7 +30,9 @@ class FastLanguageModel:
         fast_inference=False,
         gpu_memory_utilization=0.5,
         max_lora_rank=64,
+        **kwargs,
     ):
+        assert kwargs.keys() <= {"max_logprobs"}
         assert use_exact_model_name, "another repository may be loaded"
         assert os.environ.get("UNSLOTH_DISABLE_STATISTICS") == "1" and not full_finetuning
         model = AutoModelForCausalLM.from_pretrained(model_name, dtype=dtype)
@@ -51,7 +53,7 @@ class FastLanguageModel:
                 max_lora_rank=max_lora_rank,
                 enable_sleep_mode=os.environ.get("UNSLOTH_VLLM_STANDBY", "0") != "0",
                 logprobs_mode="processed_logprobs",
-                max_logprobs=0,
+                max_logprobs=kwargs.get("max_logprobs", 0),
             )
         LOADED.append(model)
         return model, None

@@ -128,7 +128,8 @@ class LLM:
                 probs[order[shipped.top_k :]] = 0
             ids.append(int(probs.multinomial(1, generator=generator) if parameters.temperature else order[0]))
             shown = raw.softmax(0) if options.logprobs_mode == "raw_logprobs" else probs / probs.sum()
-            logprobs.append({ids[-1]: Logprob(float(shown[ids[-1]].log()))})
+            listed = [ids[-1], *order[: parameters.logprobs or 0].tolist()]
+            logprobs.append({token: Logprob(float(shown[token].log())) for token in listed})
             if ids[-1] in (parameters.stop_token_ids or ()):
                 reason = "stop"
             elif len(ids) == parameters.max_tokens or len(prompt + ids) == options.max_model_len:

@@ -1,0 +1,78 @@
+"""How a run's metrics ended, whether they drifted, and since when."""
+
+import math
+from collections.abc import Callable
+
+import pandas as pd
+
+from workbench.analysis.intervals import Interval, interval
+from workbench.runs.run import Run
+
+_STEPS_FOR_A_DRIFT, _STANDARD_ERRORS = 6, 3
+
+
+class History:
+    """A run's metrics, as a beginning and an end of about a tenth of it each."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.settings, self.metrics = run, run.settings, run.metrics.set_index("step")
+        steps = len(self.metrics)
+        self.window = max(steps // 10, min(5, steps // 2), 1)
+        self.first, self.last = self.metrics[: self.window], self.metrics[-self.window :]
+        self.can_drift = steps >= _STEPS_FOR_A_DRIFT
+
+    def end(self, name: str) -> float:
+        return float(self.last[name].mean())
+
+    def start(self, name: str) -> float:
+        """A drift may be fast, so it is measured from the first three steps."""
+        return float(self.first[name][:3].mean())
+
+    def change(self, values: pd.Series) -> int:
+        """1 or −1 where the end differs from the beginning by more than steps differ among themselves."""
+        first, last = values[: self.window], values[-self.window :]
+        noise = values.diff().abs().mean() * math.sqrt(math.pi / 2 / self.window)
+        gap = last.mean() - first.mean()
+        return int(math.copysign(1, gap)) if abs(gap) > _STANDARD_ERRORS * noise else 0
+
+    def since(self, values: pd.Series, holds: Callable[[pd.Series], pd.Series]) -> int:
+        """Where the last unbroken stretch began. A running median ignores lone steps, and keeps edges."""
+        failing = ~holds(values.rolling(min(self.window, 9) | 1, center=True, min_periods=1).median())
+        earlier = values.index[:-1][failing[:-1]]
+        return int(values.index[values.index > max(earlier, default=0)][0])
+
+    def departure(self, values: pd.Series) -> int:
+        """Since when a drift has stayed at least a quarter of the way to its end."""
+        start, end = values[: min(3, self.window)].mean(), values[-self.window :].mean()
+        return self.since(values, lambda smooth: (smooth - start) / (end - start) > 0.25)
+
+    def at_the_end(self) -> str:
+        first, last = self.last.index[[0, -1]]
+        return f"step {last}" if first == last else f"steps {first} to {last}"
+
+    def branch(self, step: int, change: str) -> str:
+        """The call that goes back to before `step`."""
+        return f"`wb.resume(run, step={self.run.checkpoint_before(step)}, {change})`"
+
+    @property
+    def slower(self) -> str:
+        return f"learning_rate={self.settings.learning_rate / 5:.2g}"
+
+
+def held_out_ends(run: Run) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+    """The first and the latest evaluation, if there are two."""
+    steps, columns = run.steps("evaluations"), ["step", "problem_id", "correct", "truncated"]
+    return (
+        (run.at("evaluations", steps[0], columns), run.at("evaluations", steps[-1], columns))
+        if steps[1:]
+        else None
+    )
+
+
+def held_out_gain(before: pd.DataFrame, after: pd.DataFrame) -> Interval:
+    now, then = (
+        after.groupby("problem_id")
+        .correct.mean()
+        .align(before.groupby("problem_id").correct.mean(), join="inner")
+    )
+    return interval(now.to_numpy()[None], then.to_numpy()[None])

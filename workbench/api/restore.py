@@ -1,0 +1,107 @@
+"""Bring a stored run's model back at a checkpoint, for the probes that sample from it."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.api.plan import Plan, make_plan
+from workbench.api.request import as_method
+from workbench.errors import WorkbenchError
+from workbench.models.policy import Policy
+from workbench.models.reader import Ids
+from workbench.models.sampling import Request
+from workbench.runs.run import Run
+from workbench.runs.store import checkpoint_at
+from workbench.tasks.task import Problem
+from workbench.training.checkpoints import load_weights
+from workbench.training.context import PROBES, Context
+from workbench.training.preflight import without_overlong
+
+# A probe may run on another machine than its run did. vLLM would take longer to start than it saves.
+_HERE = {"device": "auto", "precision": "auto", "backend": "auto", "sampler": "builtin", "devices": 1}
+# JupyterLab answers a view's questions on a thread of their own, even while a cell trains.
+_TURN = threading.RLock()
+# The last model is kept, so that a second click does not load it again.
+_kept: dict[Any, tuple[Plan, Policy]] = {}
+
+
+@contextmanager
+def training_turn() -> Iterator[None]:
+    """Waits for any probe, and frees its model."""
+    with _TURN:
+        _forget()
+        yield
+
+
+@contextmanager
+def probing_turn() -> Iterator[None]:
+    """A probe reseeds the global generators, which would change a run that is training."""
+    if not _TURN.acquire(timeout=1):
+        raise WorkbenchError("This kernel is busy with a model. Try again when its cell has finished.")
+    try:
+        yield
+    finally:
+        _TURN.release()
+
+
+@contextmanager
+def restored(run: Run, checkpoint: int, *stream: int) -> Iterator[Context]:
+    """A context with the checkpoint's weights. Its random numbers depend on `stream`, and on no run's."""
+    folder = checkpoint_at(run.path, checkpoint)
+    with probing_turn():
+        key = run.path, checkpoint, folder and folder.stat().st_mtime_ns
+        if key not in _kept:
+            _forget()
+            plan = _plan_of(run)
+            policy = Policy(plan.source, plan.settings, plan.task.instruction)
+            if folder is not None:
+                load_weights(policy, folder)
+            _kept[key] = plan, policy
+        plan, policy = _kept[key]
+        context = Context(
+            plan.method, plan.settings, without_overlong(plan.task, policy, plan.settings)[0], policy
+        )
+        context.begin(checkpoint)
+        context.rng = np.random.default_rng([plan.settings.seed, PROBES, checkpoint, *stream])
+        yield context
+
+
+def _plan_of(run: Run) -> Plan:
+    plan = make_plan(as_method("grpo"), run.settings.model_copy(update=_HERE))
+    for name in ("model", "task"):
+        if plan.determinants[name] != run.info["determinants"][name]:
+            built = " The built-in models differ from one processor to another." * run.settings.builds_model
+            raise WorkbenchError(
+                f"The {name} {getattr(run.settings, name)} here is not the one that {run.path.name} used."
+                f"{built if name == 'model' else ''} Train a run here to sample from it."
+            )
+    return plan
+
+
+def _forget() -> None:
+    while _kept:
+        _kept.popitem()[1][1].close()
+
+
+def continuations(context: Context, starts: Sequence[tuple[Problem, Ids]], count: int) -> pd.DataFrame:
+    """`count` judged continuations of each problem's prefix, under the run's own sampler and total limit.
+
+    The prefixes must be equally long. Rows come in their order.
+    """
+    settings, text = context.settings, context.policy.text
+    (length,) = {len(prefix) for _, prefix in starts}
+    contexts = [context.prompt_ids(problem) + prefix for problem, prefix in starts for _ in range(count)]
+    draws = context.rng.random((len(contexts), max(1, settings.max_new_tokens - length)), np.float32)
+    request = Request(contexts, draws, sorted(text.stop_ids), settings.temperature, settings.top_p)
+    drawn, rows = iter(context.policy.sample(request)), []
+    for problem, prefix in starts:
+        judge = context.judge_of(problem)
+        for one in islice(drawn, count):
+            correct, error = judge(text.response(prefix + one.ids), one.finished)
+            rows.append((one.ids, correct, not one.finished, error))
+    return pd.DataFrame(rows, columns=["ids", "correct", "truncated", "error"])

@@ -1,0 +1,37 @@
+"""Spikes and steps that fail. The run keeps their whole batch, and a checkpoint to branch from."""
+
+import math
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workbench.training.checkpoints import Checkpoint
+from workbench.training.context import Context
+
+_NORMS_REMEMBERED, _NORMS_NEEDED = 20, 5
+_MOST_SPIKES, _STEPS_APART = 3, 10
+# Weights, and Adam's two moments.
+_COPIES = 3
+
+
+def way_back(context: Context, counters: dict[str, Any]) -> Callable[[Path], None] | None:
+    """What saves the state before a step, if `spike_memory_mb` has room for it."""
+    size = _COPIES * sum(weight.nbytes for weight in context.policy.trainable().values())
+    fits = size <= context.settings.spike_memory_mb * 1e6
+    return Checkpoint(context, counters, copy=True).save if fits else None
+
+
+def spike(context: Context, norm: float, recent: list[float], earlier: list[dict[str, Any]]) -> str | None:
+    """What to record, if this step's gradient norm is a spike worth keeping. `recent` gains the norm."""
+    usual = statistics.median(recent) if len(recent) >= _NORMS_NEEDED else math.inf
+    if norm > 0:
+        recent[:] = [*recent, norm][-_NORMS_REMEMBERED:]
+    # Each costs a checkpoint, so one that follows closely, or follows many, must dwarf those before it.
+    crowded = len(earlier) >= _MOST_SPIKES or any(
+        context.step - one["step"] < _STEPS_APART for one in earlier
+    )
+    bar = max([usual, *(one["grad_norm"] for one in earlier if crowded)])
+    if norm <= context.settings.spike_factor * bar:
+        return None
+    return f"The gradient norm was {norm:.3g}, {norm / usual:,.0f} times its recent median of {usual:.3g}."

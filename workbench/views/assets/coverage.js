@@ -1,0 +1,69 @@
+// pass@k, majority vote, and which problems were gained and lost.
+VIEWS.coverage = (box, opening, source) => {
+  let step = opening.steps.at(-1), category = null, run = 0, problem = null;
+  heading(box, opening.title, opening.note);
+  if (step === undefined) return void make(box, "p.empty", opening.reason);
+  const redraw = source.redrawing(async () => {
+    const steps = opening.steps.filter((one) => source.has("curves", one)), at = steps.includes(step) ? step : steps.at(-1);
+    const optional = (...question) => (source.has(...question) ? source.ask(...question) : null);
+    const [curves, map] = await Promise.all([source.ask("curves", at), optional("map", run, at)]);
+    const rollouts = problem === null || !map?.blocks ? null : await optional("rollouts", run, map.step, problem);
+    return () => (drawCurves(steps, at, curves), drawMap(map, rollouts));
+  });
+  const controls = make(box, ".controls");
+  const stepSlider = slider(controls, "Checkpoint", (value) => redraw((step = value)));
+  const categoryMenu = menu(controls, "Category", (value) => redraw((category = value)));
+  const [holder, findings, byCategory] = [".curves", "ul.findings", ".categories"].map((name) => make(box, name));
+  make(box, "h4", "Problems gained and lost");
+  runMenu(make(box, ".controls"), opening.runs, (index) => redraw((run = index)));
+  const [blocks, opened, footer] = [".blocks", ".opened", "p.note.footer"].map((name) => make(box, name));
+
+  function drawCurves(steps, at, { parts, categories }) {
+    const part = parts.find((one) => one.category === category) ?? parts[0];
+    stepSlider.offer(steps.map((one) => [one, one ? `step ${one}` : "untrained"]), at);
+    categoryMenu.offer(parts.map((one) => [one.category, `${one.category ?? "all"} (${one.count})`]), part.category);
+    categoryMenu.wrapper.hidden = parts.length < 2;
+    if (holder.part !== part) drawCharts(box, holder, (holder.part = part).charts), drawCharts(box, byCategory, categories);
+    findings.replaceChildren(...part.findings.map((sentence) => make(null, "li", sentence)));
+    footer.textContent = steps.length < opening.steps.length ? `This is an embedded sample: ${steps.length} of ${opening.steps.length} evaluations. ` : "";
+  }
+
+  function drawMap(map, rollouts) {
+    const focused = blocks.contains(blocks.getRootNode().activeElement);
+    blocks.replaceChildren();
+    opened.replaceChildren();
+    if (!map?.blocks) return void make(opened, "p.empty", map?.reason ?? "This map was not embedded. A live kernel shows it.");
+    let missing = 0;
+    for (const { name, help, counts, cells } of map.blocks) {
+      const block = make(blocks, ".block"), inside = cells.filter((cell) => category === null || cell[4] === category);
+      const count = counts.reduce((sum, [one, size]) => sum + (category === null || one === category ? size : 0), 0);
+      make(block, "b", `${name}: ${count}`, { title: help });
+      const grid = make(block, ".squares");
+      for (const [id, prompt, before, after] of inside) {
+        const told = `${before} → ${after} of ${map.samples} correct`, held = source.has("rollouts", run, map.step, id);
+        const square = make(grid, held ? "button.square" : "button.square.unheld", "", { "aria-label": `${prompt}: ${told}`, "aria-pressed": id === problem });
+        missing += !held;
+        square.style.background = shade({ signed: true, largest: 0.5 }, (after - before) / map.samples);
+        square.onclick = () => redraw((problem = id));
+        square.onpointerenter = () => tooltip(box, square.getBoundingClientRect(), (tip) => (make(tip, "b", prompt), make(tip, "", told)));
+        square.onpointerleave = () => tooltip(box, null);
+        if (focused && id === problem) square.focus({ preventScroll: true });
+      }
+      if (count > inside.length) make(block, "span.note", `and ${count - inside.length} more`);
+    }
+    const key = make(opened, ".colours");
+    drawScale(key, { signed: true, largest: 0.5 });
+    make(key, "span", `change in a problem's share of correct samples. Solved means at least 1 of ${map.samples}, so a lone success comes and goes by chance.`);
+    if (missing) footer.append(`The rollouts of ${counted(missing, "problem")}, drawn dashed, were not embedded. A live kernel shows them.`);
+    if (!rollouts) return void make(opened, "p.empty", problem === null ? "Click a square to read its rollouts." : "This problem's rollouts were not embedded.");
+    drawPrompt(make(opened, ".problem"), rollouts);
+    const sides = make(opened, ".sides");
+    for (const { title, responses } of rollouts.sides) {
+      const side = make(sides, "");
+      make(side, "figcaption", title);
+      responseList(side, responses);
+    }
+  }
+
+  (source.onchange = redraw)();
+};

@@ -1,0 +1,123 @@
+"""Entropy over training, and how it is spread over the tokens of one step."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from workbench.analysis import token_entropy
+from workbench.analysis.arms import arms
+from workbench.runs.run import Run, Runs, load_runs
+from workbench.views.charts import Chart, chart, ends
+from workbench.views.curves import Curves, axis_of, over_seeds
+from workbench.views.rollouts import why_no_tokens
+from workbench.views.theme import GREY
+from workbench.views.view import Question, View, spread
+
+_TITLE = "Entropy over training"
+_MOST_STEPS, _MOST_EMBEDDED = 500, 12
+# Tokens read to embed a sample, which keeps opening quick.
+_MOST_ROWS = 1_500_000
+_MOST_TOKENS, _STRETCHES = 12, 6
+
+
+def entropy(runs: Runs) -> View:
+    """Curves with seed bands, accuracy against entropy, and the entropy of the tokens at any logged step."""
+    return Entropy(load_runs(runs))
+
+
+class Entropy(View):
+    scripts = ("chart", "tokens", "entropy")
+
+    def __init__(self, runs: list[Run]) -> None:
+        self.runs, self.arms, self.curves = runs, arms(runs), Curves.of(runs)
+        self.logged = {run: run.steps("tokens") for arm in self.arms for run in arm.runs}
+        self.all_steps = max(self.logged.values(), key=lambda steps: (steps[-1:], len(steps)))
+        self.steps = sorted(spread(self.all_steps, _MOST_STEPS))
+        self._rows_read = 0
+
+    def opening(self) -> dict[str, Any]:
+        return {
+            "title": _TITLE,
+            "note": self.curves.note(self.runs),
+            "charts": [self.curves.chart("entropy"), self._against_accuracy()] if self.curves.steps else [],
+            "steps": self.steps,
+            "logged": len(self.all_steps),
+            "reason": why_no_tokens(self.runs[0]) if self.curves.steps else "",
+        }
+
+    def summary(self) -> str:
+        return "\n".join([_TITLE, self.curves.note(self.runs), *ends(self.curves.chart("entropy"))])
+
+    def sample(self) -> Iterator[tuple[Question, Any]]:
+        limit = self._rows_read + _MOST_ROWS
+        for step in spread(self.steps, _MOST_EMBEDDED):
+            yield self.answered("tokens", step)
+            if self._rows_read > limit:
+                return
+
+    def on_tokens(self, step: int) -> dict[str, Any]:
+        first = {"name": f"step {self.steps[0]}", "colour": GREY, "dash": 1}
+        drawn, elsewhere = [(first, self._first)], set()
+        for arm in self.arms:
+            nearest = {run: self._nearest(run, step) for run in arm.runs if self.logged[run]}
+            elsewhere |= set(nearest.values()) - {step}
+            drawn.append((self.curves.styles[arm.label], self._tokens(nearest)))
+
+        def series(measure: Callable[[pd.DataFrame], pd.Series]) -> Iterator[dict[str, Any]]:
+            for style, seeds in filter(lambda pair: pair[1], drawn):
+                yield style | over_seeds(pd.concat(map(measure, seeds), axis=1).sort_index())
+
+        longest = max(run.settings.max_new_tokens for run in self.runs)
+        spread_chart = chart(
+            series(token_entropy.distribution),
+            title="Distribution of token entropy",
+            x={"label": "entropy (nats)", "log": 10},
+            y={"label": "share of tokens", "percent": True, "zero": True},
+        )
+        position_chart = chart(
+            series(functools.partial(token_entropy.by_position, longest=longest)),
+            title="Entropy by position",
+            x={"label": "position in the response", "whole": True},
+            y={"label": "nats per token", "zero": True},
+        )
+        forks = [
+            style
+            | {"tokens": list(token_entropy.forking_tokens(pd.concat(seeds), _MOST_TOKENS).itertuples())}
+            for style, seeds in drawn[1:]
+            if seeds
+        ]
+        note = (
+            f"A run that did not log this step shows its nearest: {', '.join(map(str, sorted(elsewhere)))}."
+        )
+        return {"charts": [spread_chart, position_chart], "forks": forks, "note": note if elsewhere else ""}
+
+    @functools.cached_property
+    def _first(self) -> list[pd.DataFrame]:
+        """The first logged step, which stays put while the slider moves."""
+        run = next(run for run, steps in self.logged.items() if steps is self.all_steps)
+        return self._tokens({run: self.steps[0]})
+
+    def _nearest(self, run: Run, step: int) -> int:
+        return min(self.logged[run], key=lambda logged: abs(logged - step))
+
+    def _tokens(self, steps: dict[Run, int]) -> list[pd.DataFrame]:
+        """Each run's tokens at its step. Text that a run did not sample has no entropy, and is left out."""
+        tables = [run.at("tokens", step, ["position", "token", "entropy"]) for run, step in steps.items()]
+        self._rows_read += sum(map(len, tables))
+        return [own for table in tables if len(own := table.dropna(subset="entropy"))]
+
+    def _against_accuracy(self) -> Chart:
+        """Means over a few stretches of each run, since from step to step both only jitter."""
+        series = []
+        for label, seeds in self.curves.tables.items():
+            if seeds:
+                steps = pd.concat(table[["entropy", "accuracy"]] for table in seeds).reset_index()
+                stretches = steps.groupby((steps.step - 1) * _STRETCHES // steps.step.max())
+                means, bounds = stretches.mean(), stretches.step.agg(["min", "max"]).to_numpy()
+                notes = [f"steps {first} to {last}" for first, last in bounds]
+                path = {"mark": "path", "x": means.entropy, "y": means.accuracy, "notes": notes}
+                series.append(self.curves.styles[label] | path)
+        title = "Accuracy against entropy, from ○ to ●"
+        return chart(series, title=title, x={"label": "entropy (nats per token)"}, y=axis_of("accuracy"))

@@ -1,0 +1,34 @@
+"""Responses as plain text, for the views that list them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+
+class Response(NamedTuple):
+    """The fields are named as in a run's tables."""
+
+    response: str
+    correct: bool
+    truncated: bool
+    error: str
+
+
+def responses_in(table: Any) -> list[Response]:
+    return list(map(Response, *(table[name].tolist() for name in Response._fields)))
+
+
+def distinct(responses: Iterable[Response], most: int, longest: int = 4000) -> list[dict[str, Any]]:
+    """Each with its count: the commonest, but right and wrong ones both if there are any."""
+    counts = Counter(responses).most_common()
+    sides = ([pair for pair in counts if pair[0].correct == side] for side in (True, False))
+    chosen = [pair for pairs in zip_longest(*sides) for pair in pairs if pair][:most]
+    return [
+        one._replace(response=abridged(one.response, longest))._asdict() | {"count": count}
+        for one, count in sorted(chosen, key=lambda pair: not pair[0].correct)
+    ]
+
+
+def abridged(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest // 2]}\n[…]\n{text[-longest // 2 :]}"
