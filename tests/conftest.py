@@ -32,8 +32,12 @@ def own_folders(tmp_path_factory):
     """Tests never touch the user's cache or runs."""
     import torch
 
+    from workbench.models import hardware
+
     torch.set_num_threads(1)  # Micro models are faster so.
     with pytest.MonkeyPatch.context() as patch:
+        # Or `auto` would be bf16 on some processors. Tests of bf16 ask for it.
+        patch.setattr(hardware, "has_bf16", lambda kind: False)
         patch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("WORKBENCH_RUNS_DIR", str(tmp_path_factory.mktemp("runs")))
         yield
@@ -70,3 +74,36 @@ def six_runs(tmp_path_factory):
 
     shared = {"preset": "smoke", "steps": 3, "runs_dir": tmp_path_factory.mktemp("six"), "progress": False}
     return [wb.train(method, seed=seed, **shared) for method in ("grpo", "nsr") for seed in range(3)]
+
+
+@pytest.fixture(scope="session")
+def probed_run(tmp_path_factory):
+    """Its checkpoints differ widely, and its responses are short enough to enumerate."""
+    import workbench as wb
+    from tests.helpers import ENUMERABLE
+
+    folder = tmp_path_factory.mktemp("probed")
+    return wb.train("grpo", steps=4, checkpoint_every=2, learning_rate=3e-3, runs_dir=folder, **ENUMERABLE)
+
+
+@pytest.fixture(scope="session")
+def odd_run(tmp_path_factory):
+    """A run with a hint, observations, a column of its own, and text that is hard to show."""
+    from tests.views.odd import make_odd_run
+
+    return make_odd_run(tmp_path_factory.mktemp("odd"))
+
+
+@pytest.fixture(scope="session")
+def unfinished_runs(tmp_path_factory):
+    import workbench as wb
+    from tests.helpers import edit_json
+
+    shared = {"preset": "smoke", "runs_dir": tmp_path_factory.mktemp("unfinished"), "progress": False}
+    steps = {"no steps": 0, "one step": 1, "blank": 2, "stopped": 2}
+    runs = {name: wb.train(seed=seed, steps=steps[name], **shared) for seed, name in enumerate(steps)}
+    for table in ("metrics", "episodes", "tokens", "evaluations", "checkpoints"):
+        shutil.rmtree(runs["blank"].path / table)
+    for name in ("blank", "stopped"):
+        edit_json(runs[name].path / "run.json", status="running")
+    return {name: wb.load_run(run.path) for name, run in runs.items()}

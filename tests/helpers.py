@@ -18,6 +18,7 @@ from workbench.training.context import Context
 from workbench.training.update import optimise
 
 ROOT = Path(__file__).parent.parent
+ENUMERABLE = {"preset": "smoke", "progress": False, "temperature": 0.8, "max_new_tokens": 6}
 _SMALL = {
     "vocab_size": 300,
     "hidden_size": 32,

@@ -46,7 +46,7 @@ def test_run_executes_the_notebook_and_ends_with_the_run_folder(train, tmp_path)
     assert run.path == train("nsr", positive_weight=0.3).path
     cells = nbformat.read(run.path / "notebook.ipynb", as_version=4).cells
     assert any(
-        "<iframe" in output.get("data", {}).get("text/html", "")
+        "Credit explorer" in output.get("data", {}).get("text/html", "")
         for c in cells
         for output in c.get("outputs", ())
     )

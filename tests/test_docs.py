@@ -23,10 +23,23 @@ def test_every_setting_method_hyperparameter_and_column_is_documented(six_runs):
         "methods.md"
     )
     run = six_runs[0]
-    assert {*run.metrics, *run.episodes, *run.evaluations} <= quoted("runs.md")
+    assert {
+        *run.metrics,
+        *run.episodes,
+        *run.evaluations,
+        *run.tokens.filter(regex="^(?!top[2-9])"),
+    } <= quoted("runs.md")
 
 
 def test_the_example_of_a_stage_runs(tmp_path):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/methods.md").read_text(), re.DOTALL)
     (tmp_path / "example.py").write_text(example)
     assert set(runpy.run_path(str(tmp_path / "example.py"))["run"].tokens.credit) == {0, 1}
+
+
+def test_the_views_page_names_every_symptom_and_its_pictures_exist():
+    source = (ROOT / "workbench/analysis/symptoms.py").read_text()
+    named = set(re.findall(r'Symptom\(\s*"(\w+)"', source)) | {"spike", "not_finite"}
+    assert len(named) == 13 and named <= quoted("views.md")
+    pictures = re.findall(r"!\[.*?\]\((.*?)\)", (ROOT / "docs/views.md").read_text())
+    assert {ROOT / "docs" / name for name in pictures} == set((ROOT / "docs/views").iterdir())

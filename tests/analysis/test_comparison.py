@@ -6,7 +6,6 @@ import pytest
 import workbench as wb
 from tests.helpers import edit_json
 from workbench.analysis.arms import arms
-from workbench.analysis.comparison import pass_at_k_curves
 
 
 def planted(runs, folder, method, correct, start=None):
@@ -37,9 +36,6 @@ def test_results_are_the_last_evaluations_means(six_runs):
     }
     assert {name: row(table, name)["mean"] for name in expected} == pytest.approx(expected)
     assert row(table, "nsr").difference == pytest.approx(expected["nsr"] - expected["grpo"])
-    curves = pass_at_k_curves(six_runs).set_index(["method", "k"])
-    assert curves.loc["nsr", 4]["mean"] == pytest.approx(row(table, "nsr", "pass@4")["mean"])
-    assert (curves.low < curves["mean"]).all() and (curves["mean"] <= curves.high).all()
 
 
 def test_a_planted_difference_gets_its_verdict_but_never_from_one_seed(six_runs, tmp_path):

@@ -1,13 +1,16 @@
+import statistics
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.stats import binomtest
 
 import workbench as wb
-from workbench.analysis.estimators import BY_PROBLEM
-from workbench.analysis.intervals import interval
+from workbench.analysis.coverage import crossover
+from workbench.analysis.estimators import BY_PROBLEM, majority_at_k, pass_at_every_k
+from workbench.analysis.intervals import interval, wilson
 
 
 def test_pitfall_30_pass_at_k_draws_without_replacement():
@@ -29,6 +32,46 @@ def test_pass_at_k(name, case):
         [[wb.pass_at_k(params["n"], c, k) for k in params["k"]] for c in case["inputs"]["correct"]]
     )
     assert table == pytest.approx(np.array(case["expected"]["per_problem"]), rel=1e-5, abs=1e-7)
+    rows = [(index, i < c) for index, c in enumerate(case["inputs"]["correct"]) for i in range(params["n"])]
+    every = pass_at_every_k(pd.DataFrame(rows, columns=["problem_id", "correct"]))
+    assert every[params["k"]].to_numpy() == pytest.approx(table, abs=1e-12)
+
+
+def test_majority_vote_equals_a_count_over_every_subset():
+    votes = {"a": ["7", "7", "7", "5", "5", ""], "b": ["", "", "", "", "7", "3"], "c": [""] * 6}
+    rows = [(name, answer, answer == "7") for name, own in votes.items() for answer in own]
+    samples = pd.DataFrame(rows, columns=["problem_id", "answer", "correct"]).sample(frac=1, random_state=0)
+
+    def won(subset):
+        leaders = statistics.multimode(filter(None, subset))
+        return leaders.count("7") / max(len(leaders), 1)
+
+    exact = np.array(
+        [[np.mean([won(one) for one in combinations(own, k)]) for k in (1, 6, 3)] for own in votes.values()]
+    )
+    table = majority_at_k(samples, [1, 6, 3]).to_numpy()
+    assert table[:, :2] == pytest.approx(exact[:, :2]) and table[:, 2] == pytest.approx(exact[:, 2], abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("trained", "k"),
+    [
+        ([4, 5, 6, 7], 3),
+        ([4, 4, 8, 7], 4),
+        ([4, 6, 8, 9], None),
+        ([1, 2, 3, 4], None),
+        ([4, 5, 6, 9], 3),
+        ([4, 6, 7, 9], None),
+    ],
+)
+def test_the_crossover_is_where_the_untrained_model_takes_the_lead_for_good(trained, k):
+    assert crossover(np.array([[trained]]), np.array([[[2, 5, 7, 9]]])) == k
+
+
+def test_wilsons_interval_matches_scipy():
+    for successes in (0, 3, 20):
+        known = binomtest(successes, 20).proportion_ci(method="wilson")
+        assert wilson(successes, 20) == pytest.approx((known.low, known.high))
 
 
 def test_weighted_metrics_average_to_the_pooled_value():

@@ -53,6 +53,7 @@ def test_a_stale_sampler_stops_the_run_with_an_explanation(train, tmp_path, monk
     (run,) = map(wb.load_run, (tmp_path / "runs").glob("nsr-*"))
     assert run.status == "failed" and [path.name for path in checkpoints(run.path)] == ["000001"]
     assert wb.diagnose(run).symptoms[["symptom", "step"]].to_numpy().tolist() == [["stale_sampler", 2]]
+    first.clear()
     tolerated = wb.diagnose(train("nsr", **VLLM, steps=3, max_logprob_gap=100, seed=1)).symptoms
     assert list(tolerated.query("symptom == 'stale_sampler'").step) == [2]
 

@@ -27,11 +27,17 @@ def executions(micro, tmp_path_factory):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_and_shows_the_three_views_with_no_warning(executions, path):
+def test_a_notebook_runs_and_shows_its_views_with_no_warning(executions, path):
     done, output = executions[path]
     assert done.returncode == 0, done.stderr[-3000:]
     text = output.read_text()
-    assert all(view in text for view in ("Entropy over training", "Held-out pass@k", "<iframe"))
+    usual = ("Entropy over training", "Held-out pass@k", "Credit explorer")
+    own = {
+        "explore": ["Start a run"],
+        "pass_at_k_boundary": ["Held-out pass@k", "Perplexity", "sign test, p = "],
+    }
+    assert all(view in text for view in own.get(path.stem, usual))
+    assert "application/vnd.jupyter.widget" not in text
     outputs = [
         output for cell in nbformat.read(output, as_version=4).cells for output in cell.get("outputs", ())
     ]

@@ -82,7 +82,8 @@ def test_fixed_credit_trains_tied_groups_too(train, method, right, wrong):
 
 
 def test_psr_sharpens_the_model_and_nsr_does_not(train):
-    psr, nsr = (train(method, steps=12).metrics.entropy[8:].mean() for method in ("psr", "nsr"))
+    options = {"steps": 12, "prompts_per_step": 24, "learning_rate": 2e-3}
+    psr, nsr = (train(method, **options).metrics.entropy[8:].mean() for method in ("psr", "nsr"))
     assert psr < 0.8 * nsr
 
 

@@ -25,12 +25,15 @@ def draw(model, prompts=PROMPTS, max_new_tokens=12, stop_ids=range(40), batch_si
 
 
 def assert_samples_equal_a_plain_pass(network, prompts=PROMPTS, temperature=0.6, within=1e-4):
-    samples = draw(network, prompts, temperature=temperature)
+    samples = draw(network, prompts, temperature=temperature, top=3)
     assert len({len(one.ids) for one in samples}) > 2
     for prompt, one in zip(prompts, samples, strict=True):
         plain = plain_log_probs(network.model, prompt, one.ids, temperature).detach()
         assert one.logprob == pytest.approx(plain[range(len(one.ids)), list(one.ids)].tolist(), abs=within)
         assert one.entropy == pytest.approx(entropy_of(plain).tolist(), abs=within)
+        assert one.top_logprobs == pytest.approx(plain.topk(3).values.flatten().tolist(), abs=within)
+        listed = plain.gather(1, torch.tensor(one.top_ids).view(-1, 3))
+        assert one.top_logprobs == pytest.approx(listed.flatten().tolist(), abs=within)
         assert all(token >= 40 for token in one.ids[:-1]) and one.finished == (one.ids[-1] < 40)
     return samples
 
@@ -99,7 +102,11 @@ def test_the_most_extreme_draws_never_pick_an_impossible_token(words):
     logits = torch.full((1, words), -1e4)
     logits[0, [2, 4, words - 2]] = 0
     draws = np.array([0, 0.5, 1 - 2**-24], dtype=np.float32)
-    assert choice.choose(logits, np.zeros(3, dtype=np.int64), draws, 1, 1)[0].tolist() == [words - 2, 4, 2]
+    assert choice.choose(logits, np.zeros(3, dtype=np.int64), draws, 1, 1)[0][:, 0].tolist() == [
+        words - 2,
+        4,
+        2,
+    ]
 
 
 def test_the_batch_size_changes_no_sample():

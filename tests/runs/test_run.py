@@ -1,8 +1,13 @@
+import shutil
+
+import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import workbench as wb
 from tests.helpers import edit_json, python
 from workbench.files import atomic
+from workbench.runs import writer
 
 
 def test_a_dead_process_does_not_show_as_running(train):
@@ -46,7 +51,7 @@ def test_the_recorded_run_opens_and_reports_without_torch(tmp_path):
     script = f"""
 import sys, workbench as wb
 run = wb.recorded_run()
-wb.views.report(run, {str(tmp_path / "report.html")!r})
+wb.views.report(run, views=[wb.explore(run.path.parent)], path={str(tmp_path / "report.html")!r})
 print(run.status, len(run.metrics) == run.settings.steps, "torch" in sys.modules)
 """
     assert python("-c", script).stdout.split() == ["finished", "True", "False"]
@@ -55,4 +60,23 @@ print(run.status, len(run.metrics) == run.settings.steps, "torch" in sys.modules
 def test_an_empty_table_has_the_columns_of_a_full_one(train):
     empty, full = train(steps=0), train()
     assert empty.tokens.empty and set(empty.episodes) == set(full.episodes)
-    assert set(full.tokens) - set(empty.tokens) == {"clipped_low", "clipped_high"}
+    assert {name for name in set(full.tokens) - set(empty.tokens) if "top" not in name} == {
+        "clipped_low",
+        "clipped_high",
+    }
+    shutil.rmtree(empty.path / "evaluations")
+    assert set(empty.evaluations) == set(full.evaluations)
+
+
+def test_one_step_is_read_from_its_own_part_and_row_groups_alone(train, monkeypatch):
+    monkeypatch.setattr(writer, "_ROWS_PER_GROUP", 50)
+    run, read = train(steps=6, checkpoint_every=3), []
+    tokens, real = run.tokens, pq.ParquetFile.read_row_groups
+    monkeypatch.setattr(
+        pq.ParquetFile, "read_row_groups", lambda *given: read.append(real(*given)) or read[-1]
+    )
+    expected = tokens.query("step == 5 and 3 <= episode < 9").reset_index(drop=True)
+    pd.testing.assert_frame_equal(run.at("tokens", 5, episode=range(3, 9)), expected)
+    # Row groups that straddle two steps hold the last episodes and the first, and so cannot be ruled out.
+    assert len(expected) <= sum(map(len, read)) <= len(expected) + 4 * 50 < len(tokens) / 4
+    assert run.steps("tokens") == [1, 2, 3, 4, 5, 6] and run.at("tokens", 9, ["token"]).empty

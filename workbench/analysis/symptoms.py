@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.analysis.history import History, held_out_ends, held_out_gain
+from workbench.analysis.intervals import wilson
 from workbench.runs.run import Run
 
 # A level is judged by a run's last steps, and a drift by its first against its last.
@@ -248,22 +249,23 @@ def _only_finishing(history: History) -> Symptom | None:
     (right, finished), (right_now, finished_now) = (
         (one.correct.mean(), 1 - one.truncated.mean()) for one in ends
     )
-    if not (right > 0 and finished_now - finished > _FEWER_CUT_OFF and held_out_gain(*ends).low > 0):
+    if not (finished_now - finished > _FEWER_CUT_OFF and held_out_gain(*ends).low > 0):
         return None
-    if (finished_now - finished) * right / finished < _GAIN_EXPLAINED * (right_now - right):
+    # Few may have finished at first, so their accuracy gets the benefit of the doubt.
+    done = ends[0].correct[~ends[0].truncated]
+    at_most = wilson(done.sum(), len(done))[1] if len(done) else 1
+    if (finished_now - finished) * at_most < _GAIN_EXPLAINED * (right_now - right):
         return None
     evidence = (
-        f"Held-out pass@1 rose from {right:.0%} to {right_now:.0%}, as the share of answers cut "
-        "off fell from "
-        f"{1 - finished:.0%} to {1 - finished_now:.0%}. Of those that finish, "
-        f"{right / finished:.0%} were right "
-        f"before and {right_now / finished_now:.0%} are now."
+        f"Held-out pass@1 rose from {right:.0%} to {right_now:.0%}, as the share of answers cut off fell "
+        f"from {1 - finished:.0%} to {1 - finished_now:.0%}. Of those that finish, "
+        f"{right_now / finished_now:.0%} are right now, and {done.sum()} of {len(done)} were before."
     )
     advice = (
         f"raise `max_new_tokens` from {history.settings.max_new_tokens} until the untrained model can "
         "finish, and compare again."
     )
-    step, title = history.departure(history.metrics.truncated_share), "The gain comes from finishing in time"
+    step, title = history.departure(history.metrics.truncated_share), "Finishing in time explains the gain"
     return Symptom("only_finishing", title, step, evidence, advice, ("truncated_share", "accuracy"))
 
 

@@ -160,6 +160,10 @@ def _episodes(rows: pd.DataFrame, tokens: pd.DataFrame) -> list[Episode]:
     ]
 
 
+def _lacks(what: str) -> WorkbenchError:
+    return WorkbenchError(f"It needs {what}, which a stored step lacks. wb.audit runs it with a model.")
+
+
 class _Lacking:
     """Stands for what a run does not store, and says so when it is used."""
 
@@ -167,16 +171,14 @@ class _Lacking:
         self._what = what
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise WorkbenchError(
-            f"It needs {self._what}, which a stored step lacks. wb.audit runs it with a model."
-        )
+        raise _lacks(self._what)
 
     __getattr__ = __getitem__ = __iter__ = __len__ = __str__ = __add__ = __radd__ = __contains__ = _refuse
 
 
 class _Replay(Context):
     def collect(self, prompts: int | None = None) -> Batch:
-        return _Lacking("more rollouts").collect()
+        raise _lacks("more rollouts")
 
     def logprob(self, batch: Batch, *, reference: bool = False) -> Tensor:
         raise WorkbenchError(f"It needs old_logprob, which {len(batch)} of this step's episodes lack.")

@@ -24,6 +24,10 @@ export default {
       waiting.delete(id);
     });
     model.on("comm_live_update", unlink);
+    // A widget hears of a restart, but not of a kernel that is shut down or dies.
+    const connection = model.widget_manager?.kernel;
+    connection?.disposed?.connect(unlink);
+    connection?.statusChanged?.connect((_, status) => /dead|restarting/.test(status) && unlink());
     // Saved widget state also makes a model, with no kernel behind it. Only a reply proves the link.
     ask(null, []).then(() => (links.set(kernel, ask), announce()), () => {});
     return unlink;

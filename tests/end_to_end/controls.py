@@ -1,0 +1,226 @@
+"""Move each view's controls, and hold what it shows to the run's own tables. Every kind of page uses them."""
+
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+from benchmarks.lab import settled
+from tests.views.odd import HOSTILE
+
+BLUE, ORANGE, CLEAR = "rgba(10, 132, 220", "rgba(226, 100, 0", "transparent"
+
+
+def control(view, label):
+    return view.get_by_label(label, exact=True).first
+
+
+def choose(view, label, option):
+    """`option` is a text or an index."""
+    control(view, label).select_option(**{"label" if isinstance(option, str) else "index": option})
+    settled(view)
+
+
+def press(target, view, *keys):
+    for key in keys:
+        target.press(key)
+        settled(view)
+
+
+def position(view, label):
+    return (
+        view.locator(".field", has=view.page.get_by_label(label, exact=True)).first.locator("b").inner_text()
+    )
+
+
+def colours(parent):
+    return parent.locator(".text .token").evaluate_all("all => all.map(one => one.style.backgroundColor)")
+
+
+def alpha(colour):
+    return 0 if colour == CLEAR else float(colour.rstrip(")").split()[-1])
+
+
+def paths(parent):
+    return parent.locator(".series").evaluate_all("all => all.map(one => one.innerHTML)")
+
+
+def number(text):
+    return float(text.replace("−", "-").replace(",", "").removesuffix("%"))
+
+
+def tip_rows(view):
+    rows = view.locator(".tip tr").all_inner_texts()
+    return [row.split("\t") for row in rows]
+
+
+def shown_tokens(view, run):
+    """The logged tokens of the step and problem that a view with a picker is on."""
+    step, prompt = int(position(view, "Step").split()[0]), view.locator(".prompt").first.text_content()
+    episodes = run.episodes[(run.episodes.step == step) & (run.episodes.prompt == prompt)]
+    return episodes, run.tokens[(run.tokens.step == step) & run.tokens.episode.isin(episodes.episode)]
+
+
+def explorer(view, run):
+    def holds_the_run():
+        episodes, tokens = shown_tokens(view, run)
+        expect(view.locator(".rollouts .token")).to_have_count(len(tokens))
+        assert view.locator(".reward").all_inner_texts() == [f"reward {one:g}" for one in episodes.reward]
+        signs = [BLUE if one > 0 else ORANGE if one < 0 else CLEAR for one in tokens.credit]
+        assert all(map(str.startswith, colours(view), signs))
+        return episodes, tokens
+
+    episodes, tokens = holds_the_run()
+    seen = [colours(view)]
+    for label in ("Log-prob", "KL to the reference", "Loss mask", "Clipping", "Entropy"):
+        choose(view, "Colour by", label)
+        assert colours(view) != seen[-1]
+        seen.append(colours(view))
+    assert np.corrcoef(tokens.entropy, list(map(alpha, seen[-1])))[0, 1] > 0.95
+    choose(view, "Colour by", "Credit")
+
+    view.locator(".rollouts .token").nth(2).hover()
+    rows, token = tip_rows(view), tokens.iloc[2]
+    assert number(dict(rows[:3])["Entropy"]) == pytest.approx(token.entropy, rel=0.06)
+    likeliest = next(row for row in rows if row[2:] and "%" in row[2])
+    assert likeliest[0] == token.top1_token.replace("\n", "↵")
+    view.locator("h3").hover()
+
+    for option, count in (("correct", episodes.correct.sum()), ("wrong", (~episodes.correct).sum())):
+        choose(view, "Show", option)
+        expect(view.locator(".rollouts .rollout")).to_have_count(int(count))
+        assert all(option in text for text in view.locator(".rollouts .facts").all_inner_texts())
+    choose(view, "Show", "tied")
+    assert len(set(view.locator(".reward").all_inner_texts())) == 1
+    choose(view, "Show", "truncated")
+    assert set(view.locator(".stop").all_inner_texts()) <= {"cut off"}
+    choose(view, "Show", "all")
+
+    control(view, "Search").fill("no such text")
+    expect(view.locator(".rollouts")).to_contain_text("No rollout here passes")
+    control(view, "Search").fill("+")
+    expect(view.locator(".found").first).to_have_text("+")
+    assert all("+" in text for text in view.locator(".rollouts .text").all_inner_texts())
+    control(view, "Search").fill("")
+    settled(view)
+
+    rollouts, visited = view.locator(".rollouts"), []
+    for key in ("Home", "]", "n", "p", "["):
+        press(control(view, "Problem") if key == "Home" else rollouts, view, key)
+        visited.append(tuple(holds_the_run()[0][["step", "group"]].iloc[0]))
+    assert visited[1][0] > visited[0][0] == visited[4][0] and visited[2] != visited[3]
+    press(rollouts, view, "ArrowRight", "ArrowRight", "ArrowDown", "c")
+    expect(view.locator(".rollout").nth(1).locator(".token").nth(1)).to_have_class(re.compile("cursor"))
+    expect(view.locator(".tip")).to_contain_text("token 2")
+    expect(control(view, "Colour by")).to_have_value("Entropy")
+
+
+def awkward_text(view):
+    """The explorer, on the odd run."""
+    first, second = view.locator(".rollout").nth(0), view.locator(".rollout").nth(1)
+    assert second.locator(".token").all_text_contents()[:5] == ["語", "··", "e\u0301", "↵\n", HOSTILE]
+    second.locator(".token").first.hover()
+    expect(view.locator(".tip")).to_contain_text("tokens 1 to 3")
+    assert view.page.evaluate("window.hacked") is None and not view.locator("img, mjx-container").count()
+    assert first.locator(".given small").all_text_contents() == ["observation"]
+    assert view.locator(".rollout").last.locator(".given small").all_text_contents() == ["hint", "given"]
+    expect(first.locator(".given")).to_have_css("font-style", "italic")
+    before = colours(view)
+    choose(view, "Colour by", "doubt")
+    assert colours(view) != before
+
+
+def chart(figure, view):
+    """Hover, zoom and the legend, which all charts share. Returns the tooltip's heading and rows."""
+    plot, before = figure.locator(".plot").first, paths(figure)
+    plot.hover()
+    told = view.locator(".tip b").inner_text(), tip_rows(view)
+    box, mouse = plot.bounding_box(), view.page.mouse
+    mouse.down()
+    mouse.move(box["x"] + 0.9 * box["width"], box["y"] + 50)
+    mouse.up()
+    assert paths(figure) != before
+    plot.dblclick()
+    assert paths(figure) == before
+    figure.locator(".key").first.click()
+    assert len(paths(figure)) < len(before)
+    figure.locator(".key").first.click()
+    return told
+
+
+def entropy(view, run):
+    heading, rows = chart(view.locator(".over-training"), view)
+    step = int(heading.split()[-1])
+    nearby = run.metrics.entropy[(run.metrics.step - step).abs() < 10]
+    assert nearby.min() <= number(rows[0][2]) <= nearby.max()
+    last = paths(view.locator(".at-step")), view.locator(".chips").all_inner_texts()
+    assert position(view, "Step") == str(run.tokens.step.max())
+    press(control(view, "Step"), view, "Home")
+    assert position(view, "Step") == "1"
+    assert paths(view.locator(".at-step")) != last[0] and view.locator(".chips").all_inner_texts() != last[1]
+
+
+def pass_at_k(view, run):
+    """For the recorded run, whose curves cross."""
+    solved = run.evaluations.groupby(["step", "problem_id"]).correct.sum()
+    expect(view.locator(".marker-label")).to_contain_text("crosses at k =")
+    heading, rows = chart(view.locator(".curves"), view)
+    k = int(heading.split()[-1])
+    expected = [100 * solved[step].map(lambda c: wb.pass_at_k(32, c, k)).mean() for step in (0, 120)]
+    assert [number(row[2]) for row in rows] == pytest.approx(expected, abs=0.06)
+    for step in (60, 120):
+        press(control(view, "Checkpoint"), view, "Home" if step == 60 else "End")
+        lost, block = (solved[0] > 0) & (solved[step] == 0), view.locator(".block", has_text="lost:")
+        expect(block.locator(".square")).to_have_count(int(lost.sum()))
+        expect(view.locator(".findings")).to_contain_text(f"(step {step})")
+    block.locator(".square").first.click()
+    expect(view.locator(".sides figcaption").last).to_contain_text("Step 120: 0 of 32 correct")
+    lost_prompts = run.evaluations.prompt[run.evaluations.problem_id.isin(lost.index[lost])]
+    assert view.locator(".prompt").text_content() in set(lost_prompts)
+    assert view.locator(".sides .list").first.locator(".right").count()
+    whole, problems = paths(view.locator(".curves")), run.evaluations.groupby("category").problem_id.nunique()
+    choose(view, "Category", f"add ({problems['add']})")
+    assert paths(view.locator(".curves")) != whole and view.locator(".square").count() == problems["add"]
+
+
+def what_if(view, run):
+    """For wb.what_if(run, "forking_tokens") on a GRPO run."""
+
+    def column(index):
+        cells = view.locator(f".cells > .cell:nth-child(3n + {index + 2})")
+        return [colour != CLEAR for colour in colours(cells)]
+
+    _, tokens = shown_tokens(view, run)
+    assert column(0) == list(tokens.credit != 0) and 0 < sum(column(1)) < sum(column(0))
+    before = view.locator(".mean").all_inner_texts()
+    choose(view, "Colour by", "Credit × weight in the loss")
+    assert view.locator(".mean").all_inner_texts() != before
+    press(control(view, "keep_share"), view, "End")
+    assert position(view, "keep_share") == "1" and sum(column(1)) == sum(column(0))
+    view.locator(".cells .token").first.hover()
+    assert [row[0] for row in tip_rows(view)] == ["as trained", "forking_tokens"]
+
+
+def audit(view):
+    names = view.locator(".scores .name").all_text_contents()
+    assert {"grpo (constant)", "forking_tokens", "ceiling"} <= set(names)
+    before = paths(view.locator(".value"))
+    choose(view, "Response", control(view, "Response").locator("option").count() - 1)
+    assert paths(view.locator(".value")) != before
+    truth, grpo, _ = (colours(row) for row in view.locator(".rollout").all())
+    assert len(set(grpo)) == 1 and len(truth) == len(grpo) > 1
+    view.locator(".text .token").first.hover()
+    assert [row[0] for row in tip_rows(view)] == ["true advantage", "grpo", "forking_tokens"]
+
+
+def diagnosis(view, run):
+    found = wb.diagnose(run).symptoms
+    assert view.locator(".symptom h4 .note").all_text_contents() == [
+        f" from step {one}" for one in found.step
+    ]
+    expect(view.locator(".advice code", has_text="wb.resume(run, step=").first).to_be_visible()
+    view.locator(".symptom .plot").first.hover()
+    step = int(view.locator(".tip b").inner_text().split()[-1])
+    assert number(tip_rows(view)[0][2]) == pytest.approx(100 * run.metrics.accuracy[step - 1], abs=0.06)

@@ -1,0 +1,268 @@
+"""Views in a real JupyterLab: with a kernel, and after it has gone."""
+
+import re
+import shutil
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+from benchmarks.lab import PATIENCE, Notebook, chromium, jupyter_environment, jupyterlab, settled
+from benchmarks.long_runs import Shape, write_run
+from tests.end_to_end import controls
+from tests.end_to_end.controls import choose, control, position, press
+from tests.helpers import python, workbench
+
+pytestmark = pytest.mark.slow
+NO_KERNEL = re.compile(r".*\(reading 'kernel'\)\n.*jupyterlab-manager")
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def address(home, micro):
+    with jupyterlab(home, home) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def browser_page():
+    with chromium() as page:
+        yield page
+
+
+@pytest.fixture
+def page(browser_page):
+    browser_page.errors.clear()
+    yield browser_page
+    assert browser_page.errors == []
+
+
+@pytest.fixture(scope="module")
+def live(browser_page, address, home):
+    notebook = Notebook(browser_page, address, home / "live.ipynb")
+    notebook.run("import workbench as wb")
+    return notebook
+
+
+@pytest.fixture
+def show(live, page):
+    """Displays the code's view, with `run` as the given run's folder."""
+
+    def show(code, run=None):
+        return live.show(f"run = {str(getattr(run, 'path', run))!r}\n{code}")
+
+    return show
+
+
+def test_the_explorer_reaches_every_step_and_keeps_its_keys_from_jupyter(show, page):
+    run = wb.recorded_run()
+    view = show("wb.views.credit(run)", run)
+    expect(control(view, "Step")).to_have_attribute("max", str(run.tokens.step.nunique() - 1))
+    expect(view.locator(".sampled")).to_be_empty()
+    controls.explorer(view, run)
+    view.locator(".rollouts").press("/")
+    page.keyboard.type("bdd")  # In command mode, these would add a cell and delete one.
+    expect(control(view, "Search")).to_have_value("bdd")
+    press(view.locator(".rollouts"), view, "b", "m")
+    expect(page.locator(".jp-Cell")).to_have_count(1)
+
+
+def test_model_text_stays_text(show, odd_run):
+    controls.awkward_text(show("wb.views.credit(run)", odd_run))
+
+
+def test_long_rollouts_are_fetched_as_they_come_into_sight(show, tmp_path):
+    shape = Shape(steps=1, logged=1, groups=1, longest=6000, steps_per_part=1, problems=3, samples=2)
+    run = wb.load_run(write_run(tmp_path / "run", shape))
+    view = show("wb.views.credit(run)", run)
+    last = view.locator(".rollout").last
+    assert not last.locator(".token").count()
+    view.locator(".rollouts").evaluate("list => (list.scrollTop = list.scrollHeight)")
+    expect(last.locator(".token")).to_have_count(int(run.episodes.length.iloc[-1]))
+
+
+def test_entropy_pass_at_k_and_diagnosis(show):
+    run, collapsed = wb.recorded_run(), wb.recorded_run("collapsed")
+    controls.entropy(show("wb.views.entropy(run)", run), run)
+    view = show("wb.views.pass_at_k(run)", run)
+    expect(view.locator(".unheld")).to_have_count(0)
+    controls.pass_at_k(view, run)
+    controls.diagnosis(show("wb.diagnose(run)", collapsed), collapsed)
+
+
+def test_what_if_runs_the_users_own_function(show, probed_run):
+    controls.what_if(show("wb.what_if(run, 'forking_tokens')", probed_run), probed_run)
+    code = "def mine(batch, scale=2.0, shift=1.0):\n    return 0 * batch.reward + scale + shift\n"
+    view = show(f"{code}wb.what_if(run, mine, lambda batch: batch.context.task.train)", probed_run)
+    expect(view.locator(".rule-head").last).to_contain_text("It needs the task")
+    for name in ("scale", "shift"):
+        press(control(view, name), view, "End")
+    expect(view.locator(".mean").nth(1)).to_have_text("+30")
+
+
+def test_a_click_forks_from_the_chosen_checkpoint(show, probed_run):
+    view = show("wb.fork(run)", probed_run)
+    expect(view.locator(".fork-result")).to_contain_text("Click a token")
+    _, tokens = controls.shown_tokens(view, probed_run)
+    view.locator(".rollouts .token").nth(1).click()
+    expect(view.locator(".verdict")).to_contain_text("of 32 succeed", timeout=PATIENCE)
+    choose(view, "Continue with", "checkpoint 4")
+    choose(view, "Continuations", "128")
+    fork = wb.fork(probed_run).ask("fork", 0, 1, int(tokens.episode.iloc[0]), 1, 4, 128)
+    expect(view.locator(".verdict")).to_contain_text(f"{fork['correct']} of 128 succeed")
+    expect(view.locator(".branches tr")).to_have_count(len(fork["branches"]) + 1)
+    press(view.locator(".rollouts"), view, "ArrowRight", "Enter")
+    expect(view.locator(".rollouts .token").nth(2)).to_have_class(re.compile("forked"))
+
+
+def test_the_audit(show, probed_run):
+    controls.audit(show("wb.audit(run, 'forking_tokens', problems=4, samples=8)", probed_run))
+
+
+def test_views_follow_the_theme(show, live):
+    view = show("wb.views.entropy(run)", wb.recorded_run())
+    for theme, background in (("Dark", "rgb(17, 17, 17)"), ("Light", "rgb(255, 255, 255)")):
+        live.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+        expect(view).to_have_css("background-color", background)
+        expect(live.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+def steps_shown(view):
+    return int(re.search(r"Step (\d+)", view.locator(".progress-note").inner_text())[1])
+
+
+def test_training_shows_itself_and_resumes_after_an_interrupt(live, page, tmp_path):
+    options = f"preset='smoke', steps=100_000, checkpoint_every=5, runs_dir={str(tmp_path)!r}"
+    live.start(f"wb.train({options})")
+    view = page.locator(".view.watch")
+    expect(view.locator(".progress-note")).to_contain_text(re.compile(r"Step \d\d+"), timeout=PATIENCE)
+    earlier, curves = view.locator(".samples h4").inner_text(), controls.paths(view)
+    expect(view.locator(".samples h4")).not_to_have_text(earlier)
+    assert controls.paths(view) != curves and view.locator(".samples .rollout").count()
+
+    live.command("notebook:interrupt-kernel")
+    expect(view.locator(".progress-note")).to_contain_text("Interrupted")
+    live.wait()
+    (folder,) = tmp_path.glob("grpo-*")
+    stopped = wb.load_run(folder)
+    assert stopped.status == "interrupted" and len(stopped.metrics) >= 10 and len(stopped.episodes)
+    steps = len(stopped.metrics) + 2
+    view = live.show(f"wb.resume({str(folder)!r}, steps={steps});")
+    expect(view.locator(".progress-note")).to_contain_text(re.compile(f"Finished.*Step {steps} of {steps}"))
+    assert list(wb.load_run(folder).metrics.step) == list(range(1, steps + 1))
+
+
+def test_explore_sorts_starts_a_run_and_follows_it(show, six_runs, tmp_path):
+    for run in six_runs:
+        shutil.copytree(run.path, tmp_path / run.path.name)
+    view = show("wb.explore(run)", tmp_path)
+    seeds = view.locator("tbody td:nth-child(2)")
+    for order in ("001122", "221100"):
+        view.get_by_role("button", name="Seed").click()
+        expect(seeds).to_have_text(list(order))
+    view.locator("tbody tr", has_text="nsr").last.click()
+    expect(view.locator(".followed h3")).to_have_text("nsr, seed 0")
+
+    choose(view, "Preset", "smoke")
+    for label, value in {"Method": "rloo", "Steps": "many", "More settings": "checkpoint_every=5"}.items():
+        control(view, label).fill(value)
+    view.get_by_role("button", name="Start", exact=True).click()
+    expect(view.locator(".refusal")).to_contain_text("steps cannot be 'many'")
+    control(view, "Steps").fill("300")
+    control(view, "Steps").press("Enter")
+    note = view.locator(".progress-note")
+    expect(note).to_contain_text(re.compile(r"Running.*Step \d+ of 300"), timeout=PATIENCE)
+    expect(view.locator(".followed h3")).to_have_text("rloo, seed 0")
+    expect(note).to_contain_text("Step 300 of 300", timeout=PATIENCE)
+    expect(view.locator(".launches")).to_contain_text("rloo, seed 0 has finished", timeout=PATIENCE)
+    expect(view.locator("tbody tr", has_text="rloo")).to_contain_text("finished")
+
+
+ENDINGS = {
+    "restart": "restartKernel()",
+    "shutdown": "shutdown()",
+    "crash": "session.kernel.requestExecute({code: 'import os; os._exit(1)'})",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_view_outlives_the_page_and_then_its_kernel(page, address, home, ending):
+    run, notebook = wb.recorded_run(), Notebook(page, address, home / f"{ending}.ipynb")
+    view = notebook.show("import workbench as wb\nwb.views.credit(wb.recorded_run())")
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    page.reload()
+    expect(control(view, "Step")).to_have_attribute("max", str(run.tokens.step.nunique() - 1))
+    page.evaluate(f"void jupyterapp.shell.currentWidget.sessionContext.{ENDINGS[ending]}")
+    expect(view.locator(".sampled")).to_contain_text("This is an embedded sample")
+    if ending == "crash":
+        page.locator(".jp-Dialog").get_by_role("button", name="Ok").click()
+    press(control(view, "Step"), view, "End")
+    assert position(view, "Step") == "120"
+
+
+def open_without_a_kernel(page, address, name):
+    page.goto(f"{address}/lab?token=test&reset")
+    expect(page.locator(".jp-Launcher")).to_be_visible(timeout=PATIENCE)
+    options = {"path": name, "kernelPreference": {"shouldStart": False, "canStart": False}}
+    page.evaluate(
+        "async (options) => void (await jupyterapp.commands.execute('docmanager:open', options))", options
+    )
+    expect(page.get_by_text("No Kernel").first).to_be_visible()
+
+
+def test_pitfall_34_a_batch_notebook_needs_no_kernel_and_no_network(page, address, home, monkeypatch):
+    for name, value in jupyter_environment(home).items():
+        monkeypatch.setenv(name, value)
+    cells = [
+        "# Parameters\npreset = 'smoke'",
+        "import workbench as wb\nruns = wb.experiment().train()",
+        "wb.views.credit(wb.recorded_run())",
+        "wb.views.pass_at_k(wb.recorded_run())",
+    ]
+    source = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    source.cells[0].metadata.tags = ["parameters"]
+    nbformat.write(source, home / "source.ipynb")
+    done = workbench("run", "source.ipynb", "-p", "runs_dir", "runs", cwd=home)
+    assert done.returncode == 0, done.stderr
+    (executed,), run = home.glob("runs/*/notebook.ipynb"), wb.recorded_run()
+
+    open_without_a_kernel(page, address, str(executed.relative_to(home)))
+    controls.explorer(settled(page.locator(".view.explorer")), run)
+    controls.pass_at_k(settled(page.locator(".view.coverage")), run)
+
+    # As on a machine that did not run it.
+    (home / "unsigned.ipynb").write_text(executed.read_text().replace("# Parameters", "# Changed"))
+    open_without_a_kernel(page, address, "unsigned.ipynb")
+    expect(page.locator(".jp-OutputArea", has_text="trust this notebook").last).to_contain_text("at k = 32")
+    assert not page.locator(".view").count()
+    # JupyterLab's widget manager complains of any notebook that opens without a kernel.
+    page.errors[:] = [error for error in page.errors if not NO_KERNEL.match(error)]
+
+    assert python("-m", "nbconvert", "--to", "html", executed).returncode == 0
+    # nbconvert's template asks for MathJax and require.js, which get an empty answer here.
+    page.route(re.compile("^https://"), lambda route: route.fulfill(body="", content_type="text/javascript"))
+    page.goto(executed.with_suffix(".html").as_uri())
+    controls.explorer(settled(page.locator(".view.explorer")), run)
+    page.unroute_all()
+
+
+def test_lab_opens_on_the_tour(page, tmp_path):
+    with jupyterlab(tmp_path) as address:
+        page.goto(f"{address}/?token=test")
+        expect(page.get_by_role("heading", name="A tour of the workbench")).to_be_visible(timeout=PATIENCE)
+        expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible(timeout=PATIENCE)
+        page.evaluate("""async () => {
+            const notebook = jupyterapp.shell.currentWidget.content;
+            const source = (cell) => cell.model.sharedModel.source;
+            notebook.activeCellIndex = notebook.widgets.findIndex((cell) => source(cell).includes('## Train'));
+            await jupyterapp.commands.execute('notebook:run-all-above');
+            await notebook.scrollToItem(0);
+        }""")
+        controls.explorer(settled(page.locator(".view.explorer").first), wb.recorded_run())
+        page.goto("about:blank")

@@ -1,0 +1,113 @@
+"""Views in an HTML file, with the network blocked."""
+
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+from benchmarks.lab import chromium, settled
+from benchmarks.long_runs import Shape, write_run
+from tests.end_to_end import controls
+from tests.end_to_end.controls import choose, control, paths, press
+from tests.views.test_views import stored_views
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def page():
+    with chromium() as page:
+        page.context.set_offline(True)
+        yield page
+
+
+@pytest.fixture
+def report(page, tmp_path):
+    """Opens a report, and gives a function that finds a view by its title."""
+
+    def report(runs, *views):
+        page.goto(wb.views.report(runs, tmp_path / "report.html", views=views).as_uri())
+        return lambda title: settled(page.locator(".view", has=page.get_by_role("heading", name=title)).last)
+
+    page.errors.clear()
+    page.requests.clear()
+    yield report
+    assert page.errors == [] and set(page.requests) == {(tmp_path / "report.html").as_uri()}
+
+
+def test_pitfall_34_a_report_holds_every_view_of_its_runs(report):
+    run = wb.recorded_run()
+    view = report(run)
+    controls.explorer(view("Credit explorer"), run)
+    expect(view("Credit explorer").locator(".sampled")).to_contain_text("This is an embedded sample")
+    controls.entropy(view("Entropy over training"), run)
+    controls.pass_at_k(view("Held-out pass@k"), run)
+    collapsed = wb.recorded_run("collapsed")
+    controls.diagnosis(report(collapsed)("Diagnosis"), collapsed)
+
+
+def test_pitfall_20_several_runs_keep_their_colours_and_show_what_the_loss_hides(report, six_runs):
+    view = report(six_runs)
+    learning = view("Is it learning?")
+    assert {"Gradient norm", "Groups with equal rewards"} <= set(
+        learning.locator("figcaption").all_inner_texts()
+    )
+    expect(learning.locator(".band")).to_have_count(8)
+    for name in ("grpo", "nsr"):
+        drawn = learning.page.locator(f".series[data-name={name}]")
+        assert len(set(drawn.evaluate_all("all => all.map(one => one.getAttribute('color'))"))) == 1
+    explorer = view("Credit explorer")
+    choose(explorer, "Run", 5)
+    _, tokens = controls.shown_tokens(explorer, six_runs[5])
+    assert "".join(explorer.locator(".rollouts .token").all_text_contents()).replace("↵", "") == "".join(
+        tokens.token
+    )
+
+
+def test_a_report_carries_what_probes_computed(report, probed_run):
+    run = probed_run
+    fork = wb.fork(run, episode=0, position=1)
+    second = fork.ask("fork", 0, 1, 9, 2, 2, 16)
+    audit = wb.audit(run, "forking_tokens", problems=4, samples=8)
+    view = report(run, wb.what_if(run, "forking_tokens"), fork, audit)
+    controls.what_if(view("What if"), run)
+    controls.audit(view("Credit audit"))
+    shown = view("Fork")
+    expect(shown.locator(".verdict")).to_contain_text(f"{second['correct']} of 16 succeed")
+    choose(shown, "Computed forks", 0)
+    expect(shown.locator(".verdict")).to_contain_text("of 32 succeed")
+    shown.locator(".rollouts .token").last.click()
+    expect(shown.locator(".fork-result")).to_have_text("Sampling from a token needs a live kernel.")
+
+
+def test_pitfall_34_model_text_stays_text(report, odd_run):
+    controls.awkward_text(report(odd_run)("Credit explorer"))
+
+
+def test_a_response_that_is_too_long_to_embed_says_so(report, tmp_path):
+    shape = Shape(steps=1, logged=1, groups=1, longest=9000, steps_per_part=1, problems=3, samples=2)
+    view = report(write_run(tmp_path / "run", shape))("Credit explorer")
+    view.locator(".rollout").last.scroll_into_view_if_needed()
+    expect(view.locator(".cut").last).to_contain_text("tokens here were not embedded")
+    assert view.locator(".token").count() > 1000
+
+
+def test_unfinished_runs_give_views_that_say_so(report, unfinished_runs, page):
+    for name, run in unfinished_runs.items():
+        report(run, *stored_views(run)[-2:])
+        expect(page.locator(".view")).to_have_count(7)
+        text = "\n".join(settled(view).inner_text() for view in page.locator(".view").all())
+        assert not {"NaN", "undefined", "null"} & set(text.split())
+        assert ("No tokens have been logged" in text) == (name in ("no steps", "blank"))
+        assert not any(page.locator(".status").all_inner_texts())
+
+
+def test_a_mechanisms_slider_and_the_dark_scheme(report, page):
+    shown = wb.views.slider(lambda a: {"y": [a, 1]}, [1, 2, 3], name="a", x=["p", "q"], title="Mechanism")
+    view = report(wb.recorded_run(), shown)("Mechanism")
+    before = paths(view)
+    press(control(view, "a"), view, "End")
+    assert controls.position(view, "a") == "3" and paths(view) != before
+    expect(view).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.emulate_media(color_scheme="dark")
+    expect(view).to_have_css("background-color", "rgb(21, 23, 26)")
+    page.emulate_media(color_scheme="light")

@@ -1,0 +1,60 @@
+"""A run that is hard to show, and ways to read what a view holds."""
+
+import base64
+import dataclasses
+import json
+import zlib
+
+import pandas as pd
+
+import workbench as wb
+from tests.training.test_fit import two_turns
+from workbench.views.view import NOTEBOOK_BYTES, as_json
+
+HOSTILE = '</script><img src=x onerror="window.hacked=1"> $a$ {{ 7 * 7 }}'
+# As a byte-level tokenizer splits them: a character in three tokens, and an accent after its letter.
+AWKWARD = ["", "", "語", "  ", "e", "\u0301", "\n", HOSTILE]
+
+
+def with_a_hint(context, problems):
+    first, *rest = two_turns(context, problems)
+    problem = dataclasses.replace(first.problem, prompt=f"{first.problem.prompt} try +")
+    prefix = context.policy.text.encode(first.problem.solution[:2])
+    (hinted,) = context.sample([problem], 1, prefixes=[prefix], origin="hinted")
+    return [first, *rest, dataclasses.replace(hinted, group=first.group)]
+
+
+def logs_a_column(batch):
+    batch.log(doubt=batch.entropy - 0.5)
+    return batch.reward - batch.group_mean(batch.reward)
+
+
+def make_odd_run(folder):
+    method = wb.method("dr_grpo").replace(name="odd", rollout=with_a_hint, credit=logs_a_column)
+    run = wb.train(method, preset="smoke", steps=1, runs_dir=folder, progress=False)
+    (part,) = run.path.glob("tokens/*")
+    tokens = pd.read_parquet(part)
+    tokens.loc[tokens.index[tokens.episode == 1][: len(AWKWARD)], "token"] = AWKWARD
+    tokens.to_parquet(part)
+    return run
+
+
+def opening(view):
+    return json.loads(as_json(view.opening()))
+
+
+def answer(view, *question):
+    return json.loads(as_json(view.ask(*question)))
+
+
+def embedded(view):
+    lines = zlib.decompress(base64.b64decode(view.state(NOTEBOOK_BYTES)["answers"])).splitlines()
+    return {
+        tuple(tuple(one) if isinstance(one, list) else one for one in key): value
+        for key, value in map(json.loads, lines)
+    }
+
+
+def each(column, count):
+    """A column that is one value for all its tokens, spelt out."""
+    return column if isinstance(column, list) else [column] * count
