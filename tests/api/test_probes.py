@@ -91,6 +91,7 @@ def test_a_fork_shows_where_continuations_go_and_is_carried_by_the_page(run):
         (lambda run: wb.fork(run, samples=0), "samples cannot be 0"),
         (lambda run: wb.audit(run, samples=7), "samples cannot be 7"),
         (lambda run: wb.audit(run, checkpoint=1), "no checkpoint at step 1"),
+        (lambda run: wb.sample(run, checkpoint=2, model="micro"), "not both"),
         (lambda run: wb.sample(run, temperature=-1), "temperature cannot be -1"),
     ],
 )
@@ -130,8 +131,14 @@ def test_probes_leave_the_run_as_it_was_and_work_with_lora(train):
     assert_same_run(lora, train(lora_rank=2, learning_rate=1e-2, fresh=True))
 
 
-def test_fresh_samples_are_scored_by_the_starting_model(run, micro):
-    drawn, text = wb.sample(run, samples=2), start(**ENUMERABLE).policy.text
+@pytest.mark.parametrize("outside", [False, True])
+def test_fresh_samples_are_scored_by_the_starting_model(run, micro, model_copy, outside):
+    edit_json(model_copy / "config.json", rms_norm_eps=1e-3)
+    drawn, text = (
+        wb.sample(run, samples=8, model=model_copy if outside else None),
+        start(**ENUMERABLE).policy.text,
+    )
+    assert drawn.entropy.mean() != wb.sample(run, samples=8, checkpoint=0).entropy.mean()
     assert set(run.evaluations) < set(drawn) and set(drawn.problem_id) == set(run.evaluations.problem_id)
     row = drawn[drawn.correct].iloc[0]
     ids = text.encode(row.response + "<end>")

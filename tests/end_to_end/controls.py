@@ -30,9 +30,7 @@ def press(target, view, *keys):
 
 
 def position(view, label):
-    return (
-        view.locator(".field", has=view.page.get_by_label(label, exact=True)).first.locator("b").inner_text()
-    )
+    return control(view, label).locator("..").locator("b").inner_text()
 
 
 def colours(parent):
@@ -216,10 +214,8 @@ def audit(view):
 
 
 def diagnosis(view, run):
-    found = wb.diagnose(run).symptoms
-    assert view.locator(".symptom h4 .note").all_text_contents() == [
-        f" from step {one}" for one in found.step
-    ]
+    onsets = [f"from step {step}" for step in wb.diagnose(run).symptoms.step]
+    expect(view.locator(".symptom h4 .note")).to_have_text(onsets)
     expect(view.locator(".advice code", has_text="wb.resume(run, step=").first).to_be_visible()
     view.locator(".symptom .plot").first.hover()
     step = int(view.locator(".tip b").inner_text().split()[-1])

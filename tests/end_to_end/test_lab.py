@@ -210,9 +210,7 @@ def open_without_a_kernel(page, address, name):
     page.goto(f"{address}/lab?token=test&reset")
     expect(page.locator(".jp-Launcher")).to_be_visible(timeout=PATIENCE)
     options = {"path": name, "kernelPreference": {"shouldStart": False, "canStart": False}}
-    page.evaluate(
-        "async (options) => void (await jupyterapp.commands.execute('docmanager:open', options))", options
-    )
+    page.evaluate("(options) => void jupyterapp.commands.execute('docmanager:open', options)", options)
     expect(page.get_by_text("No Kernel").first).to_be_visible()
 
 
@@ -259,8 +257,8 @@ def test_lab_opens_on_the_tour(page, tmp_path):
         expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible(timeout=PATIENCE)
         page.evaluate("""async () => {
             const notebook = jupyterapp.shell.currentWidget.content;
-            const source = (cell) => cell.model.sharedModel.source;
-            notebook.activeCellIndex = notebook.widgets.findIndex((cell) => source(cell).includes('## Train'));
+            const trains = (cell) => cell.model.sharedModel.source.includes('## Train your own');
+            notebook.activeCellIndex = notebook.widgets.findIndex(trains);
             await jupyterapp.commands.execute('notebook:run-all-above');
             await notebook.scrollToItem(0);
         }""")

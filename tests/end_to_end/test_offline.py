@@ -48,9 +48,7 @@ def test_pitfall_34_a_report_holds_every_view_of_its_runs(report):
 def test_pitfall_20_several_runs_keep_their_colours_and_show_what_the_loss_hides(report, six_runs):
     view = report(six_runs)
     learning = view("Is it learning?")
-    assert {"Gradient norm", "Groups with equal rewards"} <= set(
-        learning.locator("figcaption").all_inner_texts()
-    )
+    expect(learning.locator("figcaption")).to_contain_text(["Gradient norm", "Groups with equal rewards"])
     expect(learning.locator(".band")).to_have_count(8)
     for name in ("grpo", "nsr"):
         drawn = learning.page.locator(f".series[data-name={name}]")

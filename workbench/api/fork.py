@@ -1,13 +1,14 @@
 """Sample from a stored run's checkpoints: on from one of its tokens, or afresh on held-out problems."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
 from pydantic import Field
 
 from workbench.api.request import checked
-from workbench.api.restore import continuations, restored
+from workbench.api.restore import continuations, in_place_of, restored
 from workbench.errors import WorkbenchError
 from workbench.models.scoring import Row
 from workbench.runs.run import Run, RunLike, Runs, load_run, load_runs
@@ -74,22 +75,32 @@ def sample(
     checkpoint: Whole | None = None,
     samples: Count | None = None,
     temperature: NonNegative | None = None,
+    model: str | Path | None = None,
 ) -> pd.DataFrame:
     """New held-out samples from a checkpoint, the last by default, as rows like those of `run.evaluations`.
 
-    `ref_logprob` is each one's mean log-prob under the starting model, at the run's `temperature`.
+    With `model`, that model answers instead. `ref_logprob` is each answer's mean log-prob under the run's
+    starting model, at the run's `temperature`.
     """
-    stored = load_run(run)
-    with restored(stored, stored.checkpoint_steps[-1] if checkpoint is None else checkpoint) as context:
-        changes = {"eval_samples": samples, "eval_temperature": temperature}
+    stored, changes = load_run(run), {"eval_samples": samples, "eval_temperature": temperature}
+    if model is not None and checkpoint is not None:
+        raise WorkbenchError("Give a checkpoint or a model, not both.")
+    step = stored.checkpoint_steps[-1] if checkpoint is None else checkpoint
+    with restored(stored, step) if model is None else in_place_of(stored, str(model)) as context:
         context.settings = context.settings.model_copy(
-            update={k: v for k, v in changes.items() if v is not None}
+            update={name: value for name, value in changes.items() if value is not None}
         )
-        attempts, policy = sample_held_out(context, context.rng), context.policy
+        attempts = sample_held_out(context, context.rng)
+        table, tails = evaluation_table(context, attempts), [one.ids for *_, one in attempts]
+    with restored(stored, step) as context:
+        policy, text = context.policy, context.policy.text
+        if model is not None:
+            # Another model's ids mean nothing here, so its text is tokenised.
+            end = (text.tokenizer.eos_token_id,)
+            tails = [text.encode(row.response) + end * (not row.truncated) for row in table.itertuples()]
         units = [
-            [Row(context.prompt_ids(problem), one.ids, (True,) * len(one.ids))]
-            for problem, _, one in attempts
+            [Row(context.prompt_ids(problem), ids, (True,) * len(ids))]
+            for (problem, *_), ids in zip(attempts, tails, strict=True)
         ]
         logprobs = policy.logprobs(policy.micro_batches(units), reference=True)
-        table = evaluation_table(context, attempts)
-    return table.assign(ref_logprob=[float(part.mean()) for part in logprobs.split(table.length.tolist())])
+    return table.assign(ref_logprob=[float(part.mean()) for part in logprobs.split(list(map(len, tails)))])

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
@@ -62,17 +62,33 @@ def restored(run: Run, checkpoint: int, *stream: int) -> Iterator[Context]:
             if folder is not None:
                 load_weights(policy, folder)
             _kept[key] = plan, policy
-        plan, policy = _kept[key]
-        context = Context(
-            plan.method, plan.settings, without_overlong(plan.task, policy, plan.settings)[0], policy
-        )
-        context.begin(checkpoint)
-        context.rng = np.random.default_rng([plan.settings.seed, PROBES, checkpoint, *stream])
-        yield context
+        yield _context(*_kept[key], checkpoint, *stream)
+
+
+@contextmanager
+def in_place_of(run: Run, model: str) -> Iterator[Context]:
+    """A context with the run's task and settings, but another model."""
+    with probing_turn():
+        _forget()
+        plan = _plan_here(run, model=model)
+        with closing(Policy(plan.source, plan.settings, plan.task.instruction)) as policy:
+            yield _context(plan, policy, 0)
+
+
+def _context(plan: Plan, policy: Policy, step: int, *stream: int) -> Context:
+    task, _ = without_overlong(plan.task, policy, plan.settings)
+    context = Context(plan.method, plan.settings, task, policy)
+    context.begin(step)
+    context.rng = np.random.default_rng([plan.settings.seed, PROBES, step, *stream])
+    return context
+
+
+def _plan_here(run: Run, **changes: str) -> Plan:
+    return make_plan(as_method("grpo"), run.settings.model_copy(update=_HERE | changes))
 
 
 def _plan_of(run: Run) -> Plan:
-    plan = make_plan(as_method("grpo"), run.settings.model_copy(update=_HERE))
+    plan = _plan_here(run)
     for name in ("model", "task"):
         if plan.determinants[name] != run.info["determinants"][name]:
             built = " The built-in models differ from one processor to another." * run.settings.builds_model
