@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup setup-gpu demo lint test test-slow test-all bench bench-scale bench-views recorded
+.PHONY: setup setup-gpu demo lint test test-slow test-all bench bench-scale bench-views pictures recorded
 
 setup: .venv/installed
 
@@ -42,6 +42,9 @@ bench: setup .envs/trl/installed
 
 bench-views: setup
 	$(BIN)/python benchmarks/views.py $(ARGS)
+
+pictures: setup
+	$(BIN)/python docs/pictures.py $(ARGS)
 
 bench-scale: setup
 	$(BIN)/python benchmarks/scale.py

@@ -134,10 +134,8 @@ def test_probes_leave_the_run_as_it_was_and_work_with_lora(train):
 @pytest.mark.parametrize("outside", [False, True])
 def test_fresh_samples_are_scored_by_the_starting_model(run, micro, model_copy, outside):
     edit_json(model_copy / "config.json", rms_norm_eps=1e-3)
-    drawn, text = (
-        wb.sample(run, samples=8, model=model_copy if outside else None),
-        start(**ENUMERABLE).policy.text,
-    )
+    drawn = wb.sample(run, samples=8, model=model_copy if outside else None)
+    text = start(**ENUMERABLE).policy.text
     assert drawn.entropy.mean() != wb.sample(run, samples=8, checkpoint=0).entropy.mean()
     assert set(run.evaluations) < set(drawn) and set(drawn.problem_id) == set(run.evaluations.problem_id)
     row = drawn[drawn.correct].iloc[0]

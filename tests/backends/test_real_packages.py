@@ -85,7 +85,8 @@ def test_the_fake_unsloth_has_the_gpu_classes_names_and_defaults(unsloth, tmp_pa
     code = """
 import inspect, json, unsloth
 from unsloth.models.llama import FastLlamaModel
-from unsloth_zoo.vllm_utils import load_lora
+from unsloth_zoo.vllm_utils import load_lora, load_vllm
+assert "max_logprobs" in inspect.getfullargspec(load_vllm).args
 assert issubclass(unsloth.FastLanguageModel, FastLlamaModel)
 names = ("from_pretrained", "get_peft_model", "for_inference", "for_training")
 functions = {name: getattr(unsloth.FastLanguageModel, name) for name in names} | {"load_lora": load_lora}

@@ -77,21 +77,16 @@ def _all_zero_reward(history: History) -> Symptom | None:
 def _tied_groups(history: History) -> Symptom | None:
     if not history.end("tied_share") >= _MOSTLY_TIED or _all_zero_reward(history):
         return None
-    step, accuracy = (
-        history.since(history.metrics.tied_share, lambda tied: tied >= _MOSTLY_TIED),
-        history.end("accuracy"),
-    )
+    step = history.since(history.metrics.tied_share, lambda tied: tied >= _MOSTLY_TIED)
+    accuracy = history.end("accuracy")
     evidence = (
         f"In {history.at_the_end()}, {history.end('tied_share'):.0%} of groups had equal rewards throughout, "
         f"at an accuracy of {accuracy:.0%}. Credit that compares within a group is 0 for them."
     )
     advice = (
         f"raise `samples_per_prompt` from {history.settings.samples_per_prompt}, or `temperature` from "
-        f"{history.settings.temperature:g}; "
-    )
-    advice += (
-        f"or choose {'a harder' if accuracy > 0.5 else 'an easier'} `task`. DAPO samples until its "
-        "groups differ."
+        f"{history.settings.temperature:g}; or choose {'a harder' if accuracy > 0.5 else 'an easier'} "
+        "`task`. DAPO samples until its groups differ."
     )
     return Symptom("tied_groups", "Tied groups", step, evidence, advice, ("tied_share", "accuracy"))
 
@@ -99,10 +94,8 @@ def _tied_groups(history: History) -> Symptom | None:
 def _truncation(history: History) -> Symptom | None:
     if not history.end("truncated_share") >= _OFTEN_CUT_OFF:
         return None
-    step, limit = (
-        history.since(history.metrics.truncated_share, lambda cut: cut >= _OFTEN_CUT_OFF),
-        history.settings.max_new_tokens,
-    )
+    step = history.since(history.metrics.truncated_share, lambda cut: cut >= _OFTEN_CUT_OFF)
+    limit = history.settings.max_new_tokens
     fate = {
         "wrong": "count as wrong",
         "judge": "are judged as they stand",
@@ -110,8 +103,7 @@ def _truncation(history: History) -> Symptom | None:
     }
     evidence = (
         f"In {history.at_the_end()}, {history.end('truncated_share'):.0%} of answers hit the "
-        f"limit of {limit} "
-        f"tokens. They {fate[history.settings.truncated]}."
+        f"limit of {limit} tokens. They {fate[history.settings.truncated]}."
     )
     advice = f"raise `max_new_tokens` to {2 * limit} or so, unless the answers only repeat themselves."
     if history.start("truncated_share") < _OFTEN_CUT_OFF / 5:
@@ -140,24 +132,16 @@ def _entropy_collapse(history: History) -> Symptom | None:
 
 def _length_blow_up(history: History) -> Symptom | None:
     start, end = history.start("length"), history.end("length")
-    if (
-        not (history.can_drift and end >= _LENGTH_GROWN * start)
-        or history.change(history.metrics.accuracy) > 0
-    ):
+    grew = history.can_drift and end >= _LENGTH_GROWN * start
+    if not grew or history.change(history.metrics.accuracy) > 0:
         return None
     evidence = f"Answers grew from {start:.0f} to {end:.0f} tokens, while {_accuracy(history)}."
     advice = (
         "lower `learning_rate`, or take the pull out of length: `dr_grpo` drops GRPO's bias towards long "
         "wrong answers, and `dapo` has `overlong_penalty`."
     )
-    return Symptom(
-        "length_blow_up",
-        "Length blow-up",
-        history.departure(history.metrics.length),
-        evidence,
-        advice,
-        ("length",),
-    )
+    step = history.departure(history.metrics.length)
+    return Symptom("length_blow_up", "Length blow-up", step, evidence, advice, ("length",))
 
 
 def _accuracy_collapse(history: History) -> Symptom | None:
@@ -211,15 +195,8 @@ def _reward_without_correctness(history: History) -> Symptom | None:
         "the `reward` stage pays for something besides being right. Read the wrong answers that it pays "
         "most in `wb.views.credit(run)`, and lower that part's weight."
     )
-    title = "Reward rises, correctness does not"
-    return Symptom(
-        "reward_without_correctness",
-        title,
-        history.departure(reward),
-        evidence,
-        advice,
-        ("reward", "accuracy"),
-    )
+    step, title = history.departure(reward), "Reward rises, correctness does not"
+    return Symptom("reward_without_correctness", title, step, evidence, advice, ("reward", "accuracy"))
 
 
 def _checker_errors(history: History) -> Symptom | None:

@@ -152,10 +152,8 @@ def _note(name: str, audit: Audited) -> str:
     spans = audit.spans
     return (
         f"{name} at checkpoint {audit.checkpoint}, with {setting_of(audit.run)}: {len(audit.pieces)} "
-        "fresh responses "
-        f"to {spans.problem.nunique()} problems, and {audit.samples} continuations from each of "
-        f"{len(spans):,} "
-        "prefixes. Intervals are 95%, over problems."
+        f"fresh responses to {spans.problem.nunique()} problems, and {audit.samples} continuations from "
+        f"each of {len(spans):,} prefixes. Intervals are 95%, over problems."
     )
 
 

@@ -1,0 +1,62 @@
+"""Take the manual's pictures of the views, in a real JupyterLab."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import Locator, expect
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # So that it runs as a script.
+
+import workbench as wb
+from benchmarks.lab import PATIENCE, Notebook, chromium, jupyterlab, settled
+
+# Each picture's code, and what is pointed at or clicked before it is taken.
+PICTURES = {
+    "credit": ("wb.views.credit(run, colour='entropy')", "hover", ".rollouts .token >> nth=14"),
+    "what_if": ("wb.what_if(run, 'reinforce', 'forking_tokens')", "hover", "h3"),
+    "fork": ("wb.fork(run)", "click", ".rollouts .token >> nth=1"),
+    "audit": ("wb.audit(run, 'forking_tokens')", "hover", "h3"),
+    "entropy": ("wb.views.entropy(runs)", "hover", "h3"),
+    "pass_at_k": ("wb.views.pass_at_k(runs)", "click", ".block:has-text('lost:') .square >> nth=0"),
+    "diagnosis": ("wb.diagnose(wb.recorded_run('collapsed'))", "hover", "h3"),
+    "explore": ("wb.explore(runs)", "click", "th button >> text=pass@1"),
+}
+
+
+def take(view: Locator, file: Path) -> None:
+    view.page.wait_for_timeout(300)
+    view.screenshot(path=file)
+    print(file)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--theme", choices=["Light", "Dark"], default="Light")
+    parser.add_argument("--to", type=Path, default=Path(__file__).parent / "views")
+    options = parser.parse_args()
+    trained = [wb.train(method, seed=seed) for method in ("grpo", "nsr") for seed in range(3)]
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch)
+        for run in trained:
+            shutil.copytree(run.path, home / "runs" / run.path.name)
+        with jupyterlab(home, home) as address, chromium() as page:
+            notebook = Notebook(page, address, home / "views.ipynb")
+            notebook.command("apputils:change-theme", theme=f"JupyterLab {options.theme}")
+            notebook.run(f"import workbench as wb; runs, run = 'runs', 'runs/{trained[0].path.name}'")
+            for name, (code, action, target) in PICTURES.items():
+                view = notebook.show(code)
+                page.wait_for_timeout(1000)
+                getattr(view.locator(target).first, action)()
+                if action == "click":
+                    settled(view).locator("h3").first.hover()
+                take(view, options.to / f"{name}.png")
+            notebook.start("wb.train('dr_grpo', runs_dir='runs')")
+            expect(page.locator(".watch .progress-note")).to_contain_text("Curves are", timeout=PATIENCE)
+            take(page.locator(".view.watch"), options.to / "live.png")
+
+
+if __name__ == "__main__":
+    main()
