@@ -15,14 +15,14 @@ from benchmarks.lab import PATIENCE, Notebook, chromium, jupyterlab, settled
 
 # Each picture's code, and what is pointed at or clicked before it is taken.
 PICTURES = {
-    "credit": ("wb.views.credit(run, colour='entropy')", "hover", ".rollouts .token >> nth=14"),
+    "credit": ("wb.views.credit(run)", "hover", ".rollouts .token >> nth=22"),
     "what_if": ("wb.what_if(run, 'reinforce', 'forking_tokens')", "hover", "h3"),
-    "fork": ("wb.fork(run)", "click", ".rollouts .token >> nth=1"),
+    "fork": ("wb.fork(run)", "click", ".rollouts .token >> nth=6"),
     "audit": ("wb.audit(run, 'forking_tokens')", "hover", "h3"),
     "entropy": ("wb.views.entropy(runs)", "hover", "h3"),
     "pass_at_k": ("wb.views.pass_at_k(runs)", "click", ".block:has-text('lost:') .square >> nth=0"),
     "diagnosis": ("wb.diagnose(wb.recorded_run('collapsed'))", "hover", "h3"),
-    "explore": ("wb.explore(runs)", "click", "th button >> text=pass@1"),
+    "explore": ("wb.explore(runs)", "click", "th button >> text=Held-out"),
 }
 
 

@@ -16,9 +16,13 @@ class ModelUnavailableError(WorkbenchError):
 class BadStepError(WorkbenchError):
     """A step that must not be learnt from. The run keeps its `batch`, and records an incident of `kind`."""
 
-    def __init__(self, message: str, batch: Any = None, kind: str = "not_finite") -> None:
+    def __init__(self, message: str, batch: Any = None, kind: str = "not_finite", stage: str = "") -> None:
         super().__init__(message)
-        self.batch, self.kind = batch, kind
+        self.batch, self.facts = batch, {"kind": kind, "detail": message, "stage": stage}
+
+
+class BusyError(WorkbenchError):
+    """The same call will work once this process has finished with its model."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> WorkbenchError:

@@ -1,5 +1,6 @@
 """Each fault is planted in a real run, from step 11 on where it can be."""
 
+import shutil
 import warnings
 
 import pandas as pd
@@ -49,8 +50,28 @@ def test_all_zero_reward_is_not_also_called_tied(diagnosed, monkeypatch):
     assert "tied_groups" not in found.index and 8 <= found.step["accuracy_collapse"] <= 11
 
 
+def test_zero_reward_shows_through_a_length_penalty(train, monkeypatch):
+    monkeypatch.setattr(Countdown, "check", lambda *_: False)
+    with pytest.warns(UserWarning, match="trained on nothing|taught nothing"):
+        diagnosis = wb.diagnose(train("dapo", max_new_tokens=6))
+    assert "zero_reward" in set(diagnosis.symptoms.symptom) and "trained on nothing" in repr(diagnosis)
+
+
+def test_groups_of_one_are_not_called_tied(train):
+    assert wb.diagnose(train("psr", samples_per_prompt=1, prompts_per_step=32)).symptoms.empty
+
+
+def test_one_odd_step_is_no_drift(healthy, tmp_path):
+    copy = shutil.copytree(healthy.path, tmp_path / "run")
+    (part,) = copy.glob("metrics/*")
+    pd.read_parquet(part).assign(length=[6] * 9 + [30], entropy=[9] + [0.4] * 9).to_parquet(part)
+    assert wb.diagnose(copy).symptoms.empty
+
+
 def test_truncation(diagnosed, train):
-    assert diagnosed(max_new_tokens=5).step["truncation"] == 11
+    found = diagnosed(max_new_tokens=5).loc["truncation"]
+    assert found.step == 11 and found.advice.startswith("raise `max_new_tokens`")
+    assert "A resume after step 10 changed max_new_tokens from 16 to 5" in found.evidence
     found = wb.diagnose(train(max_new_tokens=5)).symptoms.set_index("symptom").loc["truncation"]
     assert found.step == 1 and "raise `max_new_tokens` to 10" in found.advice
 

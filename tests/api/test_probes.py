@@ -89,6 +89,8 @@ def test_a_fork_shows_where_continuations_go_and_is_carried_by_the_page(run):
         (lambda run: wb.fork(run, episode=0, position=99), "has positions 0 to"),
         (lambda run: wb.fork(run, episode=999), "was not logged"),
         (lambda run: wb.fork(run, samples=0), "samples cannot be 0"),
+        (lambda run: wb.fork(run, position=3), "needs an episode"),
+        (lambda run: wb.audit(run, points=1), "points cannot be 1"),
         (lambda run: wb.audit(run, samples=7), "samples cannot be 7"),
         (lambda run: wb.audit(run, checkpoint=1), "no checkpoint at step 1"),
         (lambda run: wb.sample(run, checkpoint=2, model="micro"), "not both"),
@@ -107,6 +109,15 @@ def test_another_model_or_a_multi_turn_episode_is_not_forked(train, model_copy, 
         wb.fork(moved, episode=0)
     with pytest.raises(wb.WorkbenchError, match="Only a single turn"):
         wb.fork(odd_run, episode=0)
+    with pytest.raises(wb.WorkbenchError, match="several turns"):
+        wb.audit(odd_run)
+
+
+def test_a_fork_keeps_to_the_settings_of_its_step(run, tmp_path):
+    with pytest.warns(UserWarning, match="taught nothing"):
+        shorter = wb.resume(run, step=4, steps=5, max_new_tokens=2, runs_dir=tmp_path)
+    forks = [answer(wb.fork(one), "fork", 0, 1, 0, 0, 0, 256) for one in (run, shorter)]
+    assert forks[0] == forks[1] and forks[0]["correct"]
 
 
 def test_a_probe_never_disturbs_a_run_that_is_training(run):
@@ -227,6 +238,8 @@ def test_the_audit_shares_no_draws_with_the_methods_that_it_scores(run):
         and table["within", "peeks"] > 0.2
         and table["between", "rloo"] > 0.5
     )
+    assert "without its" not in repr(beside)
+    assert "without its select stage" in repr(wb.audit(run, "dapo", problems=2, samples=2))
     shown = answer(beside, "response", 0, 0)
     assert [row["name"] for row in shown["rows"]] == ["true advantage", "grpo", "peeks", "rloo"]
     assert len(shown["chart"]["series"][0]["y"]) == len(shown["tokens"]) + 1

@@ -1,9 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import pytest
 
 import workbench as wb
 from tests.views.odd import answer, each, embedded, opening
+from workbench.api.restore import training_turn
 from workbench.methods.catalog import catalog
 
 
@@ -32,10 +34,37 @@ def test_a_method_replays_to_the_credit_that_it_trained_on(train, name):
 
 
 def test_another_rule_gives_what_a_run_of_it_would_have(train):
-    run, other = train(updates_per_batch=1), train("dr_grpo", updates_per_batch=1)
+    run, other = train(), train("dr_grpo")
     view, tokens = wb.what_if(run, "dr_grpo"), other.tokens.query("step == 1")
     assert replayed(view, run, 1, 1) == pytest.approx(list(tokens.credit), rel=0.01)
+    with pytest.warns(UserWarning, match="one update per batch"):
+        tokens = train("dr_grpo", updates_per_batch=1).tokens.query("step == 1")
     assert replayed(view, run, 1, 1, "weighted") == pytest.approx(list(tokens.push * len(tokens)), rel=0.01)
+
+
+def test_a_step_is_replayed_with_the_settings_that_it_was_trained_with(train):
+    run = train("dr_grpo")
+    longer = wb.resume(run, step=2, steps=3, max_new_tokens=40)
+    weighted = [replayed(wb.what_if(one), one, 1, 0, "weighted") for one in (run, longer)]
+    assert weighted[0] == weighted[1] and longer.settings_at(3).max_new_tokens == 40
+    other = wb.resume(longer, step=3, steps=4, method=wb.method("grpo"))
+    assert set(replayed(wb.what_if(other), other, 1, 0, "weighted")) == {None}
+    assert [other.settings_at(step).max_new_tokens for step in (2, 3, 4)] == [10, 40, 40]
+
+
+def test_a_refusal_during_training_is_not_remembered(six_runs):
+    view = wb.what_if(six_runs[0])
+    with training_turn(), ThreadPoolExecutor() as pool, pytest.raises(wb.WorkbenchError, match="busy"):
+        pool.submit(replayed, view, six_runs[0], 1, 1).result()
+    assert any(replayed(view, six_runs[0], 1, 1))
+
+
+def test_a_slider_may_hold_lists_or_only_the_default(six_runs):
+    def rule(batch, pays=(0, 1), power=1.0):
+        return [pays[one.correct] for one in batch.episodes]
+
+    view = wb.what_if(six_runs[0], rule, sliders={"pays": [[-3, 3]], "power": [1.0]})
+    assert set(replayed(view, six_runs[0], 1, 1, pays="[-3, 3]", power="1")) == {-3, 3}
 
 
 def powered(batch, power=2.0, flip=False):
@@ -73,7 +102,8 @@ class Remembers:
 @pytest.mark.parametrize(
     ("rule", "reason"),
     [
-        ("rloo", "needs ref_logprob, which 24 of this step's episodes lack. A run with kl_log_share=1"),
+        ("rloo", "needs ref_logprob, which this step did not log for every episode. A run with kl_log"),
+        (lambda batch: batch.ref_logprob, "has no ref_logprob: declare it"),
         (lambda batch: batch.context.collect(), "needs more rollouts"),
         (lambda batch: batch.context.sample([batch.episodes[0].problem]), "needs a model"),
         (lambda batch: batch.context.task.train, "needs the task"),

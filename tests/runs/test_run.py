@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pandas as pd
@@ -80,3 +81,10 @@ def test_one_step_is_read_from_its_own_part_and_row_groups_alone(train, monkeypa
     # Row groups that straddle two steps hold the last episodes and the first, and so cannot be ruled out.
     assert len(expected) <= sum(map(len, read)) <= len(expected) + 4 * 50 < len(tokens) / 4
     assert run.steps("tokens") == [1, 2, 3, 4, 5, 6] and run.at("tokens", 9, ["token"]).empty
+
+
+def test_a_manifest_that_lacks_a_key_is_refused_by_name(tmp_path):
+    manifest = {key: value for key, value in wb.recorded_run().info.items() if key != "incidents"}
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    with pytest.raises(wb.WorkbenchError, match="it lacks incidents"):
+        wb.load_run(tmp_path)

@@ -1,4 +1,5 @@
 import functools
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -31,6 +32,57 @@ def test_a_spike_keeps_its_batch_and_the_state_just_before_it(train):
     assert_same_weights(branch, train(planted(), **OPTIONS))
     assert branch.incidents == [] and run.incidents == [incident]
     assert_same_run(wb.resume(run, step=7, method=planted(at8=1000)), run)
+
+
+def test_a_later_branch_keeps_the_spike_and_its_way_back(train):
+    branch = wb.resume(train(planted(at8=1000), **OPTIONS), step=10, steps=11, method=planted())
+    assert branch.incidents[0]["checkpoint"] == 7 and branch.checkpoint_steps == [0, 7, 11]
+
+
+@dataclass
+class Ruins:
+    """Leaves weights that cannot sample, after a step whose gradient was sound."""
+
+    at: int = 0
+
+    def __call__(self, batch):
+        return batch
+
+    def observe(self, batch):
+        for weight in batch.context.policy.trainable().values() if batch.context.step == self.at else ():
+            weight.data.fill_(torch.nan)
+
+
+@pytest.mark.parametrize(
+    ("steps", "checkpoint_every"), [(5, 1), (5, 0), (3, 0)], ids=["saved", "unsaved", "last"]
+)
+def test_an_update_that_ruins_the_model_is_blamed_though_it_shows_later(
+    train, tmp_path, steps, checkpoint_every
+):
+    options = OPTIONS | {"steps": steps, "checkpoint_every": checkpoint_every}
+    ruinous, sound = (planted().replace(reweight=[Ruins(at)]) for at in (3, 0))
+    for _ in range(2):
+        with pytest.raises(wb.WorkbenchError, match="log-probs are not finite"):
+            train(ruinous, **options)
+    run = wb.load_run(next(tmp_path.glob("runs/[!.]*")))
+    assert [(one["step"], one["checkpoint"]) for one in run.incidents] == [(3, 2)]
+    assert list(run.metrics.step) == [1, 2, 3] and set(run.tokens.step) == {3}
+    assert "wb.resume(run, step=2," in repr(wb.diagnose(run))
+    assert_same_run(wb.resume(run, step=2, method=sound), train(sound, **options))
+
+
+def divides_by_zero(batch):
+    return (batch.reward - batch.group_mean(batch.reward)) / batch.group_std(batch.reward)
+
+
+def test_the_stage_that_made_a_nan_is_named_and_its_group_is_shown(train, tmp_path):
+    with pytest.raises(wb.WorkbenchError, match="divides_by_zero"):
+        train(planted().replace(credit=divides_by_zero), prompts_per_step=24)
+    run = wb.load_run(next(tmp_path.glob("runs/[!.]*")))
+    assert "mend the stage `divides_by_zero`" in repr(wb.diagnose(run))
+    shown = wb.views.credit(run).ask("step", 0, 1)
+    assert run.tokens.query(f"group == {shown['first']}").credit.isna().all()
+    assert "no finite credit" in shown["layers"][0]["absent"]
 
 
 def test_without_room_for_a_copy_the_last_checkpoint_is_kept(train):

@@ -70,6 +70,11 @@ def test_a_sample_spans_the_run_and_says_how_much_there_is():
     assert all(("group", 0, step, held["step", 0, step]["first"]) in held for step in steps)
 
 
+def test_a_run_that_the_sample_has_no_room_for_says_so(six_runs):
+    index = embedded(wb.what_if(six_runs))["steps", 5]
+    assert (index["steps"], index["count"]) == ([], 3) and "was not embedded" in index["reason"]
+
+
 def test_a_spike_opens_on_the_group_that_was_pushed_hardest_as_the_tour_says():
     run = wb.recorded_run("collapsed")
     step = run.incidents[0]["step"]
@@ -89,6 +94,8 @@ def test_a_spike_opens_on_the_group_that_was_pushed_hardest_as_the_tour_says():
 def test_a_step_or_colour_that_the_run_lacks_is_refused(six_runs):
     with pytest.raises(wb.WorkbenchError, match=r"It has steps \[1, 2, 3\]"):
         wb.views.credit(six_runs[0], step=9)
+    with pytest.raises(wb.WorkbenchError, match="whole number, not '1'"):
+        wb.views.credit(six_runs[0], step="1")
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'entropy'"):
         wb.views.credit(six_runs[0], colour="entropie")
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'collapsed'"):

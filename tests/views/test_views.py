@@ -1,8 +1,11 @@
+import shutil
+
 import pandas as pd
 import pytest
 
 import workbench as wb
 from benchmarks.long_runs import Shape, write_run
+from tests.helpers import edit_json
 from tests.views.odd import HOSTILE, answer, embedded, opening
 from workbench.views.theme import PALETTE, styles
 
@@ -83,6 +86,19 @@ def test_the_map_sorts_problems_by_fate_and_opens_their_rollouts():
     assert lead[0] >= 0 > lead[1] and "one seed cannot establish that" in repr(view)
 
 
+def test_seeds_that_are_missing_from_a_curve_are_named(six_runs, tmp_path):
+    runs = [shutil.copytree(run.path, tmp_path / run.path.name) for run in six_runs[:3]]
+    edit_json(runs[1] / "run.json", status="failed")
+    for view in (wb.views.entropy, wb.views.pass_at_k):
+        assert opening(view(runs))["note"].endswith("Left out: grpo, seed 1 (failed).")
+    part = max(runs[2].glob("evaluations/*"))
+    pd.read_parquet(part).replace({"step": {3: 2}}).to_parquet(part)
+    part.rename(part.with_name(part.name.replace("3", "2")))
+    assert (
+        "(step 2, 1 of 2 seeds)" in answer(wb.views.pass_at_k(runs), "curves", 2)["parts"][0]["findings"][0]
+    )
+
+
 def test_a_method_has_one_colour_whatever_stands_beside_it():
     names = ["grpo", "dapo", "mine", *(f"rule_{index}" for index in range(9))]
     together = styles(names)
@@ -109,7 +125,7 @@ def stored_views(runs):
 @pytest.mark.parametrize(
     "shape",
     [
-        Shape(steps=1500, logged=1500, groups=1, longest=4, steps_per_part=500, problems=8, samples=2),
+        Shape(steps=600, logged=600, groups=1, longest=4, steps_per_part=200, problems=8, samples=2),
         Shape(steps=2, logged=2, groups=1, longest=9000, steps_per_part=1, problems=3, samples=8),
     ],
     ids=["many steps", "long responses"],

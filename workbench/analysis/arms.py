@@ -65,6 +65,17 @@ def run_names(runs: list[Run]) -> list[tuple[str, str]]:
     ]
 
 
+def left_out(runs: list[Run]) -> str:
+    """A sentence on the unfinished runs that give way to their arm's finished seeds."""
+    kept = {run for arm in arms(runs) for run in arm.runs}
+    names = [
+        f"{name} ({run.status})"
+        for run, (_, name) in zip(runs, run_names(runs), strict=True)
+        if run not in kept and run.status != "finished"
+    ]
+    return f" Left out: {'; '.join(names)}." if names else ""
+
+
 def evaluated_arms(runs: Iterable[Run]) -> list[Arm]:
     """The untrained model, then the arms of the finished runs. Runs of several experiments are refused."""
     runs = list(runs)

@@ -31,9 +31,10 @@ class History:
     def change(self, values: pd.Series) -> int:
         """1 or −1 where the end differs from the beginning by more than steps differ among themselves."""
         first, last = values[: self.window], values[-self.window :]
-        noise = values.diff().abs().mean() * math.sqrt(math.pi / 2 / self.window)
-        gap = last.mean() - first.mean()
-        return int(math.copysign(1, gap)) if abs(gap) > _STANDARD_ERRORS * noise else 0
+        noise, gap = _deviation(values) * math.sqrt(2 / self.window), last.mean() - first.mean()
+        # One odd step can move a mean, so the medians must go half as far.
+        real = abs(gap) > _STANDARD_ERRORS * noise and (last.median() - first.median()) / gap > 0.5
+        return int(math.copysign(1, gap)) if real else 0
 
     def since(self, values: pd.Series, holds: Callable[[pd.Series], pd.Series]) -> int:
         """Where the last unbroken stretch began. A running median ignores lone steps, and keeps edges."""
@@ -42,9 +43,10 @@ class History:
         return int(values.index[values.index > max(earlier, default=0)][0])
 
     def departure(self, values: pd.Series) -> int:
-        """Since when a drift has stayed at least a quarter of the way to its end."""
+        """Since when a drift has stayed a quarter of the way to its end, or up to half if it is noisy."""
         start, end = values[: min(3, self.window)].mean(), values[-self.window :].mean()
-        return self.since(values, lambda smooth: (smooth - start) / (end - start) > 0.25)
+        share = min(max(0.25, 2 * _deviation(values) / (abs(end - start) or 1)), 0.5)
+        return self.since(values, lambda smooth: (smooth - start) / (end - start) > share)
 
     def at_the_end(self) -> str:
         first, last = self.last.index[[0, -1]]
@@ -54,9 +56,26 @@ class History:
         """The call that goes back to before `step`."""
         return f"`wb.resume(run, step={self.run.checkpoint_before(step)}, {change})`"
 
+    def changes_near(self, step: int) -> str:
+        """A sentence on what a resume changed at about that step, which is then the likeliest cause."""
+        for event in reversed(self.run.info["history"]):
+            changes = [
+                "the method" if name == "method_hash" else f"{name} from {old} to {new}"
+                for name, (old, new) in event["changes"].items()
+                if name == "method_hash" or not (name.endswith("_hash") or name in ("steps", "token_budget"))
+            ]
+            if changes and (after := event["step"]) and abs(step - after) <= self.window:
+                return f" A resume after step {after} changed {', '.join(changes)}: suspect that first."
+        return ""
+
     @property
     def slower(self) -> str:
         return f"learning_rate={self.settings.learning_rate / 5:.2g}"
+
+
+def _deviation(values: pd.Series) -> float:
+    """Of one step, from the differences between neighbours, which a drift hardly touches."""
+    return float(values.diff().abs().mean() * math.sqrt(math.pi) / 2)
 
 
 def held_out_ends(run: Run) -> tuple[pd.DataFrame, pd.DataFrame] | None:

@@ -31,6 +31,7 @@ def symptoms(run: Run) -> list[Symptom]:
     for check in _CHECKS if len(history.metrics) else ():
         if (symptom := check(history)) and symptom.symptom not in (one.symptom for one in found):
             found.append(symptom)
+    found = [one._replace(evidence=one.evidence + history.changes_near(one.step)) for one in found]
     return sorted(found, key=lambda symptom: symptom.step)
 
 
@@ -48,15 +49,17 @@ def _incidents(history: History) -> Iterator[Symptom]:
             step, again = own[0]["step"], ", ".join(str(incident["step"]) for incident in own[1:])
             evidence = own[0]["detail"] + (f" There were more at step {again}." if again else "")
             advice = f"branch from before it, with {history.branch(step, change)}."
+            if stage := own[0].get("stage"):
+                advice = f"mend the stage `{stage}`, and go on with {history.branch(step, 'method=mended')}."
             if step in history.run.steps("tokens"):
                 advice += f" `wb.views.credit(run, step={step})` shows its batch."
             yield Symptom(kind, title, step, evidence, advice, (metric,))
 
 
 def _all_zero_reward(history: History) -> Symptom | None:
-    if not (history.end("accuracy") < _HARDLY_EVER and abs(history.end("reward")) < _HARDLY_EVER):
+    if not (history.end("accuracy") < _HARDLY_EVER and history.end("reward") < _HARDLY_EVER):
         return None
-    step = history.since(history.metrics.reward, lambda reward: reward.abs() < _HARDLY_EVER)
+    step = history.since(history.metrics.reward, lambda reward: reward < _HARDLY_EVER)
     evidence = (
         f"In {history.at_the_end()}, {history.end('accuracy'):.1%} of answers were right, so there was next "
         "to nothing to learn from."
@@ -75,7 +78,9 @@ def _all_zero_reward(history: History) -> Symptom | None:
 
 
 def _tied_groups(history: History) -> Symptom | None:
-    if not history.end("tied_share") >= _MOSTLY_TIED or _all_zero_reward(history):
+    # A group with fewer than two rewards is tied only in name.
+    rewards = history.settings.samples_per_prompt * (1 - history.end("unscored_share"))
+    if not history.end("tied_share") >= _MOSTLY_TIED or rewards < 1.5 or _all_zero_reward(history):
         return None
     step = history.since(history.metrics.tied_share, lambda tied: tied >= _MOSTLY_TIED)
     accuracy = history.end("accuracy")
@@ -106,7 +111,7 @@ def _truncation(history: History) -> Symptom | None:
         f"limit of {limit} tokens. They {fate[history.settings.truncated]}."
     )
     advice = f"raise `max_new_tokens` to {2 * limit} or so, unless the answers only repeat themselves."
-    if history.start("truncated_share") < _OFTEN_CUT_OFF / 5:
+    if history.start("truncated_share") < _OFTEN_CUT_OFF / 5 and history.change(history.metrics.length) > 0:
         advice = (
             f"answers used to fit, so go back to before they grew: {history.branch(step, history.slower)}. "
         )
@@ -116,23 +121,23 @@ def _truncation(history: History) -> Symptom | None:
 
 def _entropy_collapse(history: History) -> Symptom | None:
     start, end, accuracy = history.start("entropy"), history.end("entropy"), history.end("accuracy")
-    if not (history.can_drift and end < _ENTROPY_LEFT * start and accuracy < _SOLVED):
+    fell = history.can_drift and end < _ENTROPY_LEFT * start and history.change(history.metrics.entropy) < 0
+    if not (fell and accuracy < _SOLVED):
         return None
     step = history.departure(history.metrics.entropy)
     evidence = (
         f"Entropy fell from {start:.3g} to {end:.3g} nats a token while accuracy is only {accuracy:.0%}. "
         "The model no longer tries other answers."
     )
-    advice = (
-        f"lower `learning_rate`, as in {history.branch(step, history.slower)}, or raise `kl_weight` or "
-        "`clip_high`."
-    )
+    own = history.run.info["method"]["hyperparameters"]
+    levers = "".join(f", or raise `{name}`" for name in ("kl_weight", "clip_high") if name in own)
+    advice = f"lower `learning_rate`, as in {history.branch(step, history.slower)}{levers}."
     return Symptom("entropy_collapse", "Entropy collapse", step, evidence, advice, ("entropy",))
 
 
 def _length_blow_up(history: History) -> Symptom | None:
     start, end = history.start("length"), history.end("length")
-    grew = history.can_drift and end >= _LENGTH_GROWN * start
+    grew = history.can_drift and end >= _LENGTH_GROWN * start and history.change(history.metrics.length) > 0
     if not grew or history.change(history.metrics.accuracy) > 0:
         return None
     evidence = f"Answers grew from {start:.0f} to {end:.0f} tokens, while {_accuracy(history)}."

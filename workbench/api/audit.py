@@ -26,6 +26,8 @@ from workbench.training.method import Method
 from workbench.training.step import assign_credit
 from workbench.views.audit import Audit, Audited
 
+_NOT_RUN = ("rollout", "select")
+
 
 @checked
 def audit(
@@ -34,7 +36,7 @@ def audit(
     checkpoint: Whole | None = None,
     problems: Count = 24,
     samples: Annotated[Count, Field(ge=2, multiple_of=2)] = 32,
-    points: Count = 24,
+    points: Annotated[Count, Field(ge=2)] = 24,
 ) -> Audit:
     """Score each run's own method, and any other `rules`, against the true advantage. See `.scores`.
 
@@ -45,6 +47,8 @@ def audit(
     steps = [run.checkpoint_steps[-1] if checkpoint is None else checkpoint for run in loaded]
     for run, step in zip(loaded, steps, strict=True):
         checkpoint_at(run.path, step)
+        if any(run.at("tokens", logged, ["turn"]).turn.any() for logged in run.steps("tokens")[:1]):
+            raise WorkbenchError(f"{run.name} has episodes of several turns, which cannot be audited.")
     return Audit(
         [
             _audit(run, methods, step, problems, samples, points)
@@ -62,6 +66,9 @@ def _audit(
         methods = {own: method} | methods
     elif own not in methods:
         remarks.append(f"{own} is your own method. To score it too, pass it again: wb.audit(run, method).")
+    for name, method in methods.items():
+        if skipped := [part.role for part in method.parts if part.role in _NOT_RUN and part.owner != "grpo"]:
+            remarks.append(f"{name} is scored on plain samples, without its {skipped[0]} stage.")
     with restored(run, checkpoint) as context:
         pool = context.task.train
         episodes = context.sample([pool[index] for index in context.rng.permutation(len(pool))[:problems]])

@@ -34,6 +34,8 @@ def fork(
     With `episode`, the fork before its token at `position` is made now. The default checkpoint is the last
     one before the step.
     """
+    if position and episode is None:
+        raise WorkbenchError("position needs an episode to be a position in.")
     view = Fork(load_runs(runs), step, continue_from, checkpoint, samples)
     run, step = view.start["run"], view.start["step"]
     if checkpoint is not None:
@@ -52,7 +54,7 @@ def continue_from(
     if tokens.turn.any() or (tokens.given != "").any():
         raise WorkbenchError("Only a single turn that follows its prompt directly can be forked.")
     prefix = tuple(tokens.token_id[:position])
-    with restored(run, checkpoint, step, episode, position) as context:
+    with restored(run, checkpoint, step, episode, position, step=step) as context:
         problem = next((one for one in context.task.train if one.id == stored.problem_id), None)
         if problem is None:
             raise WorkbenchError(

@@ -79,29 +79,31 @@ class StoredStep:
     """The episodes that one step trained on, as a batch again."""
 
     def __init__(self, run: Run, step: int) -> None:
-        self.run, self.step = run, step
+        self.run, self.step, self.settings = run, step, run.settings_at(step)
         self.episodes = run.at("episodes", step).query("trained")
         columns = ["episode", "turn", "token_id", "logprob", "entropy", "ref_logprob", "credit", "mask"]
         tokens = run.at("tokens", step, columns)
         self.tokens = tokens[tokens.episode.isin(self.episodes.episode)]
         self.batch = batch = Batch.from_episodes(
-            _episodes(self.episodes, self.tokens), run.settings.max_new_tokens
+            _episodes(self.episodes, self.tokens), self.settings.max_new_tokens
         )
         if len(batch):
             # The sampler's log-probs are those of the policy as the step began, to within logprob_gap.
             stored = {"old_logprob": batch.sampler_logprob, "ref_logprob": self._column("ref_logprob")}
-            self.batch = batch.replace(reward=self.episodes.reward.to_numpy(), **stored)
+            whole = {name: column for name, column in stored.items() if not column.isnan().any()}
+            self.batch = batch.replace(reward=self.episodes.reward.to_numpy(), **whole)
 
     def as_trained(self) -> Replayed:
         batch = self._trained().replace(credit=self._column("credit"), mask=self._column("mask"))
-        return self._replayed(batch, _aggregating_method(self.run))
+        replaced = "method_hash" in self.run.changed_since(self.step)
+        return self._replayed(batch, None if replaced else _aggregating_method(self.run))
 
     def under(self, method: Method) -> Replayed:
         method = dataclasses.replace(
             method, parts=tuple(part for part in method.parts if part.role in _ROLES)
         )
         with probing_turn():
-            context = _Replay(method, self.run.settings, _Lacking("the task"), _Lacking("a model"))  # type: ignore[arg-type]
+            context = _Replay(method, self.settings, _Lacking("the task"), _Lacking("a model"))  # type: ignore[arg-type]
             context.begin(self.step)
             # Copies, since a rule may write into what it is given.
             columns = {name: column.clone() for name, column in self._trained().columns.items()}
@@ -181,10 +183,10 @@ class _Replay(Context):
         raise _lacks("more rollouts")
 
     def logprob(self, batch: Batch, *, reference: bool = False) -> Tensor:
-        raise WorkbenchError(f"It needs old_logprob, which {len(batch)} of this step's episodes lack.")
+        raise WorkbenchError("It needs old_logprob, which this step did not log for every episode.")
 
     def reference_logprob(self, batch: Batch) -> Tensor:
         raise WorkbenchError(
-            f"It needs ref_logprob, which {len(batch)} of this step's episodes lack. "
-            "A run with kl_log_share=1 logs it for all."
+            "It needs ref_logprob, which this step did not log for every episode. A run with "
+            "kl_log_share=1 does."
         )

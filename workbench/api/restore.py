@@ -11,11 +11,12 @@ import pandas as pd
 
 from workbench.api.plan import Plan, make_plan
 from workbench.api.request import as_method
-from workbench.errors import WorkbenchError
+from workbench.errors import BusyError, WorkbenchError
 from workbench.models.policy import Policy
 from workbench.models.reader import Ids
 from workbench.models.sampling import Request
 from workbench.runs.run import Run
+from workbench.runs.settings import Settings
 from workbench.runs.store import checkpoint_at
 from workbench.tasks.task import Problem
 from workbench.training.checkpoints import load_weights
@@ -42,7 +43,7 @@ def training_turn() -> Iterator[None]:
 def probing_turn() -> Iterator[None]:
     """A probe reseeds the global generators, which would change a run that is training."""
     if not _TURN.acquire(timeout=1):
-        raise WorkbenchError("This kernel is busy with a model. Try again when its cell has finished.")
+        raise BusyError("This kernel is busy with a model. Try again when its cell has finished.")
     try:
         yield
     finally:
@@ -50,14 +51,17 @@ def probing_turn() -> Iterator[None]:
 
 
 @contextmanager
-def restored(run: Run, checkpoint: int, *stream: int) -> Iterator[Context]:
-    """A context with the checkpoint's weights. Its random numbers depend on `stream`, and on no run's."""
-    folder = checkpoint_at(run.path, checkpoint)
+def restored(run: Run, checkpoint: int, *stream: int, step: int | None = None) -> Iterator[Context]:
+    """A context with the checkpoint's weights, and the settings that it, or else `step`, was trained with.
+
+    Its random numbers depend on `stream`, and on no run's.
+    """
+    folder, settings = checkpoint_at(run.path, checkpoint), run.settings_at(step or checkpoint or 1)
     with probing_turn():
-        key = run.path, checkpoint, folder and folder.stat().st_mtime_ns
+        key = run.path, checkpoint, folder and folder.stat().st_mtime_ns, repr(settings)
         if key not in _kept:
             _forget()
-            plan = _plan_of(run)
+            plan = _plan_of(run, settings)
             policy = Policy(plan.source, plan.settings, plan.task.instruction)
             if folder is not None:
                 load_weights(policy, folder)
@@ -70,7 +74,7 @@ def in_place_of(run: Run, model: str) -> Iterator[Context]:
     """A context with the run's task and settings, but another model."""
     with probing_turn():
         _forget()
-        plan = _plan_here(run, model=model)
+        plan = _plan_here(run.settings, model=model)
         with closing(Policy(plan.source, plan.settings, plan.task.instruction)) as policy:
             yield _context(plan, policy, 0)
 
@@ -83,12 +87,12 @@ def _context(plan: Plan, policy: Policy, step: int, *stream: int) -> Context:
     return context
 
 
-def _plan_here(run: Run, **changes: str) -> Plan:
-    return make_plan(as_method("grpo"), run.settings.model_copy(update=_HERE | changes))
+def _plan_here(settings: Settings, **changes: str) -> Plan:
+    return make_plan(as_method("grpo"), settings.model_copy(update=_HERE | changes))
 
 
-def _plan_of(run: Run) -> Plan:
-    plan = _plan_here(run)
+def _plan_of(run: Run, settings: Settings) -> Plan:
+    plan = _plan_here(settings)
     for name in ("model", "task"):
         if plan.determinants[name] != run.info["determinants"][name]:
             built = " The built-in models differ from one processor to another." * run.settings.builds_model

@@ -55,10 +55,10 @@ def knobs_of(method: Method, chosen: Mapping[str, Sequence[Any]]) -> Iterator[Kn
                 values = chosen[name] if name in chosen else _candidates(method, knob, kind)
                 for value in chosen.get(name, ()):
                     turned(method, [knob], [value])
-                values = [
-                    default if value == default else value for value in dict.fromkeys([*values, default])
-                ]
-                if len(values) > 1:
+                # By their text, since a value may be a list.
+                values = [default if value == default else value for value in [*values, default]]
+                values = list({repr(value): value for value in values}.values())
+                if len(values) > 1 or name in chosen:
                     yield knob._replace(values=sorted(values) if all(map(is_number, values)) else values)
 
 

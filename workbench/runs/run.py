@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,17 @@ from workbench.runs.settings import Settings
 
 FORMAT_VERSION = 1
 MANIFEST, LOCK = "run.json", ".lock"
+_KEYS = {
+    "status",
+    "identity",
+    "created",
+    "settings",
+    "method",
+    "determinants",
+    "warnings",
+    "incidents",
+    "history",
+}
 _PART = re.compile(r"(\d+)-(\d+)\.parquet")
 # Each table, with the columns that it has even when it is empty, by type.
 TABLES = {
@@ -56,6 +68,17 @@ class Run:
     @property
     def settings(self) -> Settings:
         return Settings.model_construct(**self.info["settings"])
+
+    def changed_since(self, step: int) -> dict[str, Any]:
+        """What resuming has changed since a step was trained, with the values of then."""
+        later = takewhile(lambda event: step <= event["step"], reversed(self.info["history"]))
+        return {name: old for event in later for name, (old, _) in event["changes"].items()}
+
+    def settings_at(self, step: int) -> Settings:
+        """Those that a step was trained with. A model or a task that has moved keeps its new name."""
+        names = Settings.model_fields.keys() - {"model", "task"}
+        then = {name: old for name, old in self.changed_since(step).items() if name in names}
+        return self.settings.model_copy(update=then)
 
     @property
     def status(self) -> str:
@@ -144,7 +167,7 @@ class Run:
         """The steps that have rows in a table."""
         found = []
         for part in table_parts(self.path, table):
-            if _first_step(part) == last_step(part):
+            if first_step(part) == last_step(part):
                 found.append(last_step(part))
             else:
                 with _reading(part):
@@ -194,6 +217,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise WorkbenchError(f"{folder / MANIFEST} is damaged ({error!r}).") from None
     if version > FORMAT_VERSION:
         raise WorkbenchError(f"{folder} has format version {version}. Upgrade the workbench to open it.")
+    if missing := _KEYS - manifest.keys():
+        raise WorkbenchError(f"{folder / MANIFEST} is damaged: it lacks {', '.join(sorted(missing))}.")
     return dict(manifest)
 
 
@@ -210,7 +235,7 @@ def last_step(path: Path) -> int:
     return int(path.stem.rpartition("-")[2])
 
 
-def _first_step(part: Path) -> int:
+def first_step(part: Path) -> int:
     return int(part.name.partition("-")[0])
 
 

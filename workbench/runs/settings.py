@@ -148,7 +148,7 @@ class Settings(BaseModel):
     kl_log_share: Share = 0.25
     top_tokens: Annotated[Whole, Field(le=20)] = 4
     spike_factor: Annotated[NonNegative, Field(gt=1)] = 10.0
-    spike_memory_mb: NonNegative = 1024
+    spike_memory_mb: NonNegative = 2048
     progress: bool = True
 
     @model_validator(mode="after")

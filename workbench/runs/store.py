@@ -44,11 +44,12 @@ def create(runs_dir: Path, manifest: dict[str, Any], inherited: Iterable[Path] =
 
 
 def history_up_to(folder: Path, step: int) -> list[Path]:
-    """The checkpoint at `step` and the table parts before it: what a branch inherits."""
+    """What a branch inherits: the checkpoint at `step`, those of earlier incidents, and table parts."""
     if (checkpoint := checkpoint_at(folder, step)) is None:
         return []
     parts = [part for table in TABLES for part in table_parts(folder, table) if last_step(part) <= step]
-    return [checkpoint, *parts]
+    pinned = {one["checkpoint"] for one in read_manifest(folder)["incidents"] if one["step"] <= step}
+    return [checkpoint, *(one for one in checkpoints(folder) if last_step(one) in pinned), *parts]
 
 
 def checkpoint_at(folder: Path, step: int) -> Path | None:

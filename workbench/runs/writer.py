@@ -3,7 +3,7 @@
 import json
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,10 @@ from typing import Any
 import pandas as pd
 
 from workbench.files import atomic, remove, write_text
-from workbench.runs.run import MANIFEST, TABLES, checkpoints, last_step, table_parts
+from workbench.runs.run import MANIFEST, TABLES, checkpoints, first_step, last_step, table_parts
 
+# Writes a checkpoint into a new folder.
+Save = Callable[[Path], None]
 _SECONDS_BETWEEN_FLUSHES = 15
 # A reader of one step skips the row groups that lie outside it.
 _ROWS_PER_GROUP = 8192
@@ -64,13 +66,13 @@ class RunWriter:
     def incidents(self) -> list[dict[str, Any]]:
         return list(self.manifest["incidents"])
 
-    def incident(self, step: int, save: Callable[[Path], None] | None, **facts: Any) -> None:
-        """Call this before the step's rows are added. Without `save`, the last checkpoint is the one kept."""
+    def incident(self, step: int, save: Save | None, **facts: Any) -> None:
+        """`save` has the state before the step. Without it, the last earlier checkpoint is the one kept."""
         if save is not None:
             self._save(step - 1, save)
-        kept = max(map(last_step, checkpoints(self.folder)), default=0)
-        event = {"step": step, "checkpoint": kept, **facts}
-        self._update(incidents=[*self.incidents, event])
+        kept = max((one for one in map(last_step, checkpoints(self.folder)) if one < step), default=0)
+        if (event := {"step": step, "checkpoint": kept, **facts}) not in self.incidents:
+            self._update(incidents=[*self.incidents, event])
 
     def holds(self, table: str, step: int) -> bool:
         return step in self._pending[table] or step in map(last_step, table_parts(self.folder, table))
@@ -78,22 +80,25 @@ class RunWriter:
     def flush(self) -> None:
         for table, steps in self._pending.items():
             if steps:
-                with atomic(self.folder / table / f"{min(steps):06d}-{max(steps):06d}.parquet") as scratch:
-                    rows = pd.concat(steps.values(), ignore_index=True)
-                    rows.to_parquet(scratch, index=False, compression="zstd", row_group_size=_ROWS_PER_GROUP)
+                rows = pd.concat(steps.values(), ignore_index=True)
+                _write_part(self.folder / table / _part_name(steps), rows)
                 steps.clear()
         self._flushed_at = time.monotonic()
 
-    def checkpoint(self, step: int, save: Callable[[Path], None]) -> None:
+    def checkpoint(self, step: int, save: Save) -> None:
         self._save(step, save)
         kept = {incident["checkpoint"] for incident in self.incidents}
         routine = [folder for folder in checkpoints(self.folder) if last_step(folder) not in kept]
         for old in routine[: -self.manifest["settings"]["keep_checkpoints"]]:
             remove(old)
 
-    def _save(self, step: int, save: Callable[[Path], None]) -> None:
+    def _save(self, step: int, save: Save) -> None:
         # Tables first: a checkpoint promises that every row up to it is on disk, and no part spans one.
         self.flush()
+        for table in TABLES:
+            for part in table_parts(self.folder, table)[-1:]:
+                if first_step(part) <= step < last_step(part):
+                    _split(part, step)
         target = self.folder / "checkpoints" / f"{step:06d}"
         if not target.exists():
             with atomic(target) as scratch:
@@ -113,6 +118,24 @@ class RunWriter:
     def _update(self, **changes: Any) -> None:
         self.manifest.update(changes)
         write_manifest(self.folder, self.manifest)
+
+
+def _part_name(steps: Collection[int]) -> str:
+    return f"{min(steps):06d}-{max(steps):06d}.parquet"
+
+
+def _write_part(part: Path, rows: pd.DataFrame) -> None:
+    with atomic(part) as scratch:
+        rows.to_parquet(scratch, index=False, compression="zstd", row_group_size=_ROWS_PER_GROUP)
+
+
+def _split(part: Path, step: int) -> None:
+    """In this order, no row is ever on disk twice."""
+    rows = pd.read_parquet(part)
+    earlier, later = rows[rows.step <= step], rows[rows.step > step]
+    _write_part(part, earlier)
+    part.rename(part.with_name(_part_name(earlier.step)))
+    _write_part(part.with_name(_part_name(later.step)), later)
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:

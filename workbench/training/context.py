@@ -161,7 +161,8 @@ class Context:
         except (ValueError, TypeError) as error:
             raise WorkbenchError(f"The {role} stage {name_of(stage)} must return numbers. {error}") from None
         if batch.columns[role].isinf().any():
-            raise BadStepError(f"The {role} stage {name_of(stage)} returned an infinite value.", batch)
+            name = name_of(stage)
+            raise BadStepError(f"The {role} stage {name} returned an infinite value.", batch, stage=name)
         return batch
 
     def provide(self, stage: Any, batch: Batch) -> Batch:

@@ -2,20 +2,19 @@
 
 import math
 import statistics
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+from workbench.runs.writer import Save
 from workbench.training.checkpoints import Checkpoint
 from workbench.training.context import Context
 
 _NORMS_REMEMBERED, _NORMS_NEEDED = 20, 5
 _MOST_SPIKES, _STEPS_APART = 3, 10
-# Weights, and Adam's two moments.
-_COPIES = 3
+# Weights and Adam's two moments, from before this step and the last.
+_COPIES = 6
 
 
-def way_back(context: Context, counters: dict[str, Any]) -> Callable[[Path], None] | None:
+def way_back(context: Context, counters: dict[str, Any]) -> Save | None:
     """What saves the state before a step, if `spike_memory_mb` has room for it."""
     size = _COPIES * sum(weight.nbytes for weight in context.policy.trainable().values())
     fits = size <= context.settings.spike_memory_mb * 1e6

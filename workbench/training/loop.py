@@ -1,7 +1,8 @@
 """The one loop: step, log, evaluate and checkpoint until the steps or the tokens run out."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from workbench.errors import BadStepError
 from workbench.models.policy import Policy
 from workbench.progress import bar
 from workbench.runs.settings import Settings
-from workbench.runs.writer import RunWriter
+from workbench.runs.writer import RunWriter, Save
 from workbench.tasks.task import Task
 from workbench.training import incidents, records
 from workbench.training.batch import Batch
@@ -52,6 +53,8 @@ class Trainer:
         )
         context.begin(self.counters.step)
         self._had_signal = False
+        # The way back to before the last step, and its episodes.
+        self._latest: tuple[Save | None, Batch | None] = None, None
 
     def run(self, writer: RunWriter) -> None:
         context, counters, settings = self.context, self.counters, self.context.settings
@@ -64,6 +67,7 @@ class Trainer:
         label = f"{context.method.name}, seed {settings.seed}"
         with (
             writer.running(),
+            self._keeping_a_ruinous_step(writer),
             bar(label, total or 0, unit=unit, initial=done(), show=settings.progress) as shown,
         ):
             writer.rewind()
@@ -95,10 +99,8 @@ class Trainer:
         try:
             collected, trained = train_step(context)
         except BadStepError as error:
-            # With no batch the sampler failed, so the weights were already broken as the step began.
-            sound = None if error.batch is None else before
-            writer.incident(context.step, sound, kind=error.kind, detail=str(error))
             if error.batch is not None:
+                writer.incident(context.step, before, **error.facts)
                 self._log_batch(writer, error.batch, whole=True)
             raise
         counters.step = context.step
@@ -111,13 +113,13 @@ class Trainer:
         self._had_signal |= not idle
         if spike := incidents.spike(context, metrics["grad_norm"], counters.recent_norms, writer.incidents):
             writer.incident(context.step, before, kind="spike", detail=spike, grad_norm=metrics["grad_norm"])
-        self._log_batch(writer, trained, whole=bool(spike))
+        self._latest = before, self._log_batch(writer, trained, whole=bool(spike))
         metrics["time_step"] = time.perf_counter() - started
         writer.add("metrics", context.step, pd.DataFrame([metrics]))
         return metrics
 
-    def _log_batch(self, writer: RunWriter, trained: Batch, *, whole: bool) -> None:
-        """`whole` logs its tokens even where the budget has no room."""
+    def _log_batch(self, writer: RunWriter, trained: Batch, *, whole: bool) -> Batch:
+        """Returns all the step's episodes. `whole` logs their tokens even where the budget has no room."""
         context, episodes = self.context, records.all_episodes(self.context, trained)
         writer.add("episodes", context.step, records.episode_table(context.step, episodes, len(trained)))
         _warn_of_errors(writer, (episode.error for episode in episodes.episodes))
@@ -125,6 +127,21 @@ class Trainer:
         self.counters.logged_tokens += tokens * budgeted
         if budgeted or whole:
             writer.add("tokens", context.step, records.token_table(context, episodes))
+        return episodes
+
+    @contextmanager
+    def _keeping_a_ruinous_step(self, writer: RunWriter) -> Iterator[None]:
+        """An update can leave a model that cannot sample, which shows only after its step has ended."""
+        try:
+            yield
+        except BadStepError as error:
+            if error.batch is None and (step := self.counters.step):
+                before, episodes = self._latest
+                writer.incident(step, before, **error.facts)
+                if episodes is not None and not writer.holds("tokens", step):
+                    self.context.begin(step)
+                    writer.add("tokens", step, records.token_table(self.context, episodes))
+            raise
 
 
 def _warn_of_errors(writer: RunWriter, errors: Iterable[str]) -> None:

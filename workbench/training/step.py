@@ -51,5 +51,6 @@ def _settle(stage: Stage, batch: Batch) -> Batch:
             f"{name_of(stage)} gave credit that is not finite at step {batch.context.step}. "
             "A group with equal rewards has a deviation of 0: is something divided by it?",
             batch,
+            stage=name_of(stage),
         )
     return batch.replace(credit=credit)

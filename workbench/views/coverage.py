@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis import coverage
-from workbench.analysis.arms import UNTRAINED, arms, evaluated_arms, run_names
+from workbench.analysis.arms import UNTRAINED, arms, evaluated_arms, left_out, run_names
 from workbench.analysis.coverage import FATES, Evaluation
 from workbench.analysis.findings import amount, setting_of
 from workbench.analysis.intervals import ALPHA, interval
@@ -51,9 +51,10 @@ class Coverage(View):
         several = [len(arm.runs) > 1 for arm in self.arms]
         over = "problems, and over seeds where there are several" if any(several) else "problems (one seed)"
         over = "problems and seeds" if all(several) else over
+        note = f"With {self.setting}; 95% intervals over {over}.{left_out(self.runs)}"
         return {
             "title": _TITLE,
-            "note": f"With {self.setting}; 95% intervals over {over}." if several else "",
+            "note": note if several else "",
             "steps": self.steps,
             "runs": [name for _, name in run_names(self.runs)],
             "reason": _NOTHING,
@@ -97,6 +98,8 @@ class Coverage(View):
                 at = " to ".join(map(str, sorted({min(reached.values()), max(reached.values())})))
                 finished = all(run.info["status"] == "finished" for run in reached)
                 remarks[arm.label] = f"step {at}{'' if finished else ', unfinished'}"
+                if len(reached) < len(arm.runs):
+                    remarks[arm.label] += f", {len(reached)} of {len(arm.runs)} seeds"
         everything = [one.problems for own in seeds.values() for one in own]
         problems = everything[0].loc[
             functools.reduce(pd.Index.intersection, (one.index for one in everything))

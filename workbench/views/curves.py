@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.analysis.arms import arms
+from workbench.analysis.arms import arms, left_out
 from workbench.analysis.findings import setting_of
 from workbench.errors import WorkbenchError, unknown
 from workbench.runs.run import Run, Runs, load_runs
@@ -52,7 +52,7 @@ class Curves:
         notes = [" and ".join(dict.fromkeys(map(setting_of, runs)))]
         notes += ["bands span the seeds" if any(len(one) > 1 for one in self.tables.values()) else "one seed"]
         notes += [f"smoothed over {self.window} steps"] if self.window > 1 else []
-        return f"With {'; '.join(notes)}." if self.steps else NO_STEPS
+        return f"With {'; '.join(notes)}.{left_out(runs)}" if self.steps else NO_STEPS
 
     def values(self, label: str, name: str) -> pd.DataFrame:
         """Steps × seeds. Seeds on a token budget end at different steps; the table stops with the first."""

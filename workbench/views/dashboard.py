@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from workbench.analysis.findings import setting_of
 from workbench.errors import WorkbenchError, unknown
 from workbench.runs.presets import PRESETS
@@ -73,12 +75,13 @@ class Dashboard(View):
         known, row = self._rows.get(folder.name, (None, {}))
         if known == version and row["status"] != "running":
             return row
-        run = self._runs[folder.name] = self._runs.get(folder.name) or Run(folder)
+        run = self._runs[folder.name] = self._runs[folder.name] if known == version else Run(folder)
         status, steps = run.status, run.last_step
-        ends = [
-            run.at("evaluations", step, ["correct"]).correct.mean()
+        held_out = [
+            run.at("evaluations", step, ["correct", "entropy", "length"])
             for step in _ends(run.steps("evaluations"))
         ]
+        ends = [table.correct.mean() for table in held_out]
         row = {
             "folder": folder.name,
             "method": run.name,
@@ -89,7 +92,7 @@ class Dashboard(View):
             "steps": steps,
             "pass": ends[-1] if ends else None,
             "gain": ends[1] - ends[0] if len(ends) > 1 else None,
-            "entropy": run.at("metrics", steps, ["entropy"]).entropy.mean(),
+            "entropy": np.average(held_out[-1].entropy, weights=held_out[-1].length) if ends else None,
             "created": run.info["created"].replace("T", " "),
         }
         self._rows[folder.name] = version, row

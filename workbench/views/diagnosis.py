@@ -75,7 +75,7 @@ def _headline(run: Run, found: list[Symptom]) -> str:
         )
     elif not found:
         sentences.append("No symptom was found." if steps else NO_STEPS)
-        sentences += [f"Warning: {warning}" for warning in run.info["warnings"]]
+    sentences += [f"Warning: {warning}" for warning in run.info["warnings"]]
     return " ".join(sentences)
 
 

@@ -58,8 +58,7 @@ class Entropy(View):
                 return
 
     def on_tokens(self, step: int) -> dict[str, Any]:
-        first = {"name": f"step {self.steps[0]}", "colour": GREY, "dash": 1}
-        drawn, elsewhere = [(first, self._first)], set()
+        drawn, elsewhere = [self._first], set()
         for arm in self.arms:
             nearest = {run: self._nearest(run, step) for run in arm.runs if self.logged[run]}
             elsewhere |= set(nearest.values()) - {step}
@@ -94,10 +93,12 @@ class Entropy(View):
         return {"charts": [spread_chart, position_chart], "forks": forks, "note": note if elsewhere else ""}
 
     @functools.cached_property
-    def _first(self) -> list[pd.DataFrame]:
-        """The first logged step, which stays put while the slider moves."""
-        run = next(run for run, steps in self.logged.items() if steps is self.all_steps)
-        return self._tokens({run: self.steps[0]})
+    def _first(self) -> tuple[dict[str, Any], list[pd.DataFrame]]:
+        """One arm's first logged step, which stays put while the slider moves."""
+        step = self.steps[0]
+        arm = next(arm for arm in self.arms if any(step in self.logged[run] for run in arm.runs))
+        tokens = self._tokens({run: step for run in arm.runs if step in self.logged[run]})
+        return {"name": f"{arm.label} at step {step}", "colour": GREY, "dash": 1}, tokens
 
     def _nearest(self, run: Run, step: int) -> int:
         return min(self.logged[run], key=lambda logged: abs(logged - step))

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from itertools import groupby, takewhile
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _AT_ONCE = 1600
 _MOST_STEPS, _MOST_PLACES = 6, 18
 # Of one response, in a sample. Even the least compressible then fit a notebook's budget.
 _MOST_TOKENS, _MOST_CHARACTERS = 2500, 20_000
+_NOT_EMBEDDED = "This run was not embedded. A live kernel shows it."
+_NOT_FINITE = "This step failed, and this group has no finite credit."
 
 
 class Rollouts(View):
@@ -35,6 +38,8 @@ class Rollouts(View):
     def __init__(self, runs: list[Run], step: int | None = None) -> None:
         self.runs, self.names = runs, [name for _, name in run_names(runs)]
         self.logged = [run.steps("tokens") for run in runs]
+        if not isinstance(step, Integral | None):
+            raise WorkbenchError(f"step must be a whole number, not {step!r}.")
         if step is not None and not any(step in steps for steps in self.logged):
             nearest = sorted(sorted(self.logged[0], key=lambda logged: abs(logged - step))[:12])
             raise WorkbenchError(f"{runs[0].name} logged no tokens at step {step}. It has steps {nearest}.")
@@ -62,7 +67,7 @@ class Rollouts(View):
             "steps": Ready(steps),
             "count": len(steps),
             "marks": marks,
-            "reason": why_no_tokens(self.runs[run]),
+            "reason": _NOT_EMBEDDED if self.logged[run] else why_no_tokens(self.runs[run]),
         }
 
     def on_step(self, run: int, step: int) -> dict[str, Any]:
@@ -82,6 +87,10 @@ class Rollouts(View):
         stored = self.runs[run]
         names = sources_of(stored.columns_at("tokens", step))
         layers = layers_of(stored.at("tokens", step, names)) if self.shows_numbers else []
+        if "not_finite" in self._incidents(run, step):
+            layers = [
+                layer | {"absent": _NOT_FINITE} if layer["key"] == "credit" else layer for layer in layers
+            ]
         return {
             "groups": groups,
             "count": len(groups),
@@ -89,11 +98,19 @@ class Rollouts(View):
             "layers": layers,
         }
 
+    def _incidents(self, run: int, step: int) -> list[str]:
+        return [one["kind"] for one in self.runs[run].incidents if one["step"] == step]
+
     def _first_group(self, run: int, step: int) -> int:
-        """At a spike, the group that was pushed hardest. Otherwise one with right and wrong answers."""
-        if any(one["step"] == step and one["kind"] == "spike" for one in self.runs[run].incidents):
-            pushes = self.runs[run].at("tokens", step, ["group", "push"]).fillna(0)
-            return int(pushes.group[pushes.push.abs().idxmax()])
+        """At an incident, a group whose credit is not finite, or else the one that was pushed hardest.
+
+        At any other step, one with right and wrong answers.
+        """
+        if self._incidents(run, step):
+            tokens = self.runs[run].at("tokens", step, ["group", "episode", "credit", "push"])
+            trained = self.runs[run].at("episodes", step, ["episode", "trained"]).query("trained").episode
+            faulty = tokens.episode.isin(trained) & ~np.isfinite(tokens.credit)
+            return int(tokens.group[tokens.push.abs().fillna(0).mask(faulty, np.inf).idxmax()])
         groups = self.episodes(run, step)
         return min(groups, key=lambda group: len({one["correct"] for one in groups[group]}) < 2)
 

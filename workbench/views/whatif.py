@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BusyError, WorkbenchError
 from workbench.runs.run import Run
 from workbench.views.layers import scale_of
 from workbench.views.rollouts import Rollouts
@@ -101,6 +101,8 @@ class WhatIf(Rollouts):
         """One rule's failure, on one setting, leaves the others to be seen."""
         try:
             tokens, note = self._replay(self.runs[run], step, rule, positions)
+        except BusyError:
+            raise
         except Exception as error:
             return {
                 "reason": str(error) if isinstance(error, WorkbenchError) else f"It raised {error!r}"

@@ -2,7 +2,7 @@
 const POLL_MILLISECONDS = 2000;
 const COLUMNS = [
   ["method", "Method"], ["seed", "Seed", String], ["setting", "Model and task"], ["status", "Status"], ["steps", "Steps", number],
-  ["pass", "pass@1", percent], ["gain", "Change", (value) => (value === null ? "n/a" : signed(Math.round(1000 * value) / 10))],
+  ["pass", "Held-out pass@1", (value) => (value === null ? "n/a" : `${(100 * value).toFixed(1)}%`)], ["gain", "Change", (value) => (value === null ? "n/a" : signed(Math.round(1000 * value) / 10))],
   ["entropy", "Entropy", number], ["created", "Started (UTC)"],
 ];
 
@@ -19,11 +19,11 @@ VIEWS.dashboard = (box, opening, source) => {
   make(box, "h4", "Start a run");
   const form = make(box, "form.controls"), launches = make(box, "ul.findings.launches"), refusal = make(box, "p.absent.refusal");
   const inputs = {
-    method: field(form, "Method", "input", { list: "methods", size: 16, value: "grpo", required: "" }),
+    method: field(form, "Method", "input", { list: "methods", size: 12, value: "grpo", required: "" }),
     preset: menu(form, "Preset", () => {}).offer(opening.presets.map((name) => [name, name]), "tiny"),
-    task: field(form, "Task", "input", { list: "tasks", size: 12, placeholder: "the preset's" }),
+    task: field(form, "Task", "input", { list: "tasks", size: 9, placeholder: "the preset's" }),
     steps: field(form, "Steps", "input", { placeholder: "the preset's", size: 9 }),
-    seed: field(form, "Seed", "input", { value: "0", size: 4 }),
+    seed: field(form, "Seed", "input", { value: "0", size: 2 }),
     more: field(form, "More settings", "input", { placeholder: "learning_rate=3e-4 kl_weight=0" }),
   };
   inputs.more.wrapper.classList.add("wide");

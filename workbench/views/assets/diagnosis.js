@@ -4,7 +4,7 @@ VIEWS.diagnosis = (box, { title, runs }) => {
   for (const { name, colour, headline, symptoms } of runs) {
     const line = make(box, "p.headline");
     make(line, "b.method", name).style.borderColor = colour;
-    line.append(` ${headline}`);
+    line.append(`. ${headline}`);
     for (const { title: named, step, evidence, advice, chart } of symptoms) {
       const card = make(box, "section.symptom"), words = make(card, "");
       make(make(words, "h4", named), "span.note", ` from step ${step}`);

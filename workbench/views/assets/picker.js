@@ -55,7 +55,7 @@ class Picker {
       this.runMenu.selectedIndex = run;
       this.stepSlider.offer(steps.map((one) => [one, `${one}${index.marks[one] ? ` (${index.marks[one]})` : ""}`]), step);
       this.groupMenu.offer(groups.map((one) => [one.id, `${solved(one)}/${one.episode.length} correct${one.tied ? ", tied" : ""}: ${one.prompt}`]), this.group);
-      this.groupMenu.caption.textContent = whole ? `Problem (${groups.length} of ${whole.count})` : "Problem";
+      this.groupMenu.caption.textContent = whole && groups.length < whole.count ? `Problem (${groups.length} of ${whole.count} listed)` : "Problem";
     };
     if (!whole) return { show, reason: index.reason };
     const sampled = !source.link && (steps.length < index.count || held.length < whole.count);
