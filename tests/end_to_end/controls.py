@@ -118,7 +118,7 @@ def explorer(view, run):
 def awkward_text(view):
     """The explorer, on the odd run."""
     first, second = view.locator(".rollout").nth(0), view.locator(".rollout").nth(1)
-    assert second.locator(".token").all_text_contents()[:5] == ["語", "··", "e\u0301", "↵\n", HOSTILE]
+    assert second.locator(".token").all_text_contents()[:5] == ["語", "␣␣", "e\u0301", "↵\n", HOSTILE]
     second.locator(".token").first.hover()
     expect(view.locator(".tip")).to_contain_text("tokens 1 to 3")
     assert view.page.evaluate("window.hacked") is None and not view.locator("img, mjx-container").count()

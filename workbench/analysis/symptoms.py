@@ -126,8 +126,8 @@ def _entropy_collapse(history: History) -> Symptom | None:
         return None
     step = history.departure(history.metrics.entropy)
     evidence = (
-        f"Entropy fell from {start:.3g} to {end:.3g} nats a token while accuracy is only {accuracy:.0%}. "
-        "The model no longer tries other answers."
+        f"Entropy fell from {start:.3g} to {end:.3g} nats a token, so the model explores far less, while "
+        f"accuracy is only {accuracy:.0%} and {history.end('tied_share'):.0%} of groups are tied."
     )
     own = history.run.info["method"]["hyperparameters"]
     levers = "".join(f", or raise `{name}`" for name in ("kl_weight", "clip_high") if name in own)

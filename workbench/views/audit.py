@@ -125,7 +125,7 @@ def _value_chart(spans: pd.DataFrame, tokens: list[str], samples: int) -> Chart:
     if len(tokens) <= _MOST_NAMED:
         x = {
             "label": "once this token is written",
-            "names": ["start", *(one.replace("\n", "↵") for one in tokens)],
+            "names": ["start", *(one.replace("\n", "↵").strip() or "␣" for one in tokens)],
         }
     series = {"name": "", "colour": "var(--text)", "x": [*spans.start, len(tokens)], **line}
     y = {"label": "chance of success", "percent": True, "range": [0, 1]}

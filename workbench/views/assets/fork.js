@@ -29,7 +29,7 @@ function forkPanel(box, options, source, picker) {
     result.replaceChildren();
     const verdict = make(result, "p.verdict");
     make(verdict, "b", `${correct} of ${count} succeed`);
-    verdict.append(` from just before ${quoted(taken)}: ${percent(correct / count)} (95% interval ${percent(low)} to ${percent(high)}).`);
+    verdict.append(" from just before ", make(null, "code", quoted(taken)), `: ${percent(correct / count)} (95% interval ${percent(low)} to ${percent(high)}).`);
     const sides = make(result, ".sides.narrow"), table = make(make(sides, ""), "table.branches");
     const head = make(table, "tr");
     for (const text of ["Next token", "Succeed", ""]) make(head, "th", text);

@@ -26,14 +26,14 @@ function drawScale(parent, layer) {
   make(scale, "span", layer.signed ? signed(ends[1]) : number(ends[1]));
 }
 
-// Control characters get their pictures, and a token of nothing but spaces gets dots.
+// Control characters get their pictures, and so does a token of several spaces. A dot would read as maths.
 function visible(text) {
   if (/^ ?[!-~]+$/.test(text)) return text;
   const pictured = text.replace(/[\x00-\x08\x0b-\x1f]/g, (character) => String.fromCharCode(0x2400 + character.charCodeAt(0)));
-  return (/^ +$/.test(text) ? "·".repeat(text.length) : pictured).replaceAll("\t", "→\t").replaceAll("\n", "↵\n");
+  return (/^  +$/.test(text) ? "␣".repeat(text.length) : pictured).replaceAll("\t", "→\t").replaceAll("\n", "↵\n");
 }
 
-const quoted = (text) => (text === "" ? "(part of a character)" : visible(text).replace(/[\n\t]/g, "").replace(/^ /, "·"));
+const quoted = (text) => (text === "" ? "(part of a character)" : visible(text).replace(/[\n\t]/g, "").replace(/^ /, "␣"));
 
 // Runs of tokens that must be drawn together, because they share a character.
 function clusters(tokens) {
