@@ -22,7 +22,7 @@ function drawCharts(box, parent, charts) {
     const key = make(legend, "button.key", "", { "aria-pressed": !hidden.has(name) });
     const icon = shape(key, "svg", { width: 22, height: 10 });
     if (mark === "dots") shape(icon, "circle", { cx: 14, cy: 5, r: 4, fill: colour });
-    else shape(icon, "path", { d: "M0 5H22", stroke: colour, "stroke-width": mark === "bars" ? 10 : 2.5, "stroke-dasharray": DASHES[dash ?? 0] });
+    else shape(icon, "path", { d: "M0 5H22", stroke: colour, "stroke-width": mark === "bars" ? 10 : 2.5, "stroke-dasharray": DASHES[mark === "bars" ? 0 : (dash ?? 0)] });
     key.append(name);
     key.onclick = () => (hidden.delete(name) || hidden.add(name), drawCharts(box, parent, charts));
   }
