@@ -38,6 +38,8 @@ def interrupted(train, tmp_path, monkeypatch):
     [
         *((name, 4, {}) for name in catalog()),
         ("grpo", 2, {}),
+        ("grpo", 2, {"spike_memory_mb": 0}),
+        ("grpo", 4, {"spike_memory_mb": 0}),
         ("grpo", 5, {"lora_rank": 2}),
         ("forking_tokens", 3, {"keep": "random"}),
     ],
@@ -45,6 +47,7 @@ def interrupted(train, tmp_path, monkeypatch):
 def test_pitfall_23_stop_and_resume_equals_an_unbroken_run(train, interrupted, method, at, extra):
     stopped = interrupted(method, at, **OPTIONS, **extra)
     assert stopped.status == "interrupted" and len(stopped.metrics) == at - 1
+    assert (stopped.checkpoint_steps[-1] == at - 1) != ("spike_memory_mb" in extra)
     resumed = train(method, **OPTIONS, **extra)
     assert resumed.path == stopped.path and resumed.status == "finished"
     assert_same_run(resumed, train(method, fresh=True, **OPTIONS, **extra))
@@ -78,9 +81,9 @@ def test_resume_goes_on_whatever_has_changed_and_records_it(interrupted, monkeyp
     run = wb.resume(stopped, learning_rate=1e-5, kl_weight=0)
     (event,) = run.info["history"]
     assert (
-        event["step"] == 2 and {"learning_rate", "kl_weight", "training_code_hash"} <= event["changes"].keys()
+        event["step"] == 3 and {"learning_rate", "kl_weight", "training_code_hash"} <= event["changes"].keys()
     )
-    assert list(run.metrics.learning_rate) == pytest.approx([2.5e-4, 5e-4, 7.5e-6, 1e-5, 1e-5])
+    assert list(run.metrics.learning_rate) == pytest.approx([2.5e-4, 5e-4, 7.5e-4, 1e-5, 1e-5])
 
 
 def test_a_branch_leaves_its_parent_as_it_was(train):

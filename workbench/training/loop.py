@@ -103,6 +103,10 @@ class Trainer:
                 writer.incident(context.step, before, **error.facts)
                 self._log_batch(writer, error.batch, whole=True)
             raise
+        except KeyboardInterrupt:
+            if before is not None and counters.step:
+                writer.checkpoint(counters.step, before)
+            raise
         counters.step = context.step
         counters.generated_tokens, counters.groups_made = context.generated_tokens, context.groups_made
         if not len(trained):
