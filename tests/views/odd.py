@@ -9,6 +9,7 @@ import pandas as pd
 
 import workbench as wb
 from tests.training.test_fit import two_turns
+from workbench.training.episode import Turn
 from workbench.views.view import NOTEBOOK_BYTES, as_json
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"> $a$ {{ 7 * 7 }}'
@@ -17,11 +18,15 @@ AWKWARD = ["", "", "語", "  ", "e", "\u0301", "\n", HOSTILE]
 
 
 def with_a_hint(context, problems):
-    first, *rest = two_turns(context, problems)
+    first, second, *rest = two_turns(context, problems)
+    # Long enough for AWKWARD, whatever the model wrote.
+    second = dataclasses.replace(
+        second, turns=(Turn(second.turns[0].context, context.policy.text.encode("1+" * 6)),)
+    )
     problem = dataclasses.replace(first.problem, prompt=f"{first.problem.prompt} try +")
     prefix = context.policy.text.encode(first.problem.solution[:2])
     (hinted,) = context.sample([problem], 1, prefixes=[prefix], origin="hinted")
-    return [first, *rest, dataclasses.replace(hinted, group=first.group)]
+    return [first, second, *rest, dataclasses.replace(hinted, group=first.group)]
 
 
 def logs_a_column(batch):
