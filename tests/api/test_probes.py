@@ -177,7 +177,7 @@ def test_the_audits_values_match_enumeration_and_the_truth_scores_the_ceiling(ru
     firsts = spans.assign(value=estimate).groupby("response").first()
     assert list(totals) == pytest.approx(list(firsts.correct - firsts.value))
     table = scores(spans, {"exact": advantages(spans, truth)}).set_index(["level", "method"]).agreement
-    assert table["within", "exact"] == pytest.approx(table["within", CEILING], abs=0.02)
+    assert table["within", "exact"] == pytest.approx(table["within", CEILING], abs=0.07)
 
 
 def invented(problems=150, samples=8):

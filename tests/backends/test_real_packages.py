@@ -58,8 +58,9 @@ def test_4_bit_weights_train(train, tmp_path, backend):
     settings = {"model": tmp_path / "model", "lora_rank": 4, "learning_rate": 1e-2, "precision": "fp32"}
     run = train_there(tmp_path, **settings, backend=backend, load_in_4bit=True)
     assert run.metrics.logprob_gap.max() < 0.02 and run.metrics.kl[1] > 0.01
-    whole = train("nsr", **settings).tokens.entropy[0]
-    assert 1e-4 < abs(run.tokens.entropy[0] - whole) < 0.3
+    whole = train("nsr", **settings)
+    assert 1e-4 < abs(run.tokens.entropy[0] - whole.tokens.entropy[0]) < 0.3
+    assert run.metrics.grad_norm[0] == pytest.approx(whole.metrics.grad_norm[0], rel=0.3)
 
 
 def test_the_self_test_passes_on_real_unsloth(tmp_path):

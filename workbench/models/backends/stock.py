@@ -32,6 +32,7 @@ def load(source: Source, settings: Settings) -> tuple[Network, Any]:
         model = _read(
             whole_model(source), dtype, quantization_config=config, device_map={"": settings.device}
         )
+        _keep_4bit_gradients(model)
     else:
         model = _load_weights(source, dtype).to(settings.device).requires_grad_(not settings.lora_rank)
     adapted = _add_lora(model, settings) if settings.lora_rank else None
@@ -42,6 +43,13 @@ def load(source: Source, settings: Settings) -> tuple[Network, Any]:
         fastest=settings.fastest_path,
     )
     return network, adapted
+
+
+def _keep_4bit_gradients(model: Any) -> None:
+    """On a CPU with bf16, bitsandbytes would switch to a kernel that passes no gradient back."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
 
 
 def whole_model(source: Source) -> Path:
