@@ -44,7 +44,10 @@ def chromium(height: int = 2400) -> Iterator[Page]:
         page: Any = browser.new_page(viewport={"width": 1400, "height": height})
         page.errors, page.requests = [], []
         page.on("pageerror", lambda error: page.errors.append(error.stack))
-        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+        page.on(
+            "console",
+            lambda one: one.type == "error" and page.errors.append(f"{one.location['url']}: {one.text}"),
+        )
         page.on("request", lambda request: page.requests.append(request.url))
         yield page
         browser.close()
@@ -65,6 +68,10 @@ def jupyterlab(home: Path, root: Path | None = None) -> Iterator[str]:
         file = home / f"config/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(values))
+    # The debugger logs errors of its own whenever a kernel or a page goes while it is asking something.
+    disabled = {"disabledExtensions": {"@jupyterlab/debugger-extension": True}}
+    (home / "config/labconfig").mkdir(exist_ok=True)
+    (home / "config/labconfig/page_config.json").write_text(json.dumps(disabled))
     command = ["jupyterlab", f"--ServerApp.root_dir={root}"] if root else ["workbench", "lab"]
     with (home / "log").open("w") as log:
         server = subprocess.Popen(

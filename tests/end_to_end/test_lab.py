@@ -15,7 +15,6 @@ from tests.end_to_end.controls import choose, control, position, press
 from tests.helpers import python, workbench
 
 pytestmark = pytest.mark.slow
-NO_KERNEL = re.compile(r".*\(reading 'kernel'\)\n.*jupyterlab-manager")
 expect.set_options(timeout=30_000)
 
 
@@ -184,6 +183,15 @@ def test_explore_sorts_starts_a_run_and_follows_it(show, six_runs, tmp_path):
     expect(view.locator("tbody tr", has_text="rloo")).to_contain_text("finished")
 
 
+@pytest.fixture
+def jupyter_excused(page):
+    """Its own scripts complain of a kernel that is missing. Ours are inline, and so have no such address."""
+    yield
+    page.goto("about:blank")
+    in_its_first_frame = re.compile(r"(.*\n)?.*/(static|api)/")
+    page.errors[:] = [error for error in page.errors if not in_its_first_frame.match(error)]
+
+
 ENDINGS = {
     "restart": "restartKernel()",
     "shutdown": "shutdown()",
@@ -192,6 +200,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.usefixtures("jupyter_excused")
 def test_a_view_outlives_the_page_and_then_its_kernel(page, address, home, ending):
     run, notebook = wb.recorded_run(), Notebook(page, address, home / f"{ending}.ipynb")
     view = notebook.show("import workbench as wb\nwb.views.credit(wb.recorded_run())")
@@ -214,6 +223,7 @@ def open_without_a_kernel(page, address, name):
     expect(page.get_by_text("No Kernel").first).to_be_visible()
 
 
+@pytest.mark.usefixtures("jupyter_excused")
 def test_pitfall_34_a_batch_notebook_needs_no_kernel_and_no_network(page, address, home, monkeypatch):
     for name, value in jupyter_environment(home).items():
         monkeypatch.setenv(name, value)
@@ -239,8 +249,6 @@ def test_pitfall_34_a_batch_notebook_needs_no_kernel_and_no_network(page, addres
     open_without_a_kernel(page, address, "unsigned.ipynb")
     expect(page.locator(".jp-OutputArea", has_text="trust this notebook").last).to_contain_text("at k = 32")
     assert not page.locator(".view").count()
-    # JupyterLab's widget manager complains of any notebook that opens without a kernel.
-    page.errors[:] = [error for error in page.errors if not NO_KERNEL.match(error)]
 
     assert python("-m", "nbconvert", "--to", "html", executed).returncode == 0
     # nbconvert's template asks for MathJax and require.js, which get an empty answer here.
