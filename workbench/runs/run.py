@@ -104,7 +104,7 @@ class Run:
         return sorted({0, *map(last_step, checkpoints(self.path))})
 
     def checkpoint_before(self, step: int) -> int:
-        return max((kept for kept in self.checkpoint_steps if kept < step), default=0)
+        return checkpoint_before(self.path, step)
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -228,6 +228,11 @@ def table_parts(folder: Path, table: str) -> list[Path]:
 
 def checkpoints(folder: Path) -> list[Path]:
     return sorted((folder / "checkpoints").glob("[0-9]*"), key=last_step)
+
+
+def checkpoint_before(folder: Path, step: int) -> int:
+    """The step of the last earlier checkpoint, or 0 for the starting model."""
+    return max((kept for kept in map(last_step, checkpoints(folder)) if kept < step), default=0)
 
 
 def last_step(path: Path) -> int:

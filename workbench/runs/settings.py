@@ -171,7 +171,7 @@ class Settings(BaseModel):
         return max(used / limit if limit else 1.0 for used, limit in limits if limit is not None)
 
     @property
-    def lora_scale(self) -> float:
+    def resolved_lora_alpha(self) -> float:
         return self.lora_alpha or 2 * self.lora_rank
 
     @property

@@ -11,7 +11,15 @@ from typing import Any
 import pandas as pd
 
 from workbench.files import atomic, remove, write_text
-from workbench.runs.run import MANIFEST, TABLES, checkpoints, first_step, last_step, table_parts
+from workbench.runs.run import (
+    MANIFEST,
+    TABLES,
+    checkpoint_before,
+    checkpoints,
+    first_step,
+    last_step,
+    table_parts,
+)
 
 # Writes a checkpoint into a new folder.
 Save = Callable[[Path], None]
@@ -70,8 +78,8 @@ class RunWriter:
         """`save` has the state before the step. Without it, the last earlier checkpoint is the one kept."""
         if save is not None:
             self._save(step - 1, save)
-        kept = max((one for one in map(last_step, checkpoints(self.folder)) if one < step), default=0)
-        if (event := {"step": step, "checkpoint": kept, **facts}) not in self.incidents:
+        event = {"step": step, "checkpoint": checkpoint_before(self.folder, step), **facts}
+        if event not in self.incidents:
             self._update(incidents=[*self.incidents, event])
 
     def holds(self, table: str, step: int) -> bool:

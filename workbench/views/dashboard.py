@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
+from workbench.analysis.estimators import BY_PROBLEM
 from workbench.analysis.findings import setting_of
 from workbench.errors import WorkbenchError, unknown
 from workbench.runs.presets import PRESETS
@@ -78,7 +77,7 @@ class Dashboard(View):
         run = self._runs[folder.name] = self._runs[folder.name] if known == version else Run(folder)
         status, steps = run.status, run.last_step
         held_out = [
-            run.at("evaluations", step, ["correct", "entropy", "length"])
+            run.at("evaluations", step, ["problem_id", "correct", "entropy", "length"])
             for step in _ends(run.steps("evaluations"))
         ]
         ends = [table.correct.mean() for table in held_out]
@@ -92,7 +91,7 @@ class Dashboard(View):
             "steps": steps,
             "pass": ends[-1] if ends else None,
             "gain": ends[1] - ends[0] if len(ends) > 1 else None,
-            "entropy": np.average(held_out[-1].entropy, weights=held_out[-1].length) if ends else None,
+            "entropy": BY_PROBLEM["entropy"](held_out[-1]).mean() if ends else None,
             "created": run.info["created"].replace("T", " "),
         }
         self._rows[folder.name] = version, row

@@ -107,7 +107,7 @@ def _add_lora(model: Any, settings: Settings) -> Any:
     torch.manual_seed(settings.seed)
     config = LoraConfig(
         r=settings.lora_rank,
-        lora_alpha=settings.lora_scale,
+        lora_alpha=settings.resolved_lora_alpha,
         target_modules="all-linear",
         fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
     )

@@ -74,7 +74,7 @@ def load(source: Source, settings: Settings) -> tuple[Network, Any]:
     adapted = api.get_peft_model(
         model,
         r=settings.lora_rank,
-        lora_alpha=settings.lora_scale,
+        lora_alpha=settings.resolved_lora_alpha,
         lora_dropout=0.0,
         use_gradient_checkpointing=checkpointing,
         random_state=settings.seed,
