@@ -42,7 +42,13 @@ def test_pitfall_34_a_report_holds_every_view_of_its_runs(report):
     controls.entropy(view("Entropy over training"), run)
     controls.pass_at_k(view("Held-out pass@k"), run)
     collapsed = wb.recorded_run("collapsed")
-    controls.diagnosis(report(collapsed)("Diagnosis"), collapsed)
+    view = report(collapsed)
+    controls.diagnosis(view("Diagnosis"), collapsed)
+    explorer = view("Credit explorer")
+    press(control(explorer, "Step"), explorer, "End")
+    choose(explorer, "Show", "truncated")
+    cut_off = int(controls.shown_tokens(explorer, collapsed)[0].truncated.sum())
+    assert cut_off and explorer.locator(".stop").all_inner_texts() == ["cut off"] * cut_off
 
 
 def test_pitfall_20_several_runs_keep_their_colours_and_show_what_the_loss_hides(report, six_runs):

@@ -16,6 +16,8 @@ def test_it_lists_runs_as_they_change_and_names_those_that_do_not_open(train, tm
     (row,) = listing["rows"]
     assert (row["status"], row["steps"]) == ("finished", 2) and broken.path.name in listing["note"]
     assert [row["pass"], row["gain"]] == pytest.approx([ends[2], ends[2] - ends[0]], abs=1e-3)
+    last = run.evaluations.query("step == 2")
+    assert row["entropy"] == pytest.approx((last.entropy * last.length).sum() / last.length.sum(), rel=1e-3)
     wb.resume(run, steps=3, method=wb.method("rloo"))
     assert answer(view, "listing")["rows"][0].items() >= {"steps": 3, "method": "rloo"}.items()
     assert "Step 3 of 3" in answer(view, "watch", run.path.name)["note"]
