@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from tests.micro import READS_HINTS
 from workbench.api.plan import make_plan
 from workbench.api.request import resolve
+from workbench.methods.catalog import catalog
 from workbench.models.policy import Policy
 from workbench.runs.run import checkpoints
 from workbench.training.context import Context
@@ -36,6 +37,16 @@ HOME |= {
 ON_THE_CLIFF = {"task": "cliff", "model": str(READS_HINTS)}
 HOME |= {name: ON_THE_CLIFF | {"unaided_share": 0} for name in ("scaf_grpo", "ghpo", "nurl")}
 HOME |= {"critique_grpo": ON_THE_CLIFF, "ladder": {"task": "sums"}}
+RULES = [f"data/countdown_rules.py:{name}" for name in ("true_steps", "ends_at_the_target", "even_operands")]
+TWO_REWARDS = {"task": "sums", "rewards": ["brevity", "verbosity"], "reward_weights": [1, 0.5]}
+HOME |= {"encore": {"rewards": ["task", *RULES], "reward_weights": [1, 0, 0, 0]}}
+HOME |= {"lore": TWO_REWARDS | {"raters": 4}, "spin": {"stored_problems": 12}, "sft": {"task": "sums"}}
+HOME |= {name: TWO_REWARDS | {"grid_parts": 2, "front_samples": 2} for name in ("peo", "mixing_po")}
+HOME |= {"long_to_short": {"task": "sums", "grid_parts": 2}, "reta": {"pool_samples": 16}}
+PROCEDURES = [name for name, entry in catalog().items() if entry.load().is_procedure]
+STAGED = [name for name in catalog() if name not in PROCEDURES]
+REWARD_MODELS = ["reward_model", "crm", "encore", "lore"]
+ON_STORED = ["sft", "dpo", "ipo", "simpo", "pro", "spin", *REWARD_MODELS]
 # SIOCSIFFLAGS with IFF_UP, which spares the tests `ip`.
 _LOOPBACK_UP = """import fcntl, os, socket, struct, sys
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 # A folder shared with the command that executes this notebook. The command copies the file
 # PROGRESS to its terminal, which also keeps a long run from swelling the notebook.
 RELAY = "WORKBENCH_RELAY"
-PROGRESS, TERMINAL, RUNS = "progress", "terminal", "runs"
+PROGRESS, TERMINAL, RUNS, PRIMARY = "progress", "terminal", "runs", "primary"
 
 
 def bar(description: str, total: int, *, unit: str = "step", initial: int = 0, show: bool = True) -> Any:
@@ -62,6 +62,13 @@ def announce_run(folder: Path) -> None:
     if relay := os.environ.get(RELAY):
         with Path(relay, RUNS).open("a", encoding="utf-8") as file:
             print(folder.resolve(), file=file)
+
+
+def announce_primary() -> None:
+    """The next run is the notebook's own, and those so far only serve it. Only the first call counts."""
+    if (relay := os.environ.get(RELAY)) and not Path(relay, PRIMARY).exists():
+        Path(relay, PRIMARY).touch()
+        Path(relay, RUNS).write_text("", encoding="utf-8")
 
 
 def announced_runs(relay: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 import workbench as wb
 from tests.agents.worlds import Corridor, script
-from tests.helpers import ROOT, assert_same_run, gradients, plain_log_probs, start
+from tests.helpers import ON_STORED, ROOT, STAGED, assert_same_run, gradients, plain_log_probs, start
 from tests.models.test_parallel import on_devices
 from tests.views.odd import answer
 from tests.views.test_explorer import rollouts_of
@@ -193,11 +193,11 @@ def test_a_world_and_a_plain_task_train_together(train, micro):
 
 
 SINGLE_TURN_ONLY = {"attention_rhythm", "capo", "pav", "pure", "vineppo", "rewarding_doubt", "thinkless"}
-SINGLE_TURN_ONLY |= {"scaf_grpo", "ghpo", "nurl", "critique_grpo", "ladder"}
+SINGLE_TURN_ONLY |= {"scaf_grpo", "ghpo", "nurl", "critique_grpo", "ladder", "nash_md", "par", *ON_STORED}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", [name for name, entry in catalog().items() if entry.family != "agents"])
+@pytest.mark.parametrize("name", [name for name in STAGED if catalog()[name].family != "agents"])
 def test_a_single_turn_method_trains_on_an_environment_or_says_why_not(train, name):
     options = {
         "task": "calculator",

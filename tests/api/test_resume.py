@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 import pytest
 
 import workbench as wb
-from tests.helpers import HOME, assert_same_run, assert_same_weights, python
+from tests.helpers import HOME, STAGED, assert_same_run, assert_same_weights, python
 from workbench.api import plan
-from workbench.methods.catalog import catalog
 from workbench.training import loop
 
 OPTIONS = {"steps": 5, "checkpoint_every": 2, "eval_every": 3, "warmup_steps": 4, "token_log_budget": 1500}
@@ -36,7 +35,9 @@ def interrupted(train, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("method", "at", "extra"),
     [
-        *((name, 4, HOME.get(name, {})) for name in catalog()),
+        *((name, 4, HOME.get(name, {})) for name in STAGED),
+        ("dpo", 4, {"stored_problems": 12, "rounds": 2, "label_noise": 0.3, "lora_rank": 2}),
+        ("crm", 4, {"stored_problems": 12, "label_noise": 0.3}),
         ("grpo", 2, {}),
         ("grpo", 3, {"sampler_lag": 2}),
         ("ppo", 4, {"lora_rank": 2}),

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.helpers import ON_THE_CLIFF, start, write_pools
-from workbench.methods.catalog import catalog
+from tests.helpers import ON_THE_CLIFF, STAGED, start, write_pools
 from workbench.methods.curriculum.pcl import bare_prompts
 from workbench.tasks.loading import load_task
 from workbench.training.step import train_step
@@ -115,9 +114,9 @@ def test_a_chooser_learns_from_the_groups_that_selection_drops(levelled):
 
 @pytest.mark.parametrize("chooser", [*CHOOSERS, "ladder"])
 def test_a_chooser_changes_only_the_choice_of_any_method_that_leaves_that_open(chooser):
-    for name in catalog().keys() - {chooser}:
+    for name in set(STAGED) - {chooser}:
         other = wb.method(name)
-        if name in (*CHOOSERS, "ladder", "spo", "kimi_k15", "ttrl"):
+        if name in (*CHOOSERS, "ladder", "spo", "kimi_k15", "ttrl", "crm"):
             with pytest.raises(wb.WorkbenchError, match="choose"):
                 wb.method(f"{name}+{chooser}")
         elif not other.label_free:

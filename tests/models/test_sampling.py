@@ -21,7 +21,7 @@ def small_blocks(monkeypatch):
 def draw(model, prompts=PROMPTS, max_new_tokens=12, stop_ids=range(40), batch_size=256, **options):
     draws = np.random.default_rng(0).random((len(prompts), max_new_tokens), np.float32)
     network = model if isinstance(model, Network) else Network(model)
-    return sample(network, Request(prompts, draws, list(stop_ids), **options), batch_size)
+    return sample([(network, 1)], Request(prompts, draws, list(stop_ids), **options), batch_size)
 
 
 def assert_samples_equal_a_plain_pass(network, prompts=PROMPTS, temperature=0.6, within=1e-4):

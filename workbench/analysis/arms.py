@@ -9,11 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.analysis.estimators import BY_PROBLEM, BY_RUN, OPTIONAL_MEANS, SCORED, pass_at_every_k
+from workbench.analysis.estimators import BY_PROBLEM, BY_RUN, OF_TIES, OPTIONAL_MEANS, SCORED, pass_at_every_k
 from workbench.errors import WorkbenchError
 from workbench.files import digest
 from workbench.runs.fingerprint import UNKNOWN
-from workbench.runs.functions import label_of
+from workbench.runs.functions import label_of, without_seed
+from workbench.runs.lineage import began_from_a_run, hashes_of, root_of
 from workbench.runs.run import Run
 from workbench.runs.settings import BY_CONTENTS, INCIDENTAL
 
@@ -38,7 +39,12 @@ class Arm:
                 for name in run.columns_at("evaluations", step)
                 if name in (*OPTIONAL_MEANS, "task", "category", "confidence")
             ]
-            tables.append(run.at("evaluations", step, [*SCORED, *optional]))
+            samples = run.at("evaluations", step, [*SCORED, *optional])
+            if self.untrained:
+                samples = samples.assign(
+                    **OF_TIES, best_of_n=samples.get("score", samples.correct.astype(float))
+                )
+            tables.append(samples)
         return tables
 
     @property
@@ -120,6 +126,10 @@ def evaluated_arms(runs: Iterable[Run]) -> list[Arm]:
             "Pass one kind at a time; a report gives each kind its own section."
         )
     starts = [run for run in runs if evaluated_untrained(run)]
+    # Where all began from other runs, the first one's start stands for the untrained model.
+    starts = [run for run in starts if not began_from_a_run(run)] or [
+        run for run in starts if hashes_of(run)["model"] == hashes_of(starts[0])["model"]
+    ]
     started = _one_per_seed([run for run in starts if not manages_context(run)] or starts)
     ended = [run for run in runs if run.status == "finished" and run.steps("evaluations")]
     # To evaluate a run again as it evaluated itself makes no new rival.
@@ -160,13 +170,15 @@ def training_settings(run: Run) -> dict[str, Any]:
     left_out, own = {"seed", *BY_CONTENTS, *INCIDENTAL}, run.settings
     settings = {name: value for name, value in own if name not in left_out}
     rewards = None if run.origin == "imported" else " + ".join(map(label_of, own.rewards or ["task"]))
-    return settings | {"device": own.device and own.device.partition(":")[0], "rewards": rewards}
+    others = {"start": without_seed(own.model) if began_from_a_run(run) else None}
+    others["reference"] = own.reference and without_seed(own.reference)
+    return settings | {"device": own.device and own.device.partition(":")[0], "rewards": rewards} | others
 
 
 def conditions(run: Run) -> dict[str, Any]:
-    """What runs must share to be compared. The model and the task count by their contents."""
+    """What runs must share to be compared. The task and the first model count by their contents."""
     plain = {name: value for name, value in run.settings.conditions.items() if name not in BY_CONTENTS}
-    return {name: run.info["determinants"][name] for name in ("model", "task")} | plain
+    return {"model": root_of(run)["identity"], "task": run.info["determinants"]["task"]} | plain
 
 
 def reward_of(run: Run) -> str:
@@ -176,14 +188,17 @@ def reward_of(run: Run) -> str:
 
 
 def _recipe(run: Run) -> dict[str, Any]:
-    hashes = dict(run.info["determinants"])
+    hashes = hashes_of(run)
     if hashes["method"].startswith(UNKNOWN):
         hashes["method"] = digest(run.info["method"])
     if hashes.get("rewards", "").startswith(UNKNOWN):
         del hashes["rewards"]
     resumed = [(event["step"], event["changes"]) for event in run.info["history"]]
     hashes["history"] = digest(resumed)
-    recipe = training_settings(run) | run.info["method"]["hyperparameters"]
+    recipe = training_settings(run) | {
+        name: without_seed(value) if isinstance(value, str) else value
+        for name, value in run.info["method"]["hyperparameters"].items()
+    }
     if run.origin != "trained":
         recipe |= {"origin": run.origin} | run.info["origin"].get("recipe", {})
     return recipe | {f"{name}_hash": value[:6] for name, value in hashes.items()}

@@ -20,7 +20,7 @@ from workbench.analysis.arms import (
 from workbench.analysis.findings import amount, setting_of
 from workbench.analysis.seeds import spending
 from workbench.runs.fingerprint import UNKNOWN
-from workbench.runs.functions import was_given
+from workbench.runs.functions import was_given, without_seed
 from workbench.runs.presets import PRESETS
 from workbench.runs.run import Run
 from workbench.runs.settings import departures
@@ -83,7 +83,12 @@ def _about(arm: Arm) -> list[str]:
     info, said = arm.runs[0].info, []
     for name, default in info["method"]["defaults"].items():
         if (value := info["method"]["hyperparameters"][name]) != default:
-            said.append(f"{arm.label} ran with {name} = {value}, where its default is {default}.")
+            said.append(
+                f"{arm.label} ran with {name} = {without_seed(str(value))}, where its default is {default}."
+            )
+    if served := info.get("lineage", {}).get("runs"):
+        roles = [f"{without_seed(name)} ({role})" for role, names in served.items() for name in names]
+        said.append(f"{arm.label} builds on {', '.join(roles)}. What those runs spent is not in its cost.")
     if len(arm.runs) > 1 and info["determinants"]["method"].startswith(UNKNOWN):
         said.append(f"{arm.label} cannot be fingerprinted. Its seeds are taken to have run the same code.")
     if len(arm.runs) > 1 and info["determinants"].get("rewards", "").startswith(UNKNOWN):

@@ -14,6 +14,8 @@ from workbench.runs.run import Runs, load_runs
 
 COMPARED = ("pass@1", "pass@k", *OPTIONAL_MEANS, "brier", "entropy", "length", "truncated")
 INCONCLUSIVE = "inconclusive"
+_SHARES = ("truncated", "tied_share", "retry_gain", "arm_coverage", "pair_accuracy", "shift_gap")
+_SIGNED = ("score", "reward_task", "best_of_n", "shift_gap")
 _MOST_CATEGORIES = 8
 _CONTRAST = ("difference", "difference_low", "difference_high", "verdict", "detectable", "seeds_needed")
 
@@ -36,7 +38,8 @@ def has_results(found: list[Arm]) -> bool:
 def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
     rivals, k, rows = rivals_of(base, found), found[0].k, []
     has_one_reward = len({reward_of(run) for arm in found for run in arm.runs}) == 1
-    for metric in (name for name in COMPARED if {"pass@k": k > 1, "score": has_one_reward}.get(name, True)):
+    applies = {"pass@k": k > 1, "score": has_one_reward, "reward_task": not has_one_reward}
+    for metric in (name for name in COMPARED if applies.get(name, True)):
         if not _applies(metric, found):
             continue
         for arm in found:
@@ -49,7 +52,8 @@ def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
 def _applies(metric: str, found: list[Arm]) -> bool:
     if metric not in OPTIONAL_MEANS:
         return not all(arm.table(metric).isna().all(axis=None) for arm in found)
-    given = [samples[metric].dropna() for arm in found for samples in arm.evaluations if metric in samples]
+    tables = [samples for arm in found for samples in arm.evaluations if not arm.untrained or len(found) == 1]
+    given = [samples[metric].dropna() for samples in tables if metric in samples]
     return any(values.any() if metric == "tool_calls" else len(values) for values in given)
 
 
@@ -121,16 +125,16 @@ def metric_name(metric: str, k: int) -> str:
 
 
 def is_share(metric: str) -> bool:
-    return metric.startswith("pass@") or metric in ("truncated", "tied_share", "retry_gain", "arm_coverage")
+    return metric.startswith("pass@") or metric in _SHARES
 
 
 def estimate(table: np.ndarray, metric: str) -> Interval:
     """The mean of seeds × problems, with an interval that stays within what the metric can be."""
     mean, low, high = interval(table)
-    if is_share(metric) and mean in (0, 1):
+    if is_share(metric) and metric not in _SIGNED and mean in (0, 1):
         margin = _none_seen_bound(table.shape[1], ALPHA)
         low, high = mean - margin, mean + margin
-    least = -math.inf if metric == "score" else 0
+    least = -math.inf if metric in _SIGNED else 0
     return Interval(*map(float, np.clip([mean, low, high], least, 1 if is_share(metric) else math.inf)))
 
 

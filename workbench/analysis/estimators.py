@@ -14,7 +14,11 @@ _SUBSETS = 32
 # The columns of an evaluation that BY_PROBLEM reads.
 SCORED = ["problem_id", "correct", "entropy", "length", "truncated"]
 # Those that only some tasks give, each of which is compared by its mean.
-OPTIONAL_MEANS = ("score", "turns", "tool_calls", "retry_gain", "arm_coverage", "regret")
+_OF_EVERY_SAMPLE = ("score", "reward_task", "turns", "tool_calls", "retry_gain", "arm_coverage", "regret")
+_OF_SOME_SAMPLES = ("pair_accuracy", "best_of_n", "reta", "shift_gap", "kl")
+OPTIONAL_MEANS = (*_OF_EVERY_SAMPLE, *_OF_SOME_SAMPLES)
+# What ratings earn before any training, when they tie everywhere.
+OF_TIES = {"pair_accuracy": 0.5, "reta": 1.0, "shift_gap": 0.0}
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:
@@ -72,6 +76,11 @@ def _mean_of(name: str, samples: pd.DataFrame) -> pd.Series:
     return samples.reindex(columns=[name])[name].groupby(samples.problem_id).mean()
 
 
+def _mean_where_known(name: str, samples: pd.DataFrame) -> pd.Series:
+    values = samples.reindex(columns=[name])[name]
+    return _ratio_by_problem(samples, values.fillna(0), values.notna().astype(float))
+
+
 def _brier(samples: pd.DataFrame) -> pd.Series:
     """(confidence − outcome)². Among responses that state one, a response without gets the worst score."""
     errors = (samples.confidence - samples.correct).pow(2).fillna(1) if "confidence" in samples else math.nan
@@ -84,7 +93,8 @@ BY_PROBLEM: dict[str, Callable[[pd.DataFrame], pd.Series]] = {
     "entropy": lambda samples: _ratio_by_problem(samples, samples.entropy, samples.length),
     "length": lambda samples: samples.groupby("problem_id").length.mean(),
     "truncated": lambda samples: samples.groupby("problem_id").truncated.mean(),
-    **{name: functools.partial(_mean_of, name) for name in OPTIONAL_MEANS},
+    **{name: functools.partial(_mean_of, name) for name in _OF_EVERY_SAMPLE},
+    **{name: functools.partial(_mean_where_known, name) for name in _OF_SOME_SAMPLES},
     "brier": _brier,
     "wrong_length": lambda samples: _ratio_by_problem(samples, samples.length, 1.0 - samples.correct),
 }

@@ -15,11 +15,17 @@ from workbench.analysis.comparison import (
     rivals_of,
 )
 from workbench.analysis.intervals import MOST_SEEDS
+from workbench.runs.lineage import root_of
 from workbench.runs.run import Run
+from workbench.runs.settings import BUILT_MODELS
 from workbench.tasks.names import title_of
 
 _WORDS = {
     "brier": "Brier score",
+    "kl": "KL from the start",
+    "pair_accuracy": "accuracy on held-out pairs",
+    "reta": "RETA at a quarter",
+    "shift_gap": "lead of the explicit reward model under shift",
     "tool_calls": "number of tool calls",
     "arm_coverage": "share of arms tried",
     "retry_gain": "gain from further attempts",
@@ -46,10 +52,9 @@ def setting_of(run: Run, *, scorer_too: bool = True) -> str:
 
 
 def model_of(run: Run) -> str:
-    settings = run.settings
-    if settings.model is None:
+    if (name := root_of(run)["name"]) is None:
         return "an unnamed model"
-    return f"the {settings.model} model" if settings.builds_model else Path(settings.model).name
+    return f"the {name} model" if name in BUILT_MODELS else Path(name).name
 
 
 def name_of(arm: Arm) -> str:

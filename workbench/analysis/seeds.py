@@ -8,7 +8,7 @@ import pandas as pd
 
 from workbench.analysis.arms import Arm
 from workbench.analysis.comparison import COMPARED, metric_name
-from workbench.analysis.estimators import pass_at_every_k
+from workbench.analysis.estimators import OF_TIES, pass_at_every_k
 from workbench.runs.run import Run
 
 # Each measure of cost, and its name on an axis.
@@ -32,7 +32,8 @@ def seed_results(found: list[Arm]) -> pd.DataFrame:
         for place, run in enumerate(arm.runs):
             row: dict[str, Any] = {"method": arm.label, "seed": run.settings.seed}
             for metric in COMPARED:
-                row[metric_name(metric, run.settings.eval_samples)] = arm.table(metric).iloc[place].mean()
+                if not arm.untrained or metric not in (*OF_TIES, "best_of_n"):
+                    row[metric_name(metric, run.settings.eval_samples)] = arm.table(metric).iloc[place].mean()
             if not arm.untrained and run.last_step:
                 spent = spending(run)
                 row |= {"steps": run.last_step} | {

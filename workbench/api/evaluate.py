@@ -88,7 +88,8 @@ def last_checkpoint(run: Run) -> int:
 def _plan_for_run(run: Run, changes: dict[str, Any]) -> Plan:
     for name in changes.keys() & {"model", "seed", *FIXED_AT_START}:
         raise WorkbenchError(f"{name} is the run's own, and cannot change.")
-    own = run.settings.model_dump() | HERE | {"runs_dir": run.path.parent, "mirror": None}
+    own = run.weights_settings.model_dump() | HERE | {"runs_dir": run.path.parent, "mirror": None}
+    own |= {"reference": None}
     own |= {"eval_max_new_tokens": None} if "max_new_tokens" in changes else {}
     # What describes the run's own task says nothing about another.
     own |= dict.fromkeys([*OF_THE_TASK, "rewards", "reward_weights"]) if "task" in changes else {}
@@ -194,5 +195,6 @@ def sample(
                     context.prompt_ids(one.problem), text.encode(one.response) + end * (not one.truncated)
                 )
                 episodes[place] = dataclasses.replace(one, turns=(turn,))
-        logprobs = policy.logprobs(policy.micro_batches([one.rows() for one in episodes]), reference=True)
+        with policy.as_it_started():
+            logprobs = policy.logprobs(policy.micro_batches([one.rows() for one in episodes]))
     return table.assign(ref_logprob=[float(part.mean()) for part in logprobs.split(list(map(len, episodes)))])

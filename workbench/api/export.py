@@ -4,15 +4,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 
 from workbench.api.evaluate import last_checkpoint
 from workbench.api.restore import source_of, trained_here, training_turn
 from workbench.errors import WorkbenchError
 from workbench.files import atomic
 from workbench.models.backends import stock
-from workbench.models.sources import Source
+from workbench.models.reward import SCORE, members_of
+from workbench.models.sources import Source, checkpoint_of
 from workbench.progress import say
+from workbench.runs.lineage import REWARD_FILE
 from workbench.runs.run import Run
 from workbench.runs.settings import Settings
 from workbench.runs.store import checkpoint_at
@@ -24,20 +25,19 @@ def export(run: Run, folder: Path, *, merged: bool = False, checkpoint: int | No
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise WorkbenchError(f"{folder} is not empty. Give a new folder.")
     step = last_checkpoint(trained_here(run)) if checkpoint is None else checkpoint
-    weights, settings = checkpoint_at(trained_here(run).path, step), run.settings
+    weights, settings = checkpoint_at(trained_here(run).path, step), run.weights_settings
     if settings.load_in_4bit and merged:
         raise WorkbenchError("This adapter was trained on 4-bit weights: merging would change it.")
     source = source_of(run)
+    if weights is not None and (weights / REWARD_FILE).exists():
+        return _export_reward_model(checkpoint_of(run, step, source), settings, folder)
     if source.base is not None and settings.lora_rank and not merged:
         if settings.load_in_4bit:
             raise WorkbenchError("A 4-bit run that began from an adapter cannot be exported.")
-        say("The run began from another adapter, which cannot be named as a base, so the export is merged.")
+        say("The run began from an adapter or a run, which no adapter can name, so the export is merged.")
         merged = True
-    with training_turn(), torch.random.fork_rng(devices=[]), atomic(folder) as scratch:
-        model = stock.read_merged(source, torch.float32).requires_grad_(not settings.lora_rank)
-        adapted = stock.add_lora(model, settings) if settings.lora_rank else None
-        if weights is not None:
-            _load(model, weights)
+    with training_turn(), atomic(folder) as scratch:
+        model, adapted = stock.read_checkpoint(source, settings, weights)
         if adapted is None or merged:
             (model if adapted is None else adapted.merge_and_unload()).save_pretrained(scratch)
         else:
@@ -50,11 +50,32 @@ def export(run: Run, folder: Path, *, merged: bool = False, checkpoint: int | No
     return folder
 
 
-def _load(model: Any, checkpoint: Path) -> None:
-    weights = load_file(checkpoint / "weights.safetensors")
-    if weights.keys() != {name for name, weight in model.named_parameters() if weight.requires_grad}:
-        raise WorkbenchError(f"{checkpoint} holds the weights of another model.")
-    model.load_state_dict(weights, strict=False)
+def _export_reward_model(source: Source, settings: Settings, folder: Path) -> Path:
+    """As a sequence classifier with one output, always merged."""
+    from transformers import AutoModelForSequenceClassification
+
+    assert source.base
+    weights, *others = members_of(source)
+    if others:
+        say(f"The run's reward is the mean of {len(others) + 1} models. This is the first.")
+    with training_turn(), torch.random.fork_rng(devices=[]), atomic(folder) as scratch:
+        model, adapted = stock.read_checkpoint(source.base, settings, None)
+        model.load_state_dict(weights, strict=False)
+        model = adapted.merge_and_unload() if adapted else model
+        # A classifier reads the last token that is not padding, and that must be the end token.
+        tokenizer = stock.load_tokenizer(source)
+        model.config.update({"num_labels": 1, "pad_token_id": tokenizer.pad_token_id})
+        if tokenizer.pad_token_id == tokenizer.eos_token_id:
+            model.config.pad_token_id = None
+        try:
+            classifier = AutoModelForSequenceClassification.from_config(model.config)
+            classifier.base_model.load_state_dict(model.base_model.state_dict())
+            classifier.score.load_state_dict({"weight": weights[SCORE][None]})
+        except (ValueError, AttributeError, RuntimeError):
+            raise WorkbenchError(f"transformers has no classifier like {type(model).__name__}.") from None
+        classifier.save_pretrained(scratch)
+        tokenizer.save_pretrained(scratch)
+    return folder
 
 
 def _name_the_base(config: Any, source: Source, settings: Settings) -> None:

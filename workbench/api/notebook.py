@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from workbench.api.request import as_method, resolve, separate
 from workbench.api.train import train
 from workbench.errors import WorkbenchError, unknown
+from workbench.progress import announce_primary
 from workbench.runs.run import Run
 from workbench.runs.settings import Settings, invalid
 from workbench.training.method import Method
@@ -52,11 +53,17 @@ class Experiment:
             as_method(chosen.baseline)
         return cls(resolve(method, rest).method, separate(rest)[0], chosen.baseline, chosen.fresh)
 
-    def train(self, method: Method | None = None) -> list[Run]:
-        """The primary run, then the baseline's: the same settings, and its own default hyperparameters."""
-        runs = [train(method or self.method, fresh=self.fresh, **self.settings)]
+    def train(self, method: Method | None = None, **changes: Any) -> list[Run]:
+        """The primary run, then the baseline's: the same settings, and its own default hyperparameters.
+
+        `changes` are further settings for both, and hyperparameters for each that has them.
+        """
+        announce_primary()
+        runs = [train(method or self.method, fresh=self.fresh, **self.settings | changes)]
         if self.baseline is not None:
-            runs.append(train(self.baseline, **self.settings))
+            baseline, (settings, rest) = as_method(self.baseline), separate(changes)
+            shared = {name: value for name, value in rest.items() if baseline.accepts(name)}
+            runs.append(train(baseline, **self.settings | settings | shared))
         return runs
 
 

@@ -1,7 +1,11 @@
 """Everything that determines a run's result, gathered before it starts, and the identity that follows."""
 
+import copy
 import dataclasses
+import functools
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +23,7 @@ from workbench.runs.fingerprint import TRAINING_CODE, UNKNOWN, Unfingerprintable
 from workbench.runs.functions import function_named, identity_of, label_of
 from workbench.runs.given import OF_ANY_TASK
 from workbench.runs.inputs import judging_code, task_of
+from workbench.runs.lineage import is_run, recipe_of, root_of, run_and_step
 from workbench.runs.provenance import environment, now, numerical_packages, versions
 from workbench.runs.run import FORMAT_VERSION
 from workbench.runs.settings import BY_CONTENTS, INCIDENTAL, Settings
@@ -26,7 +31,8 @@ from workbench.tasks.names import CHECKERS, is_function
 from workbench.tasks.task import Task
 from workbench.training.method import Method
 from workbench.training.preflight import check_pools
-from workbench.training.stages import models_of, name_of
+from workbench.training.rewards import with_judges
+from workbench.training.stages import hyperparameters_of, models_of, name_of
 
 _CODE_AT_IMPORT = source_digest(*TRAINING_CODE)
 
@@ -38,6 +44,8 @@ class Plan:
     task: Task
     source: Source
     determinants: dict[str, str]
+    # Empty unless other runs serve this one.
+    lineage: dict[str, Any]
 
     @property
     def identity(self) -> str:
@@ -61,7 +69,7 @@ class Plan:
             "warnings": [],
             "incidents": [],
             "history": [],
-        }
+        } | ({"lineage": self.lineage} if self.lineage else {})
 
 
 def make_plan(
@@ -71,7 +79,7 @@ def make_plan(
     settings = resolve_hardware(settings)
     if settings.backend == "unsloth":
         import_unsloth(settings)
-    task = task_of(settings)
+    task = with_judges(task_of(settings), settings)
     return plan_for(method, settings, task, source or source_for(settings, task), rewarded=rewarded)
 
 
@@ -99,19 +107,48 @@ def plan_for(
         training_code = f"{UNKNOWN}{uuid.uuid4().hex}"
     determinants = {
         "method": method_code,
-        "model": source.identity,
         "task": task.digest,
         "training_code": training_code,
         "packages": digest(versions(*numerical_packages(settings))),
     }
-    if helpers := [name for part in method.parts for name in models_of(part.stage)]:
-        determinants["helpers"] = digest([locate(name).identity for name in helpers])
-    if rewarded and (settings.rewards or judging_code(settings)):
-        determinants["rewards"] = _rewards_identity(settings)
-    return Plan(method, settings, task, source, determinants)
+    find = functools.cache(locate)
+    helpers = [name for part in method.parts for name in models_of(part.stage)]
+    others = {"reference": [settings.reference] if settings.reference else [], "helpers": helpers}
+    others["judges"] = [name.partition("#")[0] for name in task.judge_models]
+
+    def of_models(hash_of: Callable[[Source], str]) -> dict[str, str]:
+        hashes = {role: digest([hash_of(find(name)) for name in own]) for role, own in others.items() if own}
+        if rewarded and (settings.rewards or judging_code(settings)):
+            hashes["rewards"] = _rewards_identity(settings, lambda name: hash_of(find(name)))
+        return {"model": hash_of(source)} | hashes
+
+    determinants |= of_models(lambda one: one.identity)
+    named = {"start": [settings.model], "reward": settings.rewards if rewarded else ()} | others
+    served = {role: runs for role, own in named.items() if (runs := list(filter(is_run, own or ())))}
+    lineage: dict[str, Any] = {}
+    if served:
+        lineage = {"runs": served, "determinants": of_models(lambda one: one.recipe or one.identity)}
+        with suppress(UnfingerprintableError):
+            recipes = {name: find(name).recipe for name in served.get("helpers", ())}
+            lineage["determinants"]["method"] = _fingerprint(_renamed(method, recipes))
+        if "start" in served:
+            lineage["root"] = root_of(run_and_step(settings.model)[0])
+    return Plan(method, settings, task, source, determinants, lineage)
 
 
-def _rewards_identity(settings: Settings) -> str:
+def _renamed(method: Method, names: dict[str, Any]) -> Method:
+    """The method with other values for the hyperparameters that have one of these. It is never run."""
+    parts = []
+    for part in method.parts:
+        stage = copy.copy(part.stage)
+        for field in hyperparameters_of(stage):
+            if isinstance(value := getattr(stage, field), str) and value in names:
+                object.__setattr__(stage, field, names[value])
+        parts.append(dataclasses.replace(part, stage=stage))
+    return dataclasses.replace(method, parts=tuple(parts))
+
+
+def _rewards_identity(settings: Settings, hash_of: Callable[[str], str]) -> str:
     """All code that judges is here, since only a determinant that is unknown makes a run train afresh."""
     parts = []
     for name in [*(settings.rewards or ()), *judging_code(settings)]:
@@ -125,8 +162,11 @@ def _rewards_identity(settings: Settings) -> str:
                 return f"{UNKNOWN}{uuid.uuid4().hex}"
         elif name in (*OF_ANY_TASK, *CHECKERS):
             parts.append([name])
+        elif is_run(name):
+            # Its settings say how it is prompted.
+            parts.append([hash_of(name), recipe_of(*run_and_step(name))])
         else:
-            parts.append([locate(name.partition("#")[0]).identity, name.partition("#")[2]])
+            parts.append([hash_of(name.partition("#")[0]), name.partition("#")[2]])
     return digest(parts)
 
 
@@ -157,7 +197,7 @@ def _describe(method: Method, method_code: str) -> dict[str, Any]:
         "hyperparameters": method.hyperparameters,
         "defaults": defaults,
         "card": method.card and dataclasses.asdict(method.card),
-        "manages_context": hasattr(method.stage("rollout"), "manage_context"),
+        "manages_context": any(hasattr(stage, "manage_context") for stage in method.stages("rollout")),
         "stages": [
             {
                 "role": part.role,

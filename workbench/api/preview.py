@@ -20,7 +20,7 @@ from workbench.training.context import Context
 from workbench.training.preflight import check_pools, without_overlong
 from workbench.training.records import episode_table
 from workbench.training.reward_functions import Answered
-from workbench.training.rewards import Rewards
+from workbench.training.rewards import Rewards, with_judges
 from workbench.views.preview import Preview
 
 _ALONE = {name: value for name, value in HERE.items() if name not in ("device", "precision")}
@@ -53,6 +53,7 @@ def grade(problem: Problem, responses: Sequence[str], **settings: Any) -> pd.Dat
         raise WorkbenchError("grade takes a problem from wb.load_problems, and a list of responses.")
     resolved = resolve_hardware(resolve_settings(settings).model_copy(update=_ALONE))
     task, samples = task_of(resolved) if "task" in settings else task_of_one(problem, resolved), []
+    task = with_judges(task, resolved)
     if resolved.prompt_template:
         problem = Template(resolved.prompt_template).applied(problem)
     for response in responses:

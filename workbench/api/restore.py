@@ -97,9 +97,9 @@ def _context(plan: Plan, policy: Policy, step: int, *stream: int) -> Context:
 
 def acting_method(run: Run) -> Method:
     """GRPO, with the run's own way of managing context, where a built-in rollout has one."""
-    rollout = next(stage for stage in run.info["method"]["stages"] if stage["role"] == "rollout")
+    owner = next((one["from"] for one in run.info["method"]["stages"] if one["role"] == "rollout"), "")
     usual, stored = as_method("grpo"), run.info["method"]["hyperparameters"]
-    stage = as_method(rollout["from"]).stage("rollout") if rollout["from"] in catalog() else None
+    stage = next(iter(as_method(owner).stages("rollout")), None) if owner in catalog() else None
     if stage is None or not hasattr(stage, "manage_context"):
         return usual
     return usual.replace(name="grpo", rollout=stage).configure(
@@ -108,7 +108,12 @@ def acting_method(run: Run) -> Method:
 
 
 def _plan_here(run: Run, settings: Settings, source: Source | None = None, **changes: str) -> Plan:
-    return make_plan(acting_method(run), settings.model_copy(update=HERE | changes), source, rewarded=False)
+    return make_plan(
+        acting_method(run),
+        settings.model_copy(update=HERE | {"reference": None} | changes),
+        source,
+        rewarded=False,
+    )
 
 
 def source_of(run: Run) -> Source:

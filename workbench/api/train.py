@@ -1,11 +1,13 @@
 """Start, reuse and continue runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from workbench.api.plan import Plan, make_plan
+from workbench.api.procedures import carry_out
 from workbench.api.request import resolve, stored_method
 from workbench.api.restore import trained_here, training_turn
 from workbench.errors import WorkbenchError
@@ -19,7 +21,7 @@ from workbench.runs.run import Run, RunLike, checkpoints, load_run, read_manifes
 from workbench.runs.settings import BUILT_MODELS, EVALUATION, FIXED_AT_START, INCIDENTAL, Settings
 from workbench.runs.writer import RunWriter
 from workbench.training.loop import Trainer
-from workbench.training.method import Method
+from workbench.training.method import PROCEDURE, Method
 from workbench.training.replay import ReplayBuffer
 
 _BUSY = "training this run"
@@ -39,19 +41,17 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
             held.enter_context(locked(folder / RUN_LOCK, _BUSY))
         # While we waited, a resume may have made that folder into another run.
         if folder is None or (manifest := read_manifest(folder))["identity"] != plan.identity:
-            trainer = held.enter_context(_trainer(plan))
-            manifest = plan.manifest(trainer.context.policy.engine())
-            folder = store.create(runs_dir, manifest)
+            engine, work = held.enter_context(_ready(plan))
+            folder = store.create(runs_dir, manifest := plan.manifest(engine))
             held.enter_context(locked(folder / RUN_LOCK, _BUSY))
-            _run(trainer, folder, manifest)
+            work(folder, manifest)
         elif manifest["status"] == "finished":
             say(f"Loaded the finished run {folder}. Pass fresh=True to train again.")
             announce_run(folder)
         else:
             say(f"Resuming {folder}.")
-            trainer = held.enter_context(_trainer(plan, *checkpoints(folder)[-1:]))
-            current = {"settings": plan.settings.model_dump(), "engine": trainer.context.policy.engine()}
-            _run(trainer, folder, manifest | current)
+            engine, work = held.enter_context(_ready(plan, *checkpoints(folder)[-1:]))
+            work(folder, manifest | {"settings": plan.settings.model_dump(), "engine": engine})
     return Run(folder, plan.method.name)
 
 
@@ -60,7 +60,9 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
 
     With `step`, branch from that checkpoint into a new run. A method of your own must be passed again.
     """
-    folder = trained_here(load_run(run)).path
+    folder = trained_here(stored := load_run(run)).path
+    if stored.info["method"]["stages"][0]["role"] == PROCEDURE:
+        return _resume_procedure(stored, step, method, changes)
     with ExitStack() as held, ExitStack() as model:
         held.enter_context(locked(folder / RUN_LOCK, _BUSY))
         before = read_manifest(folder)
@@ -86,6 +88,20 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
     return Run(folder)
 
 
+def _resume_procedure(run: Run, step: int | None, method: Method | None, changes: dict[str, Any]) -> Run:
+    if step is not None or method is not None or changes:
+        raise WorkbenchError(
+            f"{run.name} is a procedure, which goes on only as it began. To train its result further, "
+            "give this run as the model of another."
+        )
+    with locked(run.path / RUN_LOCK, _BUSY):
+        if (manifest := read_manifest(run.path))["status"] != "finished":
+            if (plan := _replan(manifest, None, {})).identity != manifest["identity"]:
+                raise WorkbenchError(f"Code or data has changed since {run.path.name} began. Use wb.train.")
+            carry_out(plan, run.path, manifest, train)
+    return Run(run.path)
+
+
 def _replays(trainer: Trainer) -> bool:
     memories = (getattr(part.stage, "__dict__", {}) for part in trainer.context.method.parts)
     return any(
@@ -102,6 +118,19 @@ def _run(trainer: Trainer, folder: Path, manifest: dict[str, Any]) -> None:
 
             writer.on_step = shown.enter_context(watching(Watch(Run(folder), writer.unwritten)))
         trainer.run(writer)
+
+
+@contextmanager
+def _ready(
+    plan: Plan, checkpoint: Path | None = None
+) -> Iterator[tuple[dict[str, Any], Callable[..., None]]]:
+    """What serves the run, and what then makes it, given its folder and its manifest."""
+    if plan.method.is_procedure:
+        getattr(plan.method.parts[0].stage, "check", lambda *_: None)(plan.settings, plan.task)
+        yield {}, partial(carry_out, plan, train=train)
+        return
+    with _trainer(plan, checkpoint) as trainer:
+        yield trainer.context.policy.engine(), partial(_run, trainer)
 
 
 @contextmanager
@@ -162,6 +191,10 @@ def _continued(
         "model" in changed or (after["settings"]["model"] in BUILT_MODELS and "task_hash" in changed)
     ):
         raise WorkbenchError("That model's weights are not those that the run began with. Start a new run.")
+    if "reference_hash" in changed:
+        raise WorkbenchError(
+            "The reference cannot change when a run resumes. Give this run as the model of another."
+        )
     say(f"Continuing from step {step}, with changes to: {', '.join(changed) or 'nothing'}.")
     return after | {
         "identity": digest([before["identity"], step, after["identity"]]),

@@ -19,3 +19,15 @@ def token_mean(batch: Batch) -> Tensor:
 def constant_length(batch: Batch) -> Tensor:
     """Every token weighs 1 / (B · max_new_tokens), whatever was sampled."""
     return batch.mask.double() / (len(batch) * batch.max_new_tokens)
+
+
+def sequence_sum(batch: Batch) -> Tensor:
+    """The mean over episodes of each one's sum: every token weighs 1 / B."""
+    return batch.mask.double() / len(batch)
+
+
+def group_mean(batch: Batch) -> Tensor:
+    """Every group weighs the same, for a loss that belongs to a whole group."""
+    tokens = (batch.group[:, None] == batch.group).double() @ batch.mask.sum(1).double()
+    groups = len(batch.group[tokens > 0].unique())
+    return batch.mask.double() / (tokens * groups).clamp(min=1)[:, None]

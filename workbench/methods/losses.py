@@ -52,7 +52,7 @@ def imbalance(batch: Batch, kl_weight: float) -> Tensor:
     return gap
 
 
-@stage(permits=["skip", "split"])
+@stage(permits=["skip", "split", "offline"])
 def weighted_logprob(batch: Batch) -> Tensor:
     """−A·ℓ: REINFORCE, with no ratio and no clip."""
     return -batch.credit * batch.logprob

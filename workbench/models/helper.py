@@ -1,5 +1,7 @@
 """A frozen model beside the policy, which is asked questions: a judge, or a writer of hints."""
 
+from typing import Any
+
 import torch
 
 from workbench.models.policy import Policy
@@ -8,7 +10,9 @@ from workbench.models.sources import locate
 from workbench.runs.settings import Settings
 
 # The run's way of prompting and sampling belongs to the policy.
-_OF_A_HELPER = {
+_OF_A_HELPER: dict[str, Any] = {
+    "reference": None,
+    "open_ended": False,
     "sampler": "builtin",
     "devices": 1,
     "temperature": 1.0,

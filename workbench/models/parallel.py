@@ -58,8 +58,8 @@ class ParallelPolicy(Policy):
         super().remember(on)
 
     def sample(self, request: Request) -> list[Sample]:
-        if not request.prompts:
-            return []
+        if not request.prompts or self._blend:
+            return super().sample(request)
         self._together("share_weights")
         *others, own = map(request.part, self._shares(len(request.prompts)))
         for replica, part in zip(self._replicas, others, strict=True):

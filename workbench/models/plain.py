@@ -47,6 +47,9 @@ class PlainReader:
         of_states = -(log_probs.exp() * log_probs).sum(-1), log_probs.detach().mean(-1)
         return Scores(logprob, *(one.index_select(0, state) for one in of_states))
 
+    def logits(self, states: Tensor) -> Tensor:
+        return self.head.logits(states) if self.head else states.float()
+
     def remember(self, on: bool) -> None:
         """A model's own cache cannot take rows of unlike lengths further, so each turn is read afresh."""
 

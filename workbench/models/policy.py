@@ -1,23 +1,25 @@
-"""The model being trained, with LoRA or in full, and the frozen reference that it started from."""
+"""The model being trained, with LoRA or in full, and the frozen models beside it."""
 
 import gc
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from workbench.errors import WorkbenchError
 from workbench.models.backends import stock, unsloth
 from workbench.models.backends.vllm import VllmSampler
+from workbench.models.blend import Blend
 from workbench.models.hardware import memory_for
 from workbench.models.network import Network
 from workbench.models.reader import Scores
 from workbench.models.sampling import Request, Sample, sample
-from workbench.models.scoring import Row, pack, score
-from workbench.models.sources import Source
+from workbench.models.scoring import Row, pack, score, score_with_distribution
+from workbench.models.sources import Source, locate
 from workbench.models.text import Text
 from workbench.runs.settings import Settings
 
@@ -31,13 +33,14 @@ class Policy:
 
     def __init__(self, source: Source, settings: Settings, instruction: str = "") -> None:
         self.source, self.settings = source, settings
+        self._load = (unsloth if settings.backend == "unsloth" else stock).load
         with memory_for("loading"):
-            backend = unsloth if settings.backend == "unsloth" else stock
-            self.network, self._adapted = backend.load(source, settings)
+            self.network, self._adapted = self._load(source, settings)
             self._vllm = VllmSampler(source, settings, self._adapted) if settings.sampler == "vllm" else None
         if self._vllm:
             self.network.positions = self._vllm.longest
-        self._reference: Network | None = None
+        self._frozen: dict[str | None, Network] = {}
+        self._blend: Blend = ()
         self._trainable = {name: w for name, w in self.network.model.named_parameters() if w.requires_grad}
         model = self.network.model
         self.text = Text(
@@ -65,8 +68,16 @@ class Policy:
         """Trainable weights under which the policy is the model that it began as."""
         if self._adapted is not None:
             return {name: w * (".lora_B." not in name) for name, w in self.copy_of_weights().items()}
-        with self.reference() as reference:
-            return {name: weight.detach().clone() for name, weight in reference.model.named_parameters()}
+        return {name: weight.detach().clone() for name, weight in self.frozen().model.named_parameters()}
+
+    def weights_of(self, model: str) -> dict[str, Tensor]:
+        """Another model's or a run's, for a policy with no adapter. Theirs is merged into them first."""
+        own = dict(stock.read_merged(locate(model), torch.float32).named_parameters())
+        if {name: w.shape for name, w in own.items()} != {
+            name: w.shape for name, w in self._trainable.items()
+        }:
+            raise WorkbenchError(f"{model} has another architecture than {self.settings.model}.")
+        return {name: weight.detach().to(self.network.device) for name, weight in own.items()}
 
     def has_weights(self, weights: Mapping[str, Tensor]) -> bool:
         return all(weight.equal(weights[name].to(weight.device)) for name, weight in self._trainable.items())
@@ -86,27 +97,45 @@ class Policy:
         finally:
             self.set_weights(own)
 
+    def as_it_started(self) -> AbstractContextManager[None]:
+        return self.holding(self.starting_weights())
+
+    def frozen(self, model: str | None = None) -> Network:
+        """Another model with this one's vocabulary, or a second copy of the start. Each is loaded once."""
+        if model not in self._frozen:
+            source = self.source if model is None else locate(model)
+            if model and stock.load_tokenizer(source).get_vocab() != self.text.tokenizer.get_vocab():
+                raise WorkbenchError(f"{model} has another vocabulary than {self.settings.model}.")
+            with memory_for("loading"), torch.random.fork_rng(devices=[]):
+                self._frozen[model], _ = self._load(source, self.settings)
+            self._frozen[model].model.requires_grad_(False)
+        return self._frozen[model]
+
     @contextmanager
     def reference(self) -> Iterator[Network]:
-        """The model as it was before step 1. Only full fine-tuning needs a second copy, loaded on demand."""
-        if self._adapted is not None:
+        """The setting `reference`, or else the start, of which an adapter needs no second copy."""
+        if self._adapted is None or self.settings.reference:
+            yield self.frozen(self.settings.reference)
+        else:
             with self._adapted.disable_adapter():
                 yield self.network
-            return
-        if self._reference is None:
-            with memory_for("loading"), torch.random.fork_rng(devices=[]):
-                self._reference, _ = stock.load(self.source, self.settings)
-                self._reference.model.requires_grad_(False)
-        yield self._reference
 
     def equals_reference(self) -> bool:
-        """Whether no update has moved a weight yet."""
+        """Whether the reference is the start, and no update has moved a weight yet."""
+        if self.settings.reference:
+            return False
         if self._adapted is not None:
             return not any(weight.any() for name, weight in self._trainable.items() if ".lora_B." in name)
-        with self.reference() as reference:
-            return all(
-                self._trainable[name].equal(start) for name, start in reference.model.named_parameters()
-            )
+        return self.has_weights(dict(self.frozen().model.named_parameters()))
+
+    @contextmanager
+    def blending(self, blend: Blend) -> Iterator[None]:
+        """Inside it, samples come from these networks, on this device and with the built-in sampler."""
+        before, self._blend = self._blend, [(network, weight) for network, weight in blend if weight]
+        try:
+            yield
+        finally:
+            self._blend = before
 
     def pack(self, units: MicroBatches) -> list[range]:
         padded = self.network.path == "plain"
@@ -128,12 +157,16 @@ class Policy:
         (self._vllm or self.network.reader).remember(on)
 
     def sample(self, request: Request) -> list[Sample]:
+        samples = self._sample(request)
+        return [one._replace(finished=True) for one in samples] if self.settings.open_ended else samples
+
+    def _sample(self, request: Request) -> list[Sample]:
         if not request.prompts:
             return []
         self.network.check_length(max(map(operator.add, map(len, request.prompts), request.rooms)))
         with memory_for("sampling"):
-            if self._vllm is None:
-                return sample(self.network, request, self.settings.sample_batch_size)
+            if self._vllm is None or self._blend:
+                return sample(self._blend or [(self.network, 1)], request, self.settings.sample_batch_size)
             samples = self._vllm.sample(request)
         pairs = zip(request.prompts, samples, strict=True)
         rows = [Row(prompt, one.ids, (True,) * len(one.ids)) for prompt, one in pairs]
@@ -166,12 +199,17 @@ class Policy:
         for index, rows in enumerate(micro_batches):
             backward(index, self.scores(rows, entropy=entropy))
 
+    def backpropagate_distributions(self, micro_batches: MicroBatches, backward: Backward) -> None:
+        """The same with the whole vocabulary's log-probs, which are too large to leave this device."""
+        for index, rows in enumerate(micro_batches):
+            backward(index, score_with_distribution(self.network, rows, self.settings.temperature))
+
     def close(self) -> None:
         """Give a GPU's memory back, for the next run in this process."""
         if self._vllm:
             self._vllm.close()
         on_gpu = self.network.device.type == "cuda"
-        del self.network, self._adapted, self._vllm, self._reference, self._trainable
+        del self.network, self._adapted, self._vllm, self._frozen, self._trainable, self._load
         if on_gpu:
             gc.collect()
             torch.cuda.empty_cache()

@@ -14,11 +14,13 @@ class Scores(NamedTuple):
     """One value per scored token, row after row.
 
     `mean_logprob`, the mean over the vocabulary, comes with `entropy`. It has no gradient.
+    `distribution` is [tokens, vocabulary] of log-probs, which stays on the model's device.
     """
 
     logprob: Tensor
     entropy: Tensor | None = None
     mean_logprob: Tensor | None = None
+    distribution: Tensor | None = None
 
 
 class Decoder(Protocol):
@@ -43,6 +45,9 @@ class Reader(Protocol):
         self, states: Tensor, state: Tensor, target: Tensor, temperature: float, entropy: bool
     ) -> Scores:
         """The log-prob of each `target` token after its `state`."""
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[states, vocabulary] in fp32, with a gradient."""
 
     def decoding(self, prompts: Sequence[Ids], limit: int) -> AbstractContextManager[Decoder]:
         """A decoder for up to `limit` new tokens. The weights must not change while it is open."""

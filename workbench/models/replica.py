@@ -59,7 +59,8 @@ class Replica:
 
 
 def _source(fields: dict[str, Any]) -> Source:
-    return Source(Path(fields["folder"]), fields["identity"], fields["base"] and _source(fields["base"]))
+    base = fields["base"] and _source(fields["base"])
+    return Source(Path(fields["folder"]), fields["identity"], base, fields["recipe"])
 
 
 def _rows(rows: list[Any]) -> list[Row]:

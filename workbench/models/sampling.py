@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from workbench.errors import BadStepError
+from workbench.models.blend import Blend, decoding
 from workbench.models.fast.choice import choose
-from workbench.models.network import Network
 from workbench.models.reader import Ids
 
 
@@ -50,23 +50,21 @@ class Request(NamedTuple):
         return self._replace(prompts=self.prompts[rows], draws=self.draws[rows], limits=self.limits[rows])
 
 
-def sample(network: Network, request: Request, batch_size: int) -> list[Sample]:
+def sample(blend: Blend, request: Request, batch_size: int) -> list[Sample]:
     starts = range(0, len(request.prompts), batch_size)
-    with torch.no_grad(), network.autocast():
+    with torch.no_grad(), blend[0][0].autocast():
         return [
-            one
-            for start in starts
-            for one in _decode(network, request.part(slice(start, start + batch_size)))
+            one for start in starts for one in _decode(blend, request.part(slice(start, start + batch_size)))
         ]
 
 
-def _decode(network: Network, request: Request) -> list[Sample]:
+def _decode(blend: Blend, request: Request) -> list[Sample]:
     count, limit = request.draws.shape
     ids, lengths = np.zeros((count, limit, 1 + request.top), np.int64), np.zeros(count, np.int64)
     measures = np.zeros((count, limit, 2 + request.top), np.float32)
     running, stops, rooms = np.arange(count), np.array(request.stop_ids), np.array(request.rooms)
     finished = np.zeros(count, bool)
-    with network.reader.decoding(request.prompts, limit) as decoder:
+    with decoding(blend, request.prompts, limit) as decoder:
         for position in range(limit):
             draws = request.draws[running, position]
             tokens, measured = choose(

@@ -23,12 +23,31 @@ class Row(NamedTuple):
 
 
 def score(network: Network, rows: Sequence[Row], temperature: float, *, entropy: bool = False) -> Scores:
-    target = np.array([token for row in rows for token in compress(row.tail, row.scored)])
     with network.autocast():
         states, owners = states_before(network, rows)
-        return network.reader.score(
-            states, owners, torch.from_numpy(target).to(network.device), temperature, entropy
-        )
+        return network.reader.score(states, owners, _targets(network, rows), temperature, entropy)
+
+
+def distribution(network: Network, rows: Sequence[Row], temperature: float) -> Tensor:
+    """[scored tokens, vocabulary]: the log-prob of every token that could have stood there."""
+    with network.autocast():
+        states, owners = states_before(network, rows)
+        logits = network.reader.logits(states)
+    return (logits / temperature).log_softmax(1).index_select(0, owners)
+
+
+def score_with_distribution(network: Network, rows: Sequence[Row], temperature: float) -> Scores:
+    """The distribution holds the very log-probs of the scored tokens, so a gradient shows in those too."""
+    whole = distribution(network, rows, temperature)
+    target = _targets(network, rows)[:, None]
+    logprob = whole.gather(1, target)[:, 0].cpu()
+    whole = whole.scatter(1, target, logprob.to(whole.device)[:, None])
+    return Scores(logprob, -(whole.exp() * whole).sum(1).cpu(), whole.detach().mean(1).cpu(), whole)
+
+
+def _targets(network: Network, rows: Sequence[Row]) -> Tensor:
+    target = np.array([token for row in rows for token in compress(row.tail, row.scored)])
+    return torch.from_numpy(target).to(network.device)
 
 
 def states_before(network: Network, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Find a model's folder, on disk or on the Hub, and say exactly which weights it holds."""
+"""Find a model on disk, on the Hub or in a run, and say exactly which weights it holds."""
 
 import json
 from dataclasses import dataclass
@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import OfflineError, WorkbenchError
-from workbench.files import digest, digest_files
+from workbench.files import cache_dir, digest, digest_files
+from workbench.runs.lineage import REWARD_FILE, is_run, recipe_of, run_and_step
+from workbench.runs.run import Run
+from workbench.runs.store import checkpoint_at
 
 # No pickled weights and no Python: neither is safe to load.
 _PATTERNS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
@@ -15,14 +18,28 @@ _HUB_SECONDS = 20
 
 @dataclass(frozen=True)
 class Source:
-    """A folder of weights. An adapter names the `base` that it applies to."""
+    """A folder of weights. An adapter, or a run's checkpoint, names the `base` that it applies to.
+
+    Only a checkpoint has a `recipe`, which is alike for every seed of its run.
+    """
 
     folder: Path
     identity: str
     base: "Source | None" = None
+    recipe: str | None = None
+
+    @property
+    def run(self) -> Run | None:
+        return Run(self.folder.parent.parent) if self.recipe else None
+
+    @property
+    def holds_a_reward_model(self) -> bool:
+        return (self.folder / REWARD_FILE).exists()
 
 
 def locate(model: str, *, download: bool = True) -> Source:
+    if is_run(model):
+        return checkpoint_of(*run_and_step(model), download=download)
     folder = Path(model).expanduser()
     if folder.is_dir():
         identity = digest_files(file for pattern in _PATTERNS for file in folder.glob(pattern))
@@ -39,6 +56,28 @@ def locate(model: str, *, download: bool = True) -> Source:
     except (KeyError, TypeError, json.JSONDecodeError):
         raise WorkbenchError(f"{adapter} must name its base model in base_model_name_or_path.") from None
     return Source(folder, digest([identity, base.identity]), base)
+
+
+def checkpoint_of(run: Run, step: int, start: Source | None = None, *, download: bool = True) -> Source:
+    """`start` is the model that the run began with, if that is known."""
+    start = start or _start_of(run, download)
+    if (folder := checkpoint_at(run.path, step)) is None:
+        return start
+    if run.settings.load_in_4bit:
+        raise WorkbenchError(f"{run.path.name} was trained on 4-bit weights: merging would change it.")
+    weights = digest_files(filter(Path.exists, (folder / "weights.safetensors", folder / REWARD_FILE)))
+    identity = digest([weights, start.identity, run.weights_settings.resolved_lora_alpha])
+    return Source(folder, identity, start, recipe_of(run, step))
+
+
+def _start_of(run: Run, download: bool) -> Source:
+    model, is_built = run.settings.model, run.settings.builds_model
+    names = [str(one) for one in cache_dir().glob(f"{model}-*") if one.is_dir()] if is_built else [model]
+    for name in names:
+        if (source := locate(name, download=download)).identity == run.info["determinants"]["model"]:
+            return source
+    built = " Built-in models are kept in the cache, and differ from one processor to another." * is_built
+    raise WorkbenchError(f"The model {model} that {run.path.name} began with is not here.{built}")
 
 
 def _is_complete(folder: Path) -> bool:

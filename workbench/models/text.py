@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from jinja2 import TemplateError
@@ -90,6 +91,27 @@ class Text:
         ids = self.encode(self.render(prompt, history))
         bos = self.tokenizer.bos_token_id
         return (bos, *ids) if self._adds_bos and ids[0] != bos else ids
+
+    def reply_ids(self, response: str, *, ended: bool = True) -> Ids:
+        """A response that came as text. Special tokens that it spells stay text."""
+        text = (response.lstrip() if self._has_template or self._ending else response).removeprefix(
+            self._opening
+        )
+        ids = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return (*ids, *self._end * ended)
+
+    @functools.cached_property
+    def _end(self) -> Ids:
+        """The stop token with which the template closes a reply."""
+        closing: Ids = ()
+        with suppress(WorkbenchError):
+            closing = self.encode(self._around_an_observation[0])
+        stops = [
+            token
+            for token in (*closing, self.tokenizer.eos_token_id, *self.stop_ids)
+            if token in self.stop_ids
+        ]
+        return tuple(stops[:1])
 
     def observation_ids(self, observation: str, *, ended: bool, most: int) -> Ids:
         """What follows a reply, up to the next. Unless it has `ended` in a stop token, the reply is closed.

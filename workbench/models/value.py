@@ -11,7 +11,7 @@ from workbench.models.policy import Policy
 from workbench.models.scoring import Row, states_before
 
 Units = Sequence[Sequence[Row]]
-_GAIN = 10
+GAIN = 10
 
 
 class ValueModel:
@@ -20,21 +20,21 @@ class ValueModel:
     A row gets one value for each scored token, from the state just before that token.
     """
 
-    def __init__(self, policy: Policy, body: dict[str, Tensor]) -> None:
-        self._policy, self._body = policy, body
+    def __init__(self, policy: Policy, body: dict[str, Tensor], heads: tuple[int, ...] = ()) -> None:
+        self._policy, self.body = policy, body
         with torch.no_grad(), policy.network.autocast():
             width = states_before(policy.network, [Row((0,), (0,), (True,))])[0].shape[1]
-        self._head = torch.zeros(width + 1, device=policy.network.device, requires_grad=True)
-        self.weights = body | {"value_head": self._head}
+        self.head = torch.zeros(width + 1, *heads, device=policy.network.device, requires_grad=True)
+        self.weights = body | {"value_head": self.head}
 
     def optimizer(self) -> torch.optim.Optimizer:
         """The head is its last group."""
-        head = [weight for name, weight in self.weights.items() if name not in self._body]
-        return torch.optim.AdamW([{"params": [*self._body.values()]}, {"params": head}], fused=True)
+        head = [weight for name, weight in self.weights.items() if name not in self.body]
+        return torch.optim.AdamW([{"params": [*self.body.values()]}, {"params": head}], fused=True)
 
     @torch.no_grad()
     def values(self, units: Units) -> Tensor:
-        with memory_for("scoring"), self._policy.holding(self._body):
+        with memory_for("scoring"), self._policy.holding(self.body):
             return torch.cat([torch.zeros(0), *(values for _, values in self._passes(units))])
 
     def backpropagate(
@@ -42,12 +42,12 @@ class ValueModel:
     ) -> tuple[float, float]:
         """`loss_of` gets some units' places and values. Returns the whole loss, and the gradient's norm."""
         total = 0.0
-        with memory_for("training"), self._policy.holding(self._body):
+        with memory_for("training"), self._policy.holding(self.body):
             for places, values in self._passes(units):
                 (loss := loss_of(places, values)).backward()
                 total += loss.item()
         for name, weight in self._policy.trainable().items():
-            self._body[name].grad, weight.grad = weight.grad, None
+            self.body[name].grad, weight.grad = weight.grad, None
         return total, float(torch.nn.utils.clip_grad_norm_(self.weights.values(), max_norm or math.inf))
 
     @torch.no_grad()
@@ -67,7 +67,7 @@ class ValueModel:
     def _of_states(self, states: Tensor) -> Tensor:
         # So scaled, one step of Adam moves a value about equally in any model.
         features = torch.nn.functional.rms_norm(states.float(), states.shape[1:]) / states.shape[1]
-        return _GAIN * features @ self._head[1:] + self._head[0]
+        return GAIN * features @ self.head[1:] + self.head[0]
 
 
 class VerifierModel(ValueModel):
@@ -92,5 +92,5 @@ class VerifierModel(ValueModel):
             for own in logprob.split([len(row.tail) for row in rows])
         ]
         values = self._of_states(states).index_select(0, owners).cpu()
-        values = values + _GAIN * self._trust.cpu() * torch.cat(so_far)
+        values = values + GAIN * self._trust.cpu() * torch.cat(so_far)
         return values.masked_select(torch.tensor([one for row in rows for one in row.scored]))

@@ -24,7 +24,7 @@ def check_run(run: Run) -> None:
         gaps["metrics"] = metrics.step.tolist() != list(range(1, len(metrics) + 1))
         if run.info["status"] == "finished":
             tokens = metrics.generated_tokens.max() if len(metrics) else 0
-            gaps["metrics"] |= run.settings.share_done(len(metrics), tokens) < 1
+            gaps["metrics"] |= "parts" not in run.info and run.settings.share_done(len(metrics), tokens) < 1
             gaps["evaluations"] = not {0, len(metrics)} <= evaluated
     elif run.origin == "evaluated":
         gaps["evaluations"] = not evaluated

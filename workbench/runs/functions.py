@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import runpy
 import sys
 import uuid
@@ -14,7 +15,7 @@ from workbench.errors import WorkbenchError, unknown
 from workbench.files import digest_files, file_name
 from workbench.runs.fingerprint import UNKNOWN, UnfingerprintableError, fingerprint
 from workbench.tasks.environments.environment import Environment
-from workbench.tasks.names import GIVEN, IN_A_FILE
+from workbench.tasks.names import GIVEN, IN_A_FILE, path_of
 
 # The objects that this process was given, by name.
 _given: dict[str, Callable[[], Any]] = {}
@@ -46,14 +47,21 @@ def is_at_hand(name: str) -> bool:
 
 
 def file_of(name: str) -> Path | None:
-    return Path(named[1]).expanduser() if (named := IN_A_FILE.fullmatch(name)) else None
+    return (
+        (path_of(named[1]) or Path(named[1]).expanduser()) if (named := IN_A_FILE.fullmatch(name)) else None
+    )
 
 
 def label_of(name: str) -> str:
     """What a table calls it."""
     if named := IN_A_FILE.fullmatch(name):
         return named[2] or Path(named[1]).stem
-    return given[1] if (given := GIVEN.fullmatch(name)) else file_name(Path(name).name)
+    return given[1] if (given := GIVEN.fullmatch(name)) else file_name(without_seed(Path(name).name))
+
+
+def without_seed(name: str) -> str:
+    """The path of a run folder as its method's name. Other text stays as it is."""
+    return run[1] if (run := re.fullmatch(r"(?:.*/)?([^/]+)-seed\d+-[0-9a-f]{10}(?:-\d+)?/?", name)) else name
 
 
 def function_named(name: str) -> Any:

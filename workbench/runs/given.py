@@ -13,8 +13,8 @@ from workbench.tasks.data.memory import is_table, spooled
 from workbench.tasks.environments.environment import Environment
 from workbench.tasks.names import CHECKERS, is_function
 
-# The task's own reward, and its verdict without any partial credit.
-OF_ANY_TASK = ("task", "correctness")
+# The task's own reward, its verdict without any partial credit, and two that only count tokens.
+OF_ANY_TASK = ("task", "correctness", "brevity", "verbosity")
 SEARCH = "search:"
 
 

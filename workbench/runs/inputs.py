@@ -49,7 +49,9 @@ def paths_named(settings: Settings) -> set[Path]:
     """The files and folders on this machine that a run reads."""
     tasks = [file_of(name) or path_of(name) for name in _task_names(settings)]
     tools = [name.removeprefix(SEARCH) for name in settings.tools or () if name != CALCULATOR.name]
-    others = [settings.model, *(settings.rewards or ()), *tools, *filter(None, [settings.checker])]
+    others = filter(
+        None, [settings.model, settings.reference, *(settings.rewards or ()), *tools, settings.checker]
+    )
     paths = [file_of(name) or Path(name.partition("#")[0]).expanduser() for name in others]
     return {path for path in (*tasks, *paths) if path and path.exists()}
 

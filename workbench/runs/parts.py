@@ -44,6 +44,7 @@ TABLES = {
         "float": "entropy",
         "bool": "correct truncated",
     },
+    "results": {"int": "step"},
 }
 
 

@@ -102,6 +102,22 @@ _FOR_ONE_ENVIRONMENT: dict[tuple[str, str], dict[str, Any]] = {
     # Every episode is a long one.
     ("tiny", "bandit"): {"prompts_per_step": 8, "steps": 40, "eval_every": 0, "eval_samples": 4},
 }
+_A_CONTINUATION = {"prompt_template": "{question}", "use_chat_template": False, "open_ended": True}
+_ON_DISTILGPT2 = {
+    "model": "distilbert/distilgpt2",
+    "max_new_tokens": 16,
+    "lora_rank": 16,
+    "learning_rate": 1e-3,
+}
+_FOR_SENTIMENT: dict[str, dict[str, Any]] = {
+    "smoke": _ON_DISTILGPT2 | {"prompts_per_step": 4, "max_new_tokens": 8},
+    "tiny": _ON_DISTILGPT2
+    | {"steps": 30, "samples_per_prompt": 4, "eval_every": 10, "eval_problems": 64, "eval_samples": 4},
+    "small": _ON_DISTILGPT2
+    | {"steps": 60, "prompts_per_step": 16, "samples_per_prompt": 4, "eval_every": 15, "eval_problems": 128}
+    | {"checkpoint_every": 15},
+    "gpu": {"max_new_tokens": 48},
+}
 
 
 def room_for(preset: str, tasks: list[str], *, assisted: bool = False) -> dict[str, Any]:
@@ -109,6 +125,8 @@ def room_for(preset: str, tasks: list[str], *, assisted: bool = False) -> dict[s
     longer = set(tasks).difference(_BRIEF_TASKS)
     if (longer or assisted) and longer.issubset(_ENVIRONMENTS):
         return _FOR_TURNS[preset] | _FOR_ONE_ENVIRONMENT.get((preset, "+".join(tasks)), {})
+    if longer == {"sentiment"}:
+        return _A_CONTINUATION | _FOR_SENTIMENT[preset]
     if longer == {"cliff"} and not assisted:
         return _FOR_THE_CLIFF[preset]
     if longer == {"sums"} and not assisted:

@@ -27,7 +27,8 @@ from workbench.runs.parts import (
 from workbench.runs.settings import Settings
 
 FORMAT_VERSION = 1
-MANIFEST = "run.json"
+MANIFEST, PARTS = "run.json", "parts"
+WHOLE_WEIGHTS = {"lora_rank": 0, "backend": "transformers", "sampler": "builtin"}
 # Each key of a manifest, with the keys that it holds in turn.
 _KEYS: dict[str, tuple[str, ...]] = {
     "status": (),
@@ -56,6 +57,11 @@ class Run:
     def settings(self) -> Settings:
         return Settings.model_construct(**self.info["settings"])
 
+    @property
+    def weights_settings(self) -> Settings:
+        """Those under which its checkpoints load. A merge holds whole weights, even one of adapters."""
+        return self.settings.model_copy(update=WHOLE_WEIGHTS if self.info.get("merged") else {})
+
     def changed_since(self, step: int) -> dict[str, Any]:
         """What resuming has changed since a step was trained, with the values of then."""
         later = takewhile(lambda event: step <= event["step"], reversed(self.info["history"]))
@@ -65,7 +71,7 @@ class Run:
         """Those that a step was trained with. A model or a task that has moved keeps its new name."""
         names = Settings.model_fields.keys() - {"model", "task", "eval_task"}
         then = {name: old for name, old in self.changed_since(step).items() if name in names}
-        return self.settings.model_copy(update=then)
+        return self.weights_settings.model_copy(update=then)
 
     @property
     def status(self) -> str:
@@ -133,6 +139,17 @@ class Run:
         """One row per held-out sample."""
         return self.read("evaluations")
 
+    @property
+    def results(self) -> pd.DataFrame:
+        """What a procedure measured besides its held-out samples, such as each point of a Pareto front."""
+        return self.read("results").drop(columns="step")
+
+    @property
+    def parts(self) -> dict[str, "Run"]:
+        """The runs of which a procedure is made, by what each is for."""
+        listed = read_manifest(self.path).get("parts", {})
+        return {name: Run(self.path / PARTS / folder, name) for name, folder in listed.items()}
+
     def read(self, table: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """A whole table, or some of its columns. Only parts that are new are read from disk."""
         key = table, columns and tuple(columns)
@@ -173,6 +190,9 @@ class Run:
                 with reading(part):
                     found += columns_of(part, ["step"])["step"].unique().to_pylist()
         return found
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"Run({self.name}, seed {self.settings.seed}, {self.status}, {self.path.name})"

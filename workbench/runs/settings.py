@@ -34,6 +34,7 @@ INCIDENTAL = frozenset(
         "keep_checkpoints",
         "token_log_budget",
         "kl_log_share",
+        "watch_every",
         "top_tokens",
         "spike_factor",
         "spike_memory_mb",
@@ -58,7 +59,7 @@ OF_THE_TASK = (
     "attempts",
 )
 # These count in a run's identity by what they lead to, and not by how they are written.
-BY_CONTENTS = frozenset({"model", "rewards", *OF_THE_TASK})
+BY_CONTENTS = frozenset({"model", "reference", "rewards", *OF_THE_TASK})
 # A checkpoint means nothing under other values of these.
 FIXED_AT_START = ("preset", "lora_rank", "lora_alpha", "load_in_4bit")
 # With the model, the task and the token limit, these decide whether two evaluations can be compared.
@@ -68,6 +69,7 @@ EVALUATION = (
     "eval_samples",
     "eval_temperature",
     "eval_top_p",
+    "open_ended",
     "system_prompt",
     "use_chat_template",
     "chat_template_kwargs",
@@ -116,6 +118,7 @@ class Settings(BaseModel):
 
     preset: str
     model: PathText
+    reference: PathText | None = None
     task: PathText
     eval_task: PathText | None = None
     task_columns: Annotated[dict[str, str | list[str] | None] | None, BeforeValidator(_json_text)] = None
@@ -144,6 +147,7 @@ class Settings(BaseModel):
     temperature: Positive = 1.0
     top_p: PositiveShare = 1.0
     truncated: Literal["wrong", "judge", "mask"] = "wrong"
+    open_ended: bool = False
     system_prompt: str | None = None
     use_chat_template: bool = True
     chat_template_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_json_text)] = {}
@@ -186,6 +190,7 @@ class Settings(BaseModel):
     keep_checkpoints: Count = 2
     token_log_budget: Whole = 200_000
     kl_log_share: Share = 0.25
+    watch_every: Whole = 4
     top_tokens: Annotated[Whole, Field(le=20)] = 4
     spike_factor: Annotated[NonNegative, Field(gt=1)] = 10.0
     spike_memory_mb: NonNegative = 2048

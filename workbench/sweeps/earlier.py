@@ -44,9 +44,7 @@ class Earlier:
         self._measured: dict[Path, _Measured | None] = {}
         self._inputs: dict[tuple[str, str], tuple[Task | None, Source | None]] = {}
         for job in jobs:
-            if (key := (task_key(job.settings), job.settings.model)) not in self._inputs:
-                self._inputs[key] = _inputs_of(job)
-            if task := self._inputs[key][0]:
+            if task := self._inputs_for(job)[0]:
                 check_rewards(job.settings, task)
         for runs_dir in {job.runs_dir for job in jobs}:
             for folder in runs_in(runs_dir):
@@ -88,6 +86,11 @@ class Earlier:
         costs = [_scaled(measured, job.settings) for run in consulted if (measured := self._measure(run))]
         return Cost(*map(statistics.median, zip(*costs, strict=True))) if costs else None
 
+    def _inputs_for(self, job: Job) -> tuple[Task | None, Source | None]:
+        if (key := (task_key(job.settings), job.settings.model)) not in self._inputs:
+            self._inputs[key] = _inputs_of(job)
+        return self._inputs[key]
+
     def _newest_first(self) -> list[Run]:
         return sorted(self._runs.values(), key=lambda run: run.info["created"], reverse=True)
 
@@ -97,7 +100,7 @@ class Earlier:
         if job.method is None:
             record = run.job
             return (record.get("code"), record.get("parameters")) == (job.code, job.parameters)
-        task, source = self._inputs[task_key(job.settings), job.settings.model]
+        task, source = self._inputs_for(job)
         asked = job.settings.model_dump(exclude={*BY_CONTENTS, *INCIDENTAL})
         # `auto` is settled where the run is made, which may be another machine.
         if (
@@ -135,7 +138,7 @@ def _inputs_of(job: Job) -> tuple[Task | None, Source | None]:
         return None, None
     if job.method is not None:
         check_pools(task, job.settings, "train")
-    return task, source_at_hand(job.settings, task)
+    return task, None if job.settings.model[1:] in job.parents else source_at_hand(job.settings, task)
 
 
 def _scaled(measured: _Measured, settings: Settings) -> Cost:

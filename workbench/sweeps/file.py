@@ -20,7 +20,7 @@ class Tune(BaseModel):
     grid: Grid = Field(min_length=1)
     seed: Whole = 1000
     budget_share: PositiveShare = 1.0
-    metric: Literal["pass@1", "pass@k", "brier"] = "pass@1"
+    metric: Literal["pass@1", "pass@k", "brier", "score", "pair_accuracy"] = "pass@1"
 
 
 class Level(BaseModel):

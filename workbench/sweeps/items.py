@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,8 @@ class Item:
     tried: dict[str, Any] = field(default_factory=dict)
     # The trials that choose this run's settings. Until they have, `job` holds the first candidate's.
     trials: list["Item"] = field(default_factory=list)
+    # The runs that it builds on, by their rows. Until they have ended, `job` names them as `@ROW`.
+    parents: dict[str, "Item"] = field(default_factory=dict)
     state: str = "waiting"
     detail: str = ""
     folder: str | None = None
@@ -79,7 +82,27 @@ def items_of(sweep: Sweep, path: Path) -> list[Item]:
     _check_rows([item for item in items.values() if not item.tried], sweep.baseline, path)
     for label in {item.label for item in items.values()}:
         _name_sections([item for item in items.values() if item.label == label])
+    for item in items.values():
+        item.parents = {row: _parent(item, row, list(items.values()), path) for row in item.job.parents}
+    try:
+        TopologicalSorter({item: [*item.trials, *item.parents.values()] for item in items.values()}).prepare()
+    except CycleError as error:
+        raise WorkbenchError(f"{path}: {error.args[1][0].label} builds on itself.") from None
     return list(items.values())
+
+
+def _parent(item: Item, row: str, items: list[Item], path: Path) -> Item:
+    """The row's run with the same seed, on the same task if it has several. A trial takes its first seed."""
+    found = [one for one in items if one.label == row and not one.tried]
+    if not found:
+        raise WorkbenchError(f"{path}, {item.label}: {unknown('row', row, {one.label for one in items})}")
+    seed = found[0].job.settings.seed if item.tried else item.job.settings.seed
+    found = [one for one in found if one.job.settings.seed == seed]
+    found = [one for one in found if one.job.settings.task == item.job.settings.task] or found
+    if len(found) != 1:
+        how = "several runs. Give each a name" if found else "no run"
+        raise WorkbenchError(f"{path}, {item.label}: for seed {seed}, @{row} has {how}.")
+    return found[0]
 
 
 def _name_sections(namesakes: list[Item]) -> None:

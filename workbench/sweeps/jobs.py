@@ -53,6 +53,30 @@ class Job:
     def runs_dir(self) -> Path:
         return Path(self.settings.runs_dir).expanduser().resolve()
 
+    @property
+    def parents(self) -> list[str]:
+        """The rows of a sweep that it names as `@ROW`, whose runs it builds on."""
+        return list(
+            dict.fromkeys(one[1:] for own in self._may_name_runs().values() for one in own if _is_row(one))
+        )
+
+    def building_on(self, folders: Mapping[str, str]) -> "Job":
+        changes = {}
+        for name, own in self._may_name_runs().items():
+            if any(map(_is_row, own)):
+                found = [folders[one[1:]] if _is_row(one) else one for one in own]
+                changes[name] = found if name == "rewards" else found[0]
+        return self.changed(**changes)
+
+    def _may_name_runs(self) -> dict[str, list[Any]]:
+        roles = ("model", "reference", "rewards")
+        given = {
+            name: one
+            for name, one in self.parameters.items()
+            if name in roles or name not in Settings.model_fields
+        }
+        return {name: one if name == "rewards" and one else [one] for name, one in given.items()}
+
     def changed(self, **parameters: Any) -> "Job":
         return prepare(self.target, self.parameters | parameters)
 
@@ -72,6 +96,10 @@ class Job:
             relay=str(relay),
             directory=str(Path.cwd()),
         )
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("@")
 
 
 def prepare(target: str, parameters: Mapping[str, Any], *, with_baseline: bool = True) -> Job:

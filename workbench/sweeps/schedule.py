@@ -1,4 +1,4 @@
-"""Take a sweep's runs through a pool: start them, try again, tune, and stop cleanly."""
+"""Take a sweep's runs through a pool: start them, try again, tune, chain them, and stop cleanly."""
 
 import time
 from collections.abc import Callable
@@ -20,12 +20,12 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 class Schedule:
     def __init__(self, items: list[Item], earlier: Earlier) -> None:
         self.items, self.earlier = items, earlier
-        self._untuned = [item for item in items if item.trials]
+        self._blocked = [item for item in items if item.trials or item.parents]
         self._started: dict[Item, Started] = {}
         for item in items:
-            if not item.trials:
+            if item not in self._blocked:
                 self._recall(item)
-        self._tune()
+        self._unblock()
 
     def run(self, pool: Pool, show: Callable[[], None]) -> None:
         try:
@@ -34,7 +34,7 @@ class Schedule:
                 show()
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
                 self._collect()
-                self._tune()
+                self._unblock()
         finally:
             for started in self._started.values():
                 started.stop()
@@ -53,25 +53,44 @@ class Schedule:
             elif run.checkpoint_steps[-1]:
                 item.detail = f"goes on from step {run.checkpoint_steps[-1]}"
 
-    def _tune(self) -> None:
-        for item in list(self._untuned):
-            if not all(trial.has_ended for trial in item.trials):
+    def _unblock(self) -> None:
+        """Again whenever one ends at once, since others may have waited for that."""
+        waiting = len(self._blocked)
+        for item in list(self._blocked):
+            if parents := [row for row, parent in item.parents.items() if not parent.has_ended]:
+                item.detail = f"after {', '.join(parents)}"
+            elif not all(trial.has_ended for trial in item.trials):
                 item.detail = "after tuning"
-                continue
-            self._untuned.remove(item)
-            if item.has_ended:
-                continue
-            try:
-                if (best := best_of(item.trials)) is None:
-                    raise WorkbenchError("none of its tuning trials finished.")
-                item.job, item.detail = item.job.changed(**best.tried), f"tuned to {spelt(best.tried)}"
-                self._recall(item)
-            except WorkbenchError as error:
-                item.state, item.detail = "failed", str(error)
+            else:
+                self._blocked.remove(item)
+                try:
+                    if not item.has_ended:
+                        self._complete(item)
+                except WorkbenchError as error:
+                    item.state, item.detail = "failed", str(error)
+        if 0 < len(self._blocked) < waiting:
+            self._unblock()
+
+    def _complete(self, item: Item) -> None:
+        """Give its job the runs that it builds on, and the settings that tuning chose."""
+        item.detail = ""
+        for row, parent in item.parents.items():
+            if parent.state == "skipped":
+                item.state, item.detail = "skipped", parent.detail
+                return
+            if parent.state != "finished":
+                raise WorkbenchError(f"{row}, on which it builds, did not finish.")
+        if item.parents:
+            item.job = item.job.building_on({row: str(one.folder) for row, one in item.parents.items()})
+        if item.trials:
+            if (best := best_of(item.trials)) is None:
+                raise WorkbenchError("none of its tuning trials finished.")
+            item.job, item.detail = item.job.changed(**best.tried), f"tuned to {spelt(best.tried)}"
+        self._recall(item)
 
     def _start(self, pool: Pool) -> None:
         for item in self.items:
-            if item.state == "waiting" and item not in self._untuned:
+            if item.state == "waiting" and item not in self._blocked:
                 order = item.job.order()._replace(timeout_minutes=item.level.timeout_minutes)
                 # Strictly in order, or small jobs could keep one that needs several GPUs waiting for ever.
                 if (started := pool.start(order, item.job.settings)) is None:

@@ -39,6 +39,7 @@ from workbench.tasks.names import (
     path_of,
     source_key,
 )
+from workbench.tasks.sentiment import sentiment
 from workbench.tasks.sums import two_modes, with_confidence
 from workbench.tasks.task import POOLS, Problem, Task
 
@@ -57,6 +58,7 @@ _MAKERS: dict[str, Callable[[str], Task]] = {
     "search": search,
     "calculator": calculator,
     "bandit": bandit,
+    "sentiment": sentiment,
 }
 _GRADED: dict[str, type[GradedTask]] = {
     "think2sql": think2sql.Think2Sql,
@@ -99,6 +101,10 @@ def load_task(
             members.append(
                 _pruned(ready, reader, **uses) if ready else _member(name, reader, checker, seed, **uses)
             )
+        if (len(members) > 1 or tools or attempts) and (
+            judged := [one for one in members if one.judge_models]
+        ):
+            raise WorkbenchError(f"{judged[0].name} takes no tools or attempts, and joins no other task.")
         members = _without_overlap(members, reader.template)
         return mixed([assisted(_templated(member, reader.template), tools, attempts) for member in members])
 
@@ -200,12 +206,14 @@ def _member(
     if isinstance(checker, str):
         return _GRADED[checker](title, **pools, instruction=_GRADED[checker].asks, notes=tuple(notes))
     problems = [problem for own in splits.values() for problem in own]
-    if checker is None and (unanswered := sum(not problem.answer for problem in problems)):
+    if checker is None and (unanswered := sum(not (one.answer or one.comparisons) for one in problems)):
         notes.append(
             f"{name}: {unanswered:,} problems have no answer, so no response to them counts as correct."
         )
     # Whoever writes a chat or a template, or judges for themselves, says what they want.
-    is_plain = not checker and any(one.answer and one.history is None for one in problems)
+    is_plain = not checker and any(
+        one.answer and one.history is None and not one.comparisons for one in problems
+    )
     return OwnTask(title, **pools, instruction=INSTRUCTION * is_plain, notes=tuple(notes), checker=checker)
 
 

@@ -22,6 +22,7 @@ BUILT_IN = {
     "search": "follow up to three routes on a new map, by searching",
     "calculator": "arithmetic with a calculator, which half of the problems need",
     "bandit": "find and pull the best of five arms",
+    "sentiment": "continue a review so that a sentiment classifier finds it positive",
 }
 ARENA = "textarena:"
 # How a setting names the user's code: by its file, or by the name that an object was given.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from workbench.datafiles.reading import in_bulk
 from workbench.files import digest_files
@@ -21,9 +21,24 @@ from workbench.tasks.environments.environment import Environment
 History = tuple[tuple[str, str], ...]
 # A response, or else actions with the observations between them.
 Script = str | tuple[str, ...]
+# Gives a number to each prompt with its response.
+Judge = Callable[[Sequence[tuple[str, str]]], list[float]]
 POOLS = ("train", "validation", "test")
 # A variant's id is its parent's, this, and a number.
 VARIANT_MARK = " ↳ "
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Responses to one prompt that came with the data. Only the differences of their ratings count."""
+
+    responses: tuple[str, ...]
+    ratings: tuple[float, ...]
+    rater: str = ""
+
+    @property
+    def best(self) -> str:
+        return self.responses[self.ratings.index(max(self.ratings))]
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,7 @@ class Problem:
     seed: int | None = None
     variants: tuple["Problem", ...] = ()
     guidance: str = ""
+    comparisons: tuple[Comparison, ...] = ()
 
     @property
     def asked(self) -> str:
@@ -101,6 +117,18 @@ class Task:
         """What, besides the problems and the workbench's code, decides a verdict."""
         return type(self).__name__
 
+    @property
+    def judge_models(self) -> list[str]:
+        """The classifiers that have a say in its verdicts."""
+        return []
+
+    def judged_by(self, judge_named: Callable[[str], Judge]) -> Self:
+        """The task with those at hand. Tasks load no model themselves."""
+        return self
+
+    def foresee(self, attempts: Iterable[tuple[Problem, str]]) -> None:
+        """These responses are about to be judged, which a model does faster all at once."""
+
     def judge(self, problem: Problem, response: str) -> tuple[bool, str]:
         """The verdict, and the error if `check` raised one. One odd response must not end a run."""
         try:
@@ -114,11 +142,11 @@ class Task:
 
     def solutions(self, problem: Problem) -> list[str]:
         """Every worked solution that the task knows."""
-        return [problem.solution or f"Answer: {problem.answer}"]
+        return [problem.solution or f"Answer: {problem.answer}"] * bool(problem.solution or problem.answer)
 
     def demonstrations(self, most: int) -> Sequence[tuple[Problem, Sequence[Script]]]:
         """The responses that a built-in model imitates before it is trained."""
-        return [(problem, self.solutions(problem)) for problem in self.train[:most]]
+        return [(problem, self.solutions(problem) or ["Answer: "]) for problem in self.train[:most]]
 
     def environment(self, problem: Problem) -> Environment | None:
         """A new one in which to play the problem, if that takes more than one answer."""

@@ -57,6 +57,7 @@ class Batch:
     score = _Column("the method is label-free")
     reward = _Column("the reward stage has not run yet")
     cluster = _Column('declare it with @wb.stage(needs=["cluster"])')
+    rating = _Column("only the loss terms of a reward model see it")
     # Per token, [B, T].
     sampled = _Column()
     mask = _Column()
@@ -73,6 +74,8 @@ class Batch:
     value = _Column('declare it with @wb.stage(needs=["value"])')
     step_index = _Column('declare it with @wb.stage(needs=["step_index"])')
     step_score = _Column('declare it with @wb.stage(needs=["step_score"])')
+    # [B, T, vocabulary], on the model's device.
+    distribution = _Column('declare it with @wb.stage(needs=["distribution"]) in an objective or penalty')
 
     @classmethod
     def from_episodes(
@@ -242,6 +245,10 @@ def as_tensor(values: Any) -> Tensor:
 
 def scatter(flat: Tensor, where: Tensor) -> Tensor:
     """The inverse of `tensor[where]`, with 0 elsewhere."""
+    if flat.ndim == 2:
+        return flat.new_zeros(*where.shape, flat.shape[1]).masked_scatter(
+            where.to(flat.device)[..., None], flat
+        )
     return flat.new_zeros(where.shape).masked_scatter(where, flat)
 
 

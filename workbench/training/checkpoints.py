@@ -13,13 +13,14 @@ from torch import Tensor
 
 from workbench.errors import WorkbenchError
 from workbench.models.policy import Policy
-from workbench.tasks.task import Problem
+from workbench.runs.lineage import REWARD_FILE
+from workbench.tasks.task import Comparison, Problem
 from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.episode import Episode, Turn
+from workbench.training.episode import Episode, Shelf, Turn
 from workbench.training.stages import Stage, holder_of, memory_of, name_of
 
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Problem, Turn, Episode)}
+_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Problem, Comparison, Turn, Episode, Shelf)}
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _SCALARS = {type(None), bool, int, float, str}
 _SAMPLER, _REFERENCE = "sampler.", "ref_logprob"
@@ -37,10 +38,18 @@ class Checkpoint:
         self._sampler = {_SAMPLER + name: weight for name, weight in context.lag.weights.items()}
         weights = context.policy.trainable().items()
         self._weights = {name: weight.detach().to("cpu", copy=copy).contiguous() for name, weight in weights}
+        # With this and its settings, the checkpoint can be prompted without its task.
+        self._prompting = {"instruction": context.task.instruction}
+        trained: list[dict[str, Tensor]] = getattr(context.method.stage("update"), "reward_models", list)()
+        self._reward = {
+            f"{place}.{name}": one for place, own in enumerate(trained) for name, one in own.items()
+        }
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
-        save_file(self._weights, folder / "weights.safetensors")
+        save_file(self._weights, folder / "weights.safetensors", self._prompting)
+        if self._reward:
+            save_file(self._reward, folder / REWARD_FILE)
         state = json.dumps(self._state, default=self._spelt_out)
         save_file(self._tensors | self._sampler, folder / "state.safetensors")
         (folder / "state.json").write_text(state, encoding="utf-8")

@@ -5,6 +5,7 @@ import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,7 @@ from workbench.models.helper import Helper
 from workbench.models.policy import Policy
 from workbench.models.reader import Ids
 from workbench.models.sampling import Request, Sample
+from workbench.models.scoring import distribution
 from workbench.runs.settings import Settings
 from workbench.tasks.task import Problem, Task
 from workbench.training import segments
@@ -33,7 +35,7 @@ from workbench.training.timing import Stopwatch
 
 # Independent streams of random numbers, each a function of the seed and the step alone.
 # No generator's state is therefore checkpointed, and evaluating never disturbs training.
-TRAINING, EVALUATION, ORDER, PROBES = range(4)
+TRAINING, EVALUATION, ORDER, PROBES, OF_A_PROBLEM = range(5)
 # The run stores these, for views and for replaying a step.
 LOGGED_NEEDS = frozenset({"cluster", "step_index", "step_score"})
 
@@ -48,6 +50,9 @@ class Context:
         self.lag = Lag(policy)
         self.problem_state: dict[str, dict[str, Any]] = {}
         self.reference_cache: WeakKeyDictionary[Episode, Tensor] = WeakKeyDictionary()
+        # Trainable weights that are the reference for now, as a round's opponent is.
+        self.reference_weights: dict[str, Tensor] = {}
+        self.held_out_responses: Batch | None = None
         self._prompt_ids = functools.lru_cache(2**14)(lambda *asked: policy.text.prompt_ids(*asked))
         self._scorers: dict[tuple[str, int | None], StepScorer] = {}
         self.guides: dict[str, Helper] = {}
@@ -114,19 +119,28 @@ class Context:
         drawn = iter(
             self.generate([ids for ids in contexts for _ in range(samples)], temperature=temperature)
         )
+        groups = [(one, self.new_group(), prefix, list(islice(drawn, samples))) for one, prefix in starts]
+        return self.episodes_of(groups, origin)
+
+    def episodes_of(
+        self, groups: Sequence[tuple[Problem, int, Ids, Sequence[Sample]]], origin: str = FRESH
+    ) -> list[Episode]:
+        """Judged episodes, from each group's problem, id, forced prefix and samples."""
         episodes = []
+        for problem, group, prefix, samples in groups:
+            ids = self.prompt_ids(problem) + tuple(prefix)
+            for one in samples:
+                turns, response = (Turn.of(ids, one),), self.policy.text.response((*prefix, *one.ids))
+                episodes.append(Episode(problem, group, turns, response, False, not one.finished, origin))
+        return self.judged(episodes)
+
+    def judged(self, episodes: Sequence[Episode]) -> list[Episode]:
         with self.stopwatch.phase("reward"):
-            for (problem, prefix), ids in zip(starts, contexts, strict=True):
-                group, judge = self.new_group(), self.judge_of(problem)
-                for _ in range(samples):
-                    one = next(drawn)
-                    response = self.policy.text.response((*prefix, *one.ids))
-                    correct, error = judge(response, one.finished)
-                    turns = (Turn.of(ids, one),)
-                    episodes.append(
-                        Episode(problem, group, turns, response, correct, not one.finished, origin, error)
-                    )
-        return episodes
+            self.task.foresee((one.problem, one.response) for one in episodes)
+            judges = {one.group: self.judge_of(one.problem) for one in episodes}
+            verdicts = [judges[one.group](one.response, not one.truncated) for one in episodes]
+        pairs = zip(episodes, verdicts, strict=True)
+        return [dataclasses.replace(one, correct=correct, error=error) for one, (correct, error) in pairs]
 
     def needs_single_turns(self, purpose: str) -> None:
         if self.task.interactive:
@@ -195,9 +209,7 @@ class Context:
     def reward(self, episodes: Sequence[Episode]) -> Batch:
         """A batch of the episodes with the method's reward. None or NaN marks an episode as unscorable."""
         with self.stopwatch.phase("reward"):
-            batch = Batch.from_episodes(episodes, self.settings.max_new_tokens, self)
-            if not self.rewards.are_verdicts:
-                batch = self._scored(batch)
+            batch = self.scored(episodes)
             if self.method.label_free:
                 del batch.columns["correct"], batch.columns["score"]
             batch = batch.replace(mask=self.trainable_tokens(batch))
@@ -208,7 +220,11 @@ class Context:
         self.rewarded.append(batch)
         return batch
 
-    def _scored(self, batch: Batch) -> Batch:
+    def scored(self, episodes: Sequence[Episode]) -> Batch:
+        """A batch of the episodes with their `score`, which no stage has seen."""
+        batch = Batch.from_episodes(episodes, self.settings.max_new_tokens, self)
+        if self.rewards.are_verdicts:
+            return batch
         always = self.settings.truncated == "judge"
         samples = [Answered.of(one, always or not one.truncated) for one in batch.episodes]
         scored = self.rewards(samples, max(self.step - 1, 0))
@@ -278,13 +294,28 @@ class Context:
         return column
 
     def logprob(self, batch: Batch, *, reference: bool = False, mean: bool = False) -> Tensor:
-        """[B, T] log-probs of the batch's tokens, under the policy as it is now or as it started."""
+        """[B, T] log-probs of the batch's tokens, under the policy as it is now or under the reference."""
+        if reference and self.reference_weights:
+            with self.policy.holding(self.reference_weights):
+                return self.logprob(batch)
         with self.stopwatch.phase("score"):
             micro_batches = self.policy.micro_batches([episode.rows() for episode in batch.episodes])
             return scatter(self.policy.logprobs(micro_batches, reference=reference, mean=mean), batch.sampled)
 
+    def distribution(self, batch: Batch, model: str) -> Tensor:
+        """[B, T, vocabulary] log-probs under another model, on its device."""
+        rows = [row for episode in batch.episodes for row in episode.rows()]
+        with self.stopwatch.phase("score"), torch.no_grad():
+            return scatter(
+                distribution(self.policy.frozen(model), rows, self.settings.temperature), batch.sampled
+            )
+
+    def equals_reference(self) -> bool:
+        swapped = self.reference_weights
+        return self.policy.has_weights(swapped) if swapped else self.policy.equals_reference()
+
     def reference_logprob(self, batch: Batch) -> Tensor:
-        """[B, T] log-probs under the starting model, computed once per episode."""
+        """[B, T] log-probs under the reference, computed once per episode."""
         new = batch[~self.has_reference(batch)]
         if len(new):
             for episode, row in zip(new.episodes, self.logprob(new, reference=True), strict=True):

@@ -84,6 +84,8 @@ class ActorCritic(PolicyAdamW):
     critic: Critic = field(init=False, repr=False, compare=False)
     frozen_steps: int = field(default=0, init=False)
 
+    model_copies = 1
+
     def start(self, context: Context) -> None:
         super().start(context)
         self.critic = Critic(context.policy)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from torch import Tensor
+
 from workbench.errors import WorkbenchError
 from workbench.models.reader import Ids
 from workbench.models.sampling import Sample
@@ -100,6 +102,19 @@ class Episode:
             else:
                 rows.append(Row(turn.context, turn.sampled, (True,) * len(turn.sampled)))
         return rows
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A problem's stored samples, as ids and whether they finished, and those of the round before.
+
+    `references` holds the reference log-probs of the responses that have been trained on, by a hash.
+    """
+
+    round: int
+    samples: tuple[tuple[Ids, bool], ...]
+    earlier: tuple[tuple[Ids, bool], ...]
+    references: dict[int, Tensor] = field(default_factory=dict)
 
 
 def only_turn(episode: Episode, purpose: str) -> Turn:

@@ -1,15 +1,18 @@
-"""Held-out evaluation. Of the method it takes only a way of managing context, if its rollout has one."""
+"""Held-out evaluation. Of the method it takes only any ratings, and any way of managing context."""
 
 import functools
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from workbench.models.sampling import Request
 from workbench.tasks.checking.confidence import MARKER, stated_confidence
+from workbench.training.batch import Batch
 from workbench.training.context import EVALUATION, Context
 from workbench.training.episode import Episode, Turn
 from workbench.training.play import Player, one_turn_each
+from workbench.training.ranking import held_out_agreement
 from workbench.training.records import with_facts
 from workbench.training.reward_functions import Answered
 
@@ -18,10 +21,25 @@ def evaluate(context: Context) -> pd.DataFrame:
     """Where the reward is more than the verdict, each sample also has its `score` and the parts of that."""
     rng = np.random.default_rng([context.settings.seed, EVALUATION, context.step])
     table = evaluation_table(context, episodes := sample_held_out(context, rng))
+    table["kl"] = _drift(context, episodes)
+    if (agreed := held_out_agreement(context)) is not None:
+        table = table.join(agreed, on="problem_id")
     if context.rewards.are_verdicts:
         return table
     samples = [Answered.of(episode, not episode.truncated) for episode in episodes]
     return table.assign(**context.rewards(samples, context.step).columns)
+
+
+def _drift(context: Context, episodes: list[Episode]) -> np.ndarray:
+    """log π/π_start of a response, whose mean is the KL. Of each problem's, `kl_log_share` are measured."""
+    settings, drift = context.settings, np.full(len(episodes), np.nan)
+    places = np.arange(len(episodes)) % settings.eval_samples < settings.kl_log_share * settings.eval_samples
+    if not places.any() or settings.eval_temperature != settings.temperature:
+        return drift
+    batch = Batch.from_episodes(list(compress(episodes, places)), settings.eval_token_limit, context)
+    with context.policy.as_it_started():
+        drift[places] = (batch.sampler_logprob - context.logprob(batch)).sum(1).numpy()
+    return drift
 
 
 def sample_held_out(context: Context, rng: np.random.Generator) -> list[Episode]:
@@ -36,8 +54,10 @@ def sample_held_out(context: Context, rng: np.random.Generator) -> list[Episode]
     draws = rng.random((len(prompts), settings.eval_token_limit), np.float32)
     request = Request(prompts, draws, sorted(text.stop_ids), settings.eval_temperature, settings.eval_top_p)
     episodes, judge = [], functools.cache(context.task.judge)
-    for problem, prompt, one in zip(asked, prompts, context.policy.sample(request), strict=True):
-        response = text.response(one.ids)
+    drawn = context.policy.sample(request)
+    responses = [text.response(one.ids) for one in drawn]
+    context.task.foresee(zip(asked, responses, strict=True))
+    for problem, prompt, one, response in zip(asked, prompts, drawn, responses, strict=True):
         correct, error = judge(problem, response) if one.finished else (False, "")
         episodes.append(
             Episode(problem, 0, (Turn.of(prompt, one),), response, correct, not one.finished, error=error)

@@ -16,7 +16,7 @@ _COPIES = 6
 
 def way_back(context: Context, counters: dict[str, Any]) -> Save | None:
     """What saves the state before a step, if `spike_memory_mb` has room for it."""
-    models = 1 + hasattr(context.method.stage("update"), "critic")
+    models = 1 + sum(getattr(part.stage, "model_copies", 0) for part in context.method.parts)
     size = models * _COPIES * sum(weight.nbytes for weight in context.policy.trainable().values())
     fits = size <= context.settings.spike_memory_mb * 1e6
     return Checkpoint(context, counters, copy=True).save if fits else None

@@ -1,5 +1,6 @@
 """The one loop: step, log, evaluate and checkpoint until the steps or the tokens run out."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,7 +21,13 @@ from workbench.training.checkpoints import Checkpoint, encode_memory, load_check
 from workbench.training.context import Context
 from workbench.training.evaluation import evaluate
 from workbench.training.method import Method
-from workbench.training.preflight import check_labels, check_pools, warnings_about, without_overlong
+from workbench.training.preflight import (
+    check_labels,
+    check_pools,
+    cut_responses,
+    warnings_about,
+    without_overlong,
+)
 from workbench.training.stages import needs_of
 from workbench.training.step import train_step
 
@@ -45,11 +52,14 @@ class Trainer:
         self, method: Method, settings: Settings, task: Task, policy: Policy, checkpoint: Path | None = None
     ) -> None:
         check_pools(task, settings, "train", settings.eval_split)
-        check_labels(method, settings)
+        check_labels(method, settings, task)
         task, dropped = without_overlong(task, policy, settings)
         self.warnings = [*task.notes, *dropped, *warnings_about(method, settings, task)]
+        self.warnings += cut_responses(method, task, policy)
         self.context = context = Context(method, settings, task, policy)
         _ = context.rewards  # A function that cannot be called fails before the run has a folder.
+        if settings.reference:
+            policy.frozen(settings.reference)
         for part in method.parts:
             if "step_score" in needs_of(part.stage):
                 context.scorer_of(part.stage)
@@ -95,8 +105,8 @@ class Trainer:
                     writer.checkpoint(counters.step, Checkpoint(context, asdict(counters)).save)
                 if finished:
                     break
-                metrics = self._logged_step(writer)
-                shown.set_postfix_str(f"accuracy {metrics['accuracy']:.2f}", refresh=False)
+                if not math.isnan(accuracy := self._logged_step(writer)["accuracy"]):
+                    shown.set_postfix_str(f"accuracy {accuracy:.2f}", refresh=False)
                 shown.update(done() - shown.n)
             if counters.step > first_step and not counters.had_signal:
                 writer.warn("Every group had equal rewards and no credit, so the reward taught nothing.")

@@ -24,6 +24,7 @@ ROLES = (
     "penalties",
     "update",
 )
+PROCEDURE = "procedure"
 CHAINS = ("select", "reweight", "penalties")
 
 
@@ -87,6 +88,10 @@ class Method:
         """A method with no base. It has changed nothing, so a mix may replace any of its stages."""
         return cls(name).replace(name=name, **stages).replace(name=name, card=card)
 
+    @property
+    def is_procedure(self) -> bool:
+        return any(part.role == PROCEDURE for part in self.parts)
+
     def stages(self, role: str) -> tuple[Stage, ...]:
         if role not in ROLES:
             raise unknown("stage", role, ROLES)
@@ -95,6 +100,8 @@ class Method:
     def stage(self, role: str) -> Stage:
         """The one stage in `role`, to call or inspect."""
         found = self.stages(role)
+        if self.is_procedure:
+            raise WorkbenchError(f"{self.name} is a procedure, and has no {role} stage.")
         if len(found) != 1:
             raise WorkbenchError(f"{self.name} has {len(found)} {role} stages; use stages({role!r}).")
         return found[0]
@@ -131,6 +138,8 @@ class Method:
         """All of this method, plus the other's own changes."""
         if not isinstance(other, Method):
             raise WorkbenchError(f"Only methods mix. Write wb.method({other!r}) in place of {other!r}.")
+        for one in (one for one in (self, other) if one.is_procedure):
+            raise WorkbenchError(f"{one.name} is a procedure, which composes whole runs, so it does not mix.")
         changes = [part for part in other.parts if part.own]
         if not changes and not other.removed:
             raise WorkbenchError(

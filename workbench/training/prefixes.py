@@ -76,9 +76,7 @@ def values_before_steps(batch: Batch, count: int, *, reference: bool = False) ->
         prefixes = [forced + turn.sampled[:first] for first in (sizes.cumsum(0) - sizes).tolist()]
         keys.append([(problem.id, problem.asked, prefix) for prefix in prefixes])
         starts |= {key: (problem, key[-1]) for key in keys[-1]}
-    weights = (
-        context.policy.holding(context.policy.starting_weights()) if reference else context.lag.applied()
-    )
+    weights = context.policy.as_it_started() if reference else context.lag.applied()
     with context.stopwatch.phase("sample"), weights if starts else nullcontext():
         found = continuations(context, list(starts.values()), count, context.rng)
     context.generated_tokens += sum(one.generated for own in found for one in own)

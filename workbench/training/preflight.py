@@ -9,7 +9,7 @@ from workbench.runs.settings import Settings
 from workbench.tasks.task import Task
 from workbench.training.defaults import sample_groups
 from workbench.training.method import Method
-from workbench.training.stages import name_of, needs_of
+from workbench.training.stages import name_of, needs_of, permits_of
 
 
 def without_overlong(task: Task, policy: Policy, settings: Settings) -> tuple[Task, list[str]]:
@@ -77,9 +77,34 @@ def warnings_about(method: Method, settings: Settings, task: Task) -> list[str]:
     return notes
 
 
-def check_labels(method: Method, settings: Settings) -> None:
-    unanswered = (settings.task_columns or {}).get("answer", "") is None
-    if unanswered and not (method.label_free or settings.has_own_rewards or settings.checker):
+def cut_responses(method: Method, task: Task, policy: Policy) -> list[str]:
+    """A warning, if the data holds responses that the method would train on only in part."""
+    if "unanswered" not in permits_of(method.stage("rollout")):
+        return []
+    limit = policy.settings.max_new_tokens
+    texts = [
+        text
+        for problem in task.train
+        for text in [text for one in problem.comparisons for text in one.responses] or [problem.solution]
+    ]
+    # A token covers at least a byte, so short texts need no tokenising.
+    cut = sum(len(text.encode()) >= limit and len(policy.text.reply_ids(text)) > limit for text in texts)
+    return [
+        f"{cut:,} of {len(texts):,} given responses are cut at {limit} tokens. Raise max_new_tokens."
+    ] * bool(cut)
+
+
+def check_labels(method: Method, settings: Settings, task: Task) -> None:
+    is_rated = any(one.comparisons or one.solution for one in task.train)
+    brings_ratings = is_rated and "unanswered" in permits_of(method.stage("rollout"))
+    if method.label_free or settings.has_own_rewards or settings.checker or brings_ratings:
+        return
+    if all(one.comparisons and not one.answer for one in task.train):
+        raise WorkbenchError(
+            f"{method.name} needs a reward for its samples, and {task.name} only compares given responses. "
+            "Train reward_model on it and give that run as rewards, or use a method such as dpo."
+        )
+    if (settings.task_columns or {}).get("answer", "") is None:
         raise WorkbenchError(
             f"{method.name} needs right answers, and task_columns says that there are none. Give rewards or "
             "a checker, or use a method that needs no labels, such as ttrl."

@@ -127,9 +127,12 @@ def token_table(context: Context, batch: Batch) -> pd.DataFrame:
     episode, position = batch.sampled.nonzero().T
     turns = [turn for one in batch.episodes for turn in one.turns]
     blank = torch.full(batch.sampled.shape, torch.nan)
-    credit, ref_logprob = (batch.columns.get(name, blank) for name in ("credit", "ref_logprob"))
+    credit, ref_logprob, old_logprob = (
+        batch.columns.get(name, blank) for name in ("credit", "ref_logprob", "old_logprob")
+    )
     values = {
-        "logprob": batch.sampler_logprob,
+        # Stored text has the log-probs of the policy that it trained.
+        "logprob": batch.sampler_logprob.where(~batch.sampler_logprob.isnan(), old_logprob),
         "entropy": batch.entropy,
         "ref_logprob": ref_logprob.where(~ref_logprob.isnan(), context.known_reference(batch)),
         "credit": credit * batch.mask,

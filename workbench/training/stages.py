@@ -20,7 +20,7 @@ Stage = Callable[..., Any]
 S = TypeVar("S")
 
 NEEDS = {
-    "ref_logprob": "log-probs under the starting model",
+    "ref_logprob": "log-probs under the reference, which is the starting model unless set",
     "old_logprob": "log-probs under the sampler's weights (loss terms always have them)",
     "mean_logprob": "the mean log-prob of the vocabulary, in a loss term",
     "old_mean_logprob": "the same under the sampler's weights",
@@ -29,6 +29,7 @@ NEEDS = {
     "step_index": "which step of the response each token is in",
     "step_score": "the chance that a token's step is right, which a label-free method hides",
     "live_entropy": "entropy with a gradient, in a loss term",
+    "distribution": "the log-probs of the whole vocabulary, in a loss term",
     "correct": "true correctness, which a label-free method hides",
     "score": "the task's reward, or the sum of the setting `rewards`; hidden likewise",
     "several_samples": "more than one sample per prompt; the run warns without",
@@ -41,6 +42,8 @@ LABELS = frozenset({"correct", "score", "step_score"})
 PERMITS = {
     "skip": "a loss term that is 0, with no gradient, for an episode without credit",
     "split": "a loss term in which no episode depends on another",
+    "offline": "a loss term that never reads old_logprob, which then costs no pass",
+    "unanswered": "a rollout that can bring rated responses, so that a task needs no answers",
 }
 
 

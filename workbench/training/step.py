@@ -7,6 +7,7 @@ from workbench.errors import BadStepError, WorkbenchError
 from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.stages import Stage, name_of
+from workbench.training.stored import GIVEN, STORED, watched
 
 
 def train_step(context: Context) -> tuple[Batch, Batch]:
@@ -14,6 +15,12 @@ def train_step(context: Context) -> tuple[Batch, Batch]:
     method = context.method
     context.lag.advance(context.step, context.settings.sampler_lag)
     batch = collected = context.collect()
+    every, is_stored = (
+        context.settings.watch_every,
+        all(one.origin in (GIVEN, STORED) for one in batch.episodes),
+    )
+    due = is_stored and every and (context.step - 1) % every == 0
+    seen = watched(context, collected) if due and len(collected) else None
     with context.stopwatch.phase("credit"):
         batch = _select(method.stages("select"), batch)
         if len(batch):
@@ -23,7 +30,10 @@ def train_step(context: Context) -> tuple[Batch, Batch]:
         for part in method.parts:
             if hasattr(part.stage, "observe"):
                 part.stage.observe(batch)
-    return collected, batch
+    if seen is None:
+        return collected, batch
+    context.rewarded.append(seen)
+    return collected + seen, batch
 
 
 def assign_credit(batch: Batch) -> Batch:

@@ -142,9 +142,11 @@ class _Update:
             rows = self.micro_batches[index]
             _backward(batch, self.rows[rows], self.weights.of(rows), scores, trace, unmoved)
 
-        context.policy.backpropagate(
-            self._sequences, backward, entropy=bool(needs & {"live_entropy", "mean_logprob"})
-        )
+        if "distribution" in needs:
+            context.policy.backpropagate_distributions(self._sequences, backward)
+        else:
+            entropy = bool(needs & {"live_entropy", "mean_logprob"})
+            context.policy.backpropagate(self._sequences, backward, entropy=entropy)
 
 
 def _reference_is_the_policy(batch: Batch) -> bool:
@@ -152,7 +154,7 @@ def _reference_is_the_policy(batch: Batch) -> bool:
     context = batch.context
     return (
         bool(context.has_reference(batch).all())
-        and context.policy.equals_reference()
+        and context.equals_reference()
         and batch.ref_logprob.equal(context.reference_logprob(batch))
     )
 
@@ -172,6 +174,10 @@ class _Trace:
     def __init__(self, batch: Batch, updates: list[_Update]) -> None:
         self.batch = batch
         first, *later = ([update.rows[rows] for rows in update.micro_batches] for update in updates)
+        if all("offline" in permits_of(term) for term in loss_terms(batch.context.method)):
+            # Stored episodes have no sampler to agree with.
+            fresh = ~batch.sampler_logprob.isnan().any(1)
+            later = [[rows[fresh[rows]] for rows in update] for update in later]
         self.agreement = Agreement(batch, first, [rows for update in later for rows in update])
         # Whether the policy is still the sampler.
         self.level = batch.context.lag.is_level()
@@ -232,6 +238,9 @@ def _backward(
     for name, values in (("live_entropy", scores.entropy), ("mean_logprob", scores.mean_logprob)):
         if values is not None:
             micro = micro.replace(**{name: scatter(values, micro.sampled)})
+    if scores.distribution is not None:
+        whole = scatter(scores.distribution, micro.sampled)
+        micro = dataclasses.replace(micro, columns=micro.columns | {"distribution": whole})
     # Only rounding then separates old from live, unless a stage has set old log-probs of its own.
     if trace.level and not trace.own_old:
         micro = micro.replace(old_logprob=logprob.detach())

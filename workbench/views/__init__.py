@@ -6,6 +6,7 @@ from workbench.views.curves import lines, metric
 from workbench.views.entropies import entropy
 from workbench.views.explain import claim, slider, source
 from workbench.views.explorer import credit
+from workbench.views.fronts import frontier, pareto, proxy
 from workbench.views.outcomes import cost, forest
 from workbench.views.page import report, verdicts
 
@@ -16,10 +17,13 @@ __all__ = [
     "curriculum",
     "entropy",
     "forest",
+    "frontier",
     "guidance",
     "lines",
     "metric",
+    "pareto",
     "pass_at_k",
+    "proxy",
     "report",
     "slider",
     "source",

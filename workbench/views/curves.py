@@ -25,9 +25,14 @@ _METRICS = {
     "truncated_share": ("Answers cut off", "share of answers"),
     "unscored_share": ("Answers with no reward", "share of answers"),
     "length": ("Length", "tokens"),
-    "kl": ("KL from the start", "nats per token"),
+    "kl": ("KL from the reference", "nats per token"),
     "explained_variance": ("Explained variance", "of the reward, by the critic"),
     "value_loss": ("Value loss", "½ squared error"),
+    "margin": ("Margin", "chosen less rejected"),
+    "pair_accuracy": ("Training pairs ordered rightly", "share of pairs"),
+    "pair_weight": ("Weight of a pair", "σ(−margin)"),
+    "chosen_logprob": ("Chosen responses", "log-prob"),
+    "rejected_logprob": ("Rejected responses", "log-prob"),
     "sampler_age": ("The sampler's lag", "steps"),
     "logprob_gap": ("Sampler against trainer", "nats per token"),
 }
@@ -92,11 +97,11 @@ def over_seeds(values: pd.DataFrame) -> dict[str, Any]:
 
 
 def axis_of(name: str) -> dict[str, Any]:
-    share = name == "accuracy" or name.endswith("_share")
+    share = name.endswith(("accuracy", "_share"))
     return {
         "label": _METRICS.get(name, ("", ""))[1],
         "percent": share,
-        "zero": name not in ("entropy", "accuracy"),
+        "zero": name not in ("entropy", "accuracy", "pair_accuracy") and not name.endswith("_logprob"),
     }
 
 

@@ -12,12 +12,18 @@ _NOT_NUMBERS = re.compile(r"step|group|episode|turn|position|token_id|token|give
 _UNTRAINED = "Nothing here: this group was not trained on."
 _STANDARD: dict[str, dict[str, Any]] = {
     "credit": {"label": "Credit", "signed": True, "help": "the advantage trained on", "absent": _UNTRAINED},
+    "implicit_reward": {
+        "label": "Implicit reward",
+        "signed": True,
+        "help": "the token's share of the reward that the method reads off log-probs",
+        "absent": _UNTRAINED,
+    },
     "entropy": {"label": "Entropy", "help": "nats, as sampled"},
     "logprob": {"label": "Log-prob", "negative": True, "help": "nats, as sampled"},
     "kl": {
         "label": "KL to the reference",
         "signed": True,
-        "help": "log-prob less the starting model's, in nats; its mean estimates the KL",
+        "help": "log-prob less the reference's, in nats; its mean estimates the KL",
         "absent": "The reference did not score this group. With kl_log_share=1 it scores them all.",
     },
     "mask": {"label": "Loss mask", "flags": [[1, "in the objective"], [0, "left out"]], "help": ""},

@@ -9,13 +9,18 @@ from workbench.analysis.comparison import is_share
 from workbench.analysis.findings import amount, span
 from workbench.analysis.intervals import MOST_SEEDS
 
-_UNITS = {
-    "entropy": "nats",
-    "length": "tokens",
-    "score": "reward",
-    "brier": "squared error",
-    "regret": "reward",
-} | dict.fromkeys(("turns", "tool_calls"), "per episode")
+_UNITS = (
+    {
+        "entropy": "nats",
+        "length": "tokens",
+        "score": "reward",
+        "brier": "squared error",
+        "kl": "nats",
+        "reta": "ratio",
+    }
+    | dict.fromkeys(("regret", "reward_task", "best_of_n"), "reward")
+    | dict.fromkeys(("turns", "tool_calls"), "per episode")
+)
 
 
 class Cell(NamedTuple):

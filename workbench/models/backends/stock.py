@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from workbench.errors import WorkbenchError
 from workbench.files import atomic, cache_dir, locked
@@ -78,10 +79,26 @@ def load_tokenizer(source: Source) -> Any:
 def read_merged(source: Source, dtype: torch.dtype) -> Any:
     if source.base is None:
         return _read(source.folder, dtype)
+    if run := source.run:
+        model, adapted = read_checkpoint(source.base, run.weights_settings, source.folder)
+        return (adapted.merge_and_unload() if adapted else model).to(dtype)
     from peft import PeftModel
 
     # Merged, so that switching off the run's own adapter gives this model and not its base.
     return PeftModel.from_pretrained(read_merged(source.base, dtype), source.folder).merge_and_unload()
+
+
+def read_checkpoint(start: Source, settings: Settings, checkpoint: Path | None) -> tuple[Any, Any]:
+    """A run's model in fp32, and its PEFT model if it has an adapter."""
+    with torch.random.fork_rng(devices=[]):
+        model = read_merged(start, torch.float32).requires_grad_(not settings.lora_rank)
+        adapted = add_lora(model, settings) if settings.lora_rank else None
+    if checkpoint is not None:
+        weights = load_file(checkpoint / "weights.safetensors")
+        if weights.keys() != {name for name, weight in model.named_parameters() if weight.requires_grad}:
+            raise WorkbenchError(f"{checkpoint} holds the weights of another model.")
+        model.load_state_dict(weights, strict=False)
+    return model, adapted
 
 
 def _read(folder: Path, dtype: torch.dtype, **options: Any) -> Any:

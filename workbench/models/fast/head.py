@@ -38,6 +38,10 @@ class Head:
             logits.div_(self.cap).tanh_().mul_(self.cap)
         return logits if self.scale == temperature else logits.mul_(self.scale / temperature)
 
+    def logits(self, states: Tensor) -> Tensor:
+        raw = self.linear(states).float()
+        return self.scale * (self.cap * (raw / self.cap).tanh() if self.cap else raw)
+
     def score(
         self, states: Tensor, state: Tensor, target: Tensor, temperature: float, entropy: bool
     ) -> Scores:

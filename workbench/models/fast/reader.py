@@ -22,7 +22,7 @@ from workbench.models.reader import Decoder, Ids
 class FastReader:
     def __init__(self, model: Any, *, native: bool) -> None:
         self.head, self.body = Head.of(model), twin_of(model)
-        self.score, self.project = self.head.score, Linear(self.head.linear)
+        self.score, self.logits, self.project = self.head.score, self.head.logits, Linear(self.head.linear)
         self.device: torch.device = model.device
         self.kernel = kernel_for(model, self.body) if native else None
         self.remember(False)

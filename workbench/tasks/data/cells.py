@@ -56,18 +56,18 @@ def structure_of(cell: Any) -> Any:
     return cell
 
 
-def chat_of(cell: Any) -> History | None:
+def chat_of(cell: Any, what: str = "question") -> History | None:
     """None for a plain text."""
     if isinstance(cell, str) and _CHAT.match(cell):
         if isinstance(cell := structure_of(cell), str):
             # pandas writes an array of messages without commas.
             cell = structure_of(re.sub(r"\}\s+\{(?='(?:role|content)':)", "}, {", cell))
         if isinstance(cell, str):
-            raise RowError("the question begins as a list of messages, but is not JSON")
+            raise RowError(f"the {what} begins as a list of messages, but is not JSON")
     if not isinstance(cell, list | dict):
         return None
     if not isinstance(cell, list) or not all(isinstance(one, dict) and one.get("role") for one in cell):
-        raise RowError("the question must be text, or a list of messages that each have a role and a content")
+        raise RowError(f"the {what} must be text, or a list of messages that each have a role and a content")
     return tuple((str(message["role"]).lower(), _content(message.get("content"))) for message in cell)
 
 
@@ -78,9 +78,14 @@ def _content(content: Any) -> str:
     return "".join(as_text(part["text"]) for part in parts)
 
 
-def tidy(table: Table, keep_as_text: Collection[str], may_be_json: Collection[str] = ()) -> None:
+def tidy(
+    table: Table,
+    keep_as_text: Collection[str],
+    may_be_json: Collection[str] = (),
+    as_is: Collection[str] = (),
+) -> None:
     """Give a spreadsheet's cells the values that they would have in JSON, where a whole column agrees."""
-    for name in table.rows[0]:
+    for name in table.rows[0].keys() - as_is:
         cells = [row[name] for row in table.rows]
         cells = [one if type(one) is Suspect else one.strip().replace("\r\n", "\n") for one in cells]
         if name not in keep_as_text:

@@ -11,8 +11,9 @@ from workbench.datafiles.table import Table
 from workbench.errors import WorkbenchError, unknown
 from workbench.tasks.checking.commitments import reference_answer
 from workbench.tasks.data.cells import RowError, chat_of, is_blank, structure_of, structured, text_of, tidy
+from workbench.tasks.data.comparisons import COMPARED, compared, compares
 from workbench.tasks.data.template import Filled, Template
-from workbench.tasks.task import History, Problem, stable_id
+from workbench.tasks.task import Comparison, History, Problem, stable_id
 
 # Each role's usual names. The first that a table has is used.
 USUAL = {
@@ -61,15 +62,17 @@ class Reader:
     own_judge: bool = False
 
     def __post_init__(self) -> None:
-        for role in self.named.keys() - (roles := {*USUAL, *self.kind.names}):
+        for role in self.named.keys() - (roles := {*USUAL, *COMPARED, *self.kind.names}):
             raise unknown("entry of task_columns", role, roles)
 
     def names(self, role: str) -> list[str]:
-        given = self.named.get(role, {**USUAL, **self.kind.names}[role].split())
+        given = self.named.get(role, {**USUAL, **COMPARED, **self.kind.names}[role].split())
         return [_plain(name) for name in ([given] if isinstance(given, str) else given or ())]
 
     def is_column(self) -> Callable[[str], bool]:
-        known = {name for role in (*USUAL, *self.kind.names) for name in self.names(role)}
+        known = {
+            name for role in (*USUAL, "chosen", "rejected", *self.kind.names) for name in self.names(role)
+        }
         known |= set(map(_plain, self.template.fields if self.template else ()))
         return lambda name: _plain(name) in known
 
@@ -79,7 +82,9 @@ class Reader:
         if table.textual:
             layout = self._layout(table, 0, [])
             roles = {path[0] for path in layout.values() if len(path) == 1}
-            tidy(table, roles, layout.get("answer", ()) * self.own_judge)
+            # A space at the end of a prompt, or before its response, is part of the text.
+            spaced = [layout[role][0] for role in ("question", "chosen", "rejected") if role in layout]
+            tidy(table, roles, layout.get("answer", ()) * self.own_judge, spaced * compares(layout))
         for index, row in enumerate(table.rows):
             if all(map(is_blank, row.values())):
                 continue
@@ -111,13 +116,20 @@ class Reader:
         if len(columns) < len(row):
             twice = Counter(map(_plain, row)).most_common(1)[0][0]
             raise WorkbenchError(f"{where} has two columns named {twice!r}.")
-        for role in dict.fromkeys([*self.kind.names, *USUAL]):
+        present = [role for role in COMPARED if any(_path(name, columns) for name in self.names(role))]
+        is_compared = compares(present) or any(self.named.get(role) for role in COMPARED)
+        for role in dict.fromkeys([*self.kind.names, *(COMPARED if is_compared else ()), *USUAL]):
             paths = [path for name in self.names(role) if (path := _path(name, columns))]
             if paths := [path for path in paths if role in self.named or path not in layout.values()]:
                 layout[role] = paths[0]
             elif self.named.get(role):
                 raise WorkbenchError(f"{where}: {unknown('column', self.names(role)[0], row)}")
-            if len(paths) > 1 and role in ("question", "answer") and role not in self.named:
+            if (
+                len(paths) > 1
+                and role in ("question", "answer")
+                and role not in self.named
+                and not is_compared
+            ):
                 notes.append(
                     f"{table.name}: the {role} is read from {'.'.join(paths[0])!r}, not from "
                     f"{'.'.join(paths[1])!r}. task_columns can choose."
@@ -128,6 +140,8 @@ class Reader:
             )
         for role in self.kind.needs:
             if role not in layout and not self._can_do_without(role, layout, row):
+                if halves := {"chosen", "rejected"}.intersection(present):
+                    (role,) = {"chosen", "rejected"} - halves or {role}
                 usual = " or ".join(sorted(self.names(role), key=lambda name: name != role)[:3])
                 raise WorkbenchError(
                     f"{where} has no {role} among its columns {list(row)!r:.200}. "
@@ -137,6 +151,8 @@ class Reader:
         return layout
 
     def _can_do_without(self, role: str, layout: Layout, row: Mapping[str, Any]) -> bool:
+        if compares(layout) and role in ("question", "answer"):
+            return True
         if role == "question":
             return self.template is not None and not self.template.wants_question
         is_chat = (
@@ -148,11 +164,17 @@ class Reader:
         cells = {
             role: row[path[0]] if len(path) == 1 else _inside(row, *path) for role, path in layout.items()
         }
+        comparisons: tuple[Comparison, ...] = ()
+        if compares(layout):
+            cells["question"], comparison = compared(cells)
+            comparisons = (comparison,)
         question, history, reply = _asked(cells.get("question"), layout.get("question", ("",))[0])
         if not question and "question" in layout and "question" in self.kind.needs:
             raise RowError("the question is empty")
         answer, solution = "", text_of(cells["solution"], "solution") if "solution" in cells else reply
-        if self.kind.complete is None:
+        if comparisons and is_blank(cells.get("answer")):
+            solution = solution * ("solution" in cells) or comparisons[0].best
+        elif self.kind.complete is None:
             # A short explanation is no answer, but some data sets call their answers solutions.
             may_be_bare = (
                 "answer" not in layout and _plain(layout.get("solution", ("solution",))[-1]) == "solution"
@@ -168,6 +190,7 @@ class Reader:
             _hints(cells["hints"]) if "hints" in cells else {},
             history,
             variants=self._variants(cells["variants"], row, layout, folder) if "variants" in cells else (),
+            comparisons=comparisons,
         )
         if self.template:
             self.template.values(problem)  # Refuses a faulty cell while its row is known.

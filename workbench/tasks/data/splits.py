@@ -46,10 +46,10 @@ def read_splits(name: str, reader: Reader) -> dict[str, tuple[Table, Found]]:
 def distinct(
     read: dict[str, tuple[Table, Found]], template: Template | None, *, strict: bool
 ) -> tuple[Splits, list[str]]:
-    """Each question once. One that has two answers is refused, or unless `strict`, left out."""
+    """Each question once, with all its comparisons. One with two answers is refused, or else left out."""
     splits, notes = {}, []
     for split, (table, found) in read.items():
-        first, disputed = dict[str, int](), set()
+        first, disputed, joined = dict[str, int](), set(), 0
         for place, problem in enumerate(found.problems):
             earlier = first.setdefault(key := content_key(problem, template), place)
             if (answer := found.problems[earlier].answer) != problem.answer:
@@ -60,9 +60,15 @@ def distinct(
                         f"answers {answer!r:.40}. Keep one, or tell them apart with prompt_template."
                     )
                 disputed.add(key)
+            elif earlier != place and problem.comparisons:
+                together = found.problems[earlier].comparisons + problem.comparisons
+                found.problems[earlier], joined = (
+                    replace(found.problems[earlier], comparisons=together),
+                    joined + 1,
+                )
         splits[split] = [found.problems[place] for key, place in first.items() if key not in disputed]
         notes += found.notes
-        if repeats := len(found.problems) - len(first):
+        if repeats := len(found.problems) - len(first) - joined:
             left_out = f" {len(disputed):,} with different answers are left out." * bool(disputed)
             notes.append(f"{table.name}: {repeats:,} repeated questions are counted once.{left_out}")
     ids = [problem.id for problems in splits.values() for problem in problems]

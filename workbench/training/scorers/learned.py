@@ -108,7 +108,7 @@ def monte_carlo_labels(
     """The starting model's distinct responses to each problem, with a label for each step."""
     labelled, policy = [], context.policy
     with (
-        policy.holding(policy.starting_weights()),
+        policy.as_it_started(),
         bar("Labelling steps (once)", len(pool), unit="problem", show=context.settings.progress) as shown,
     ):
         for first in range(0, len(pool), _PROBLEMS_AT_ONCE):

@@ -175,7 +175,7 @@ class Plot {
 
   hover(px, py) {
     if (!this.points?.length) return;
-    const { x, y, rows, overlay } = this, trail = this.chart.series.some(({ mark }) => mark === "path");
+    const { x, y, rows, overlay } = this, trail = this.chart.series.some(({ mark, notes }) => mark === "path" || (mark === "dots" && notes && !rows));
     const distance = (point) => (rows ? Math.abs(point.py - py) : Math.hypot(point.px - px, trail ? point.py - py : 0));
     const nearest = this.points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
     const key = ({ one, i }) => (rows ? one.y : one.x)[i];

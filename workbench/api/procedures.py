@@ -1,0 +1,95 @@
+"""Carry out a procedure, and join its parts into a run that reads like any other."""
+
+import json
+import math
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from safetensors.torch import save_file
+
+from workbench.api.plan import Plan
+from workbench.api.request import as_method
+from workbench.api.restore import training_turn
+from workbench.files import atomic, remove
+from workbench.progress import announce_run
+from workbench.runs.parts import TABLES, columns_of, table_parts
+from workbench.runs.run import Run, checkpoints
+from workbench.runs.writer import RunWriter, write_rows
+from workbench.training.evaluation import evaluate
+from workbench.training.procedure import Outcome, Workshop
+
+
+def carry_out(plan: Plan, folder: Path, manifest: dict[str, Any], train: Callable[..., Run]) -> None:
+    announce_run(folder)
+    workshop = Workshop(plan.settings, plan.task, plan.source, folder, as_method("grpo"), train)
+    writer = RunWriter(folder, manifest)
+    with training_turn(), writer.running():
+        outcome: Outcome = plan.method.parts[0].stage(workshop)
+        for name in (*TABLES, "checkpoints"):
+            if (folder / name).exists():  # From an attempt that was cut short here.
+                remove(folder / name)
+        last, ends = _join(workshop, outcome)
+        samples = _evaluations(workshop, outcome, ends, last)
+        for name, values in ({} if outcome.measures is None else outcome.measures).items():
+            samples[name] = samples.problem_id.map(values).where(samples.step == last)
+        write_rows(folder, "evaluations", samples)
+        if outcome.results is not None:
+            write_rows(folder, "results", outcome.results.assign(step=last))
+        _keep_model(outcome, folder / "checkpoints" / f"{last:06d}", plan.task.instruction)
+        told = [warning for part in workshop.parts.values() for warning in part.info["warnings"]]
+        manifest["warnings"] = list(dict.fromkeys(told))
+        manifest["engine"] = next((part.info["engine"] for part in workshop.parts.values()), {})
+        manifest["parts"] = {name: part.path.name for name, part in workshop.parts.items()}
+        manifest["merged"] = outcome.weights is not None
+
+
+def _join(workshop: Workshop, outcome: Outcome) -> tuple[int, dict[Path, int]]:
+    """The parts' steps, one after another. Returns the last step, and that at which each part ends."""
+    ends, steps, tokens, metrics = {}, 0, 0, []
+    for name, part in workshop.parts.items():
+        for table in ("episodes", "turns", "tokens"):
+            for file in table_parts(part.path, table):
+                rows = columns_of(file, None).to_pandas()
+                write_rows(workshop.folder, table, rows.assign(step=rows.step + steps))
+        if len(own := part.metrics):
+            metrics.append(
+                own.assign(step=own.step + steps, generated_tokens=own.generated_tokens + tokens, part=name)
+            )
+            steps, tokens = steps + len(own), tokens + int(own.generated_tokens.iloc[-1])
+        ends[part.path] = steps
+    if not metrics and outcome.part is None:
+        # Step 0 is the starting model, so a result that took no training stands at step 1.
+        blank = dict.fromkeys(TABLES["metrics"]["float"].split(), math.nan)
+        steps, metrics = 1, [pd.DataFrame([blank | {"step": 1, "generated_tokens": 0, "time_step": 0.0}])]
+    if metrics:
+        joined = pd.concat(metrics, ignore_index=True)
+        joined.loc[joined.index[-1], "generated_tokens"] += outcome.tokens
+        write_rows(workshop.folder, "metrics", joined)
+    return steps, ends
+
+
+def _evaluations(workshop: Workshop, outcome: Outcome, ends: dict[Path, int], last: int) -> pd.DataFrame:
+    if (part := outcome.part) is not None:
+        own, before = part.evaluations, ends[part.path] - part.last_step
+        return own.assign(
+            step=own.step.map(lambda step: last if step == part.last_step else step and step + before)
+        )
+    assert outcome.evaluation is not None
+    with workshop.at_the_start() as context:
+        return pd.concat([evaluate(context), outcome.evaluation.assign(step=last)], ignore_index=True)
+
+
+def _keep_model(outcome: Outcome, checkpoint: Path, instruction: str) -> None:
+    if outcome.part is not None:
+        with atomic(checkpoint) as scratch:
+            shutil.copytree(checkpoints(outcome.part.path)[-1], scratch)
+    elif outcome.weights is not None:
+        with atomic(checkpoint) as scratch:
+            scratch.mkdir()
+            weights = {name: weight.cpu().contiguous() for name, weight in outcome.weights.items()}
+            save_file(weights, scratch / "weights.safetensors", {"instruction": instruction})
+            save_file({}, scratch / "state.safetensors")
+            (scratch / "state.json").write_text(json.dumps({}), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Preference learning, reward models and merging."""

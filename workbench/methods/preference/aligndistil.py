@@ -1,0 +1,91 @@
+"""AlignDistil: distil a teacher that is extrapolated from a DPO model and its reverse (Zhang et al. 2025)."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from workbench.methods.aggregation import sequence_mean
+from workbench.methods.pairs import BestAndWorst, every_token, on_stored_pairs
+from workbench.methods.policy_gradient.grpo import GRPO
+from workbench.methods.preference.dpo import DirectPreference, FromDpo
+from workbench.runs.settings import Positive
+from workbench.training.batch import Batch
+from workbench.training.method import Card, Claim
+from workbench.training.procedure import Outcome, Procedure, Workshop
+from workbench.training.stages import stage
+
+
+@stage(needs=["distribution"], permits=["split", "offline"])
+@dataclass(frozen=True)
+class Distil:
+    """(β/α)·KL(π ‖ softmax(z⁺ + α·(z⁺ − z⁻))) at each token, with α = r·Σ|p⁺ − p⁻| + 0.001."""
+
+    preferring: str
+    reversed: str
+    beta: Positive
+    extrapolation: Positive
+
+    models = property(lambda self: [self.preferring, self.reversed])
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return self.loss(batch, *(batch.context.distribution(batch, model) for model in self.models))
+
+    def loss(self, batch: Batch, plus: Tensor, minus: Tensor) -> Tensor:
+        alpha = self.extrapolation * (plus.exp() - minus.exp()).abs().sum(2, keepdim=True) + 0.001
+        teacher, student = (plus + alpha * (plus - minus)).log_softmax(2), batch.distribution
+        ids = torch.tensor([token for one in batch.episodes for token in one.ids], device=plus.device)
+        gap = (plus - minus)[batch.sampled].gather(1, ids[:, None])[:, 0].cpu()
+        batch.log(
+            implicit_reward=gap.new_zeros(batch.mask.shape).masked_scatter(batch.sampled, self.beta * gap)
+        )
+        batch.log(alpha=batch.per_token(alpha[..., 0].cpu()))
+        return (self.beta / alpha[..., 0] * (student.exp() * (student - teacher)).sum(2)).cpu()
+
+    def rate(self, batch: Batch) -> Tensor:
+        return DirectPreference(self.beta).rate(batch)
+
+
+@dataclass(frozen=True)
+class Swapped(BestAndWorst):
+    def is_flipped(self, group: Batch) -> bool:
+        return not super().is_flipped(group)
+
+
+def no_reward(batch: Batch) -> Tensor:
+    return torch.zeros(len(batch))
+
+
+@dataclass(frozen=True)
+class TwoTeachers(FromDpo):
+    """Each of three parts gets a third of the budget. The student learns on its samples, or on the pairs."""
+
+    extrapolation: Positive = 15.0
+    on_policy: bool = True
+
+    def __call__(self, workshop: Workshop) -> Outcome:
+        reverse = self.dpo().replace(name="reverse_dpo", select=[Swapped(self.label_noise)])
+        teachers = [
+            os.fspath(workshop.train(name, method, share=1 / 3))
+            for name, method in (("preferring", self.dpo()), ("reversed", reverse))
+        ]
+        fresh = GRPO.replace(reward=no_reward, penalties=(), label_free=True)
+        student = (fresh if self.on_policy else self.on_the_pairs(on_stored_pairs("pairs"))).replace(
+            name="distil",
+            credit=every_token,
+            objective=Distil(teachers[0], teachers[1], self.beta, self.extrapolation),
+            aggregate=sequence_mean,
+        )
+        return Outcome(workshop.train("student", student, share=1 / 3))
+
+
+ALIGNDISTIL = Procedure.of(
+    TwoTeachers(),
+    name="aligndistil",
+    card=Card(
+        paper="AlignDistil: Token-Level Language Model Alignment as Adaptive Policy Distillation",
+        fidelity="verified",
+        claim=Claim("pass@1", "higher", baseline="dpo"),
+    ),
+)

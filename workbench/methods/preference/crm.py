@@ -1,0 +1,96 @@
+"""CRM: two reward models, each of which picks the pairs that the other learns from (Zhang et al. 2025)."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Literal
+
+import torch
+
+from workbench.methods.pairs import pairs_of
+from workbench.methods.preference.reward_model import REWARD_MODEL
+from workbench.runs.settings import Share
+from workbench.tasks.task import Problem
+from workbench.training.batch import Batch
+from workbench.training.context import Context
+from workbench.training.method import Card, Claim
+from workbench.training.reward_model import RewardAdamW, Scorer, values_of
+from workbench.training.stored import StoredProblems
+from workbench.training.update import usual_epochs
+
+_HEAD_SPREAD = 0.1
+
+
+@dataclass
+class PeerReview(RewardAdamW):
+    """Each model passes on the share 1 − `noise_guess` of the pairs to which it gives the largest margins.
+
+    First margins say nothing, so for `unreviewed_share` of the run all pairs pass. The reward is their mean.
+    """
+
+    noise_guess: Share = 0.3
+    review: Literal["peer", "self", "none"] = "peer"
+    unreviewed_share: Share = 0.25
+
+    def start(self, context: Context) -> None:
+        super().start(context)
+        self.scorers.append(Scorer(context))
+        # With heads of zeros they would stay one model for ever.
+        generator = torch.Generator().manual_seed(context.settings.seed)
+        for head in (scorer.model.head for scorer in self.scorers):
+            head.data.copy_(_HEAD_SPREAD * torch.randn(head.shape, generator=generator))
+
+    def lessons(self, batch: Batch) -> list[tuple[Scorer, Batch]]:
+        chosen, rejected, _ = pairs_of(batch)
+        reviews = self.review != "none" and batch.context.progress >= self.unreviewed_share
+        count = max(1, math.ceil(len(chosen) * (1 - self.noise_guess * reviews) - 1e-9))
+        passed = []
+        for ratings in (values_of(scorer.model, batch)[:, 0] for scorer in self.scorers):
+            best = (ratings[chosen] - ratings[rejected]).argsort(descending=True, stable=True)[:count]
+            passed.append(torch.isin(batch.group, batch.group[chosen[best]]))
+        votes = torch.stack(passed).double()
+        batch.log(passed=votes.mean(0), reviewers_disagree_share=(votes[0] != votes[1]).double().mean())
+        if "flipped" in batch.columns and reviews:
+            batch.log(
+                flipped_of_dropped_share=(batch.columns["flipped"] * (1 - votes)).sum() / (1 - votes).sum()
+            )
+        taught = list(zip(self.scorers, passed[::-1] if self.review == "peer" else passed, strict=True))
+        updates = chain.from_iterable(usual_epochs(batch))
+        return [(scorer, batch[rows[own[rows]]]) for rows in updates for scorer, own in taught]
+
+
+@dataclass
+class ClearestFirst(StoredProblems):
+    """After the first epoch, problems come from the largest margin that they last had to the smallest."""
+
+    margins: dict[str, float] = field(default_factory=dict, init=False)
+    order: list[int] = field(default_factory=list, init=False)
+
+    def __call__(self, context: Context, count: int) -> list[Problem]:
+        pool, problems = self.pool(context), []
+        for _ in range(count):
+            epoch, place = divmod(self.drawn, len(pool))
+            if epoch and (not place or len(self.order) != len(pool)):
+                self.order = sorted(
+                    range(len(pool)), key=lambda index: -self.margins.get(pool[index].id, 0.0)
+                )
+            (shuffled,) = super().__call__(context, 1)
+            problems.append(pool[self.order[place]] if epoch else shuffled)
+        return problems
+
+    def observe(self, batch: Batch) -> None:
+        for chosen, rejected, _ in zip(*pairs_of(batch), strict=True) if "rating" in batch.logged else ():
+            margin = batch.logged["rating"][chosen] - batch.logged["rating"][rejected]
+            self.margins[batch.episodes[chosen].problem.id] = float(margin)
+
+
+CRM = REWARD_MODEL.replace(
+    name="crm",
+    choose=ClearestFirst(),
+    update=PeerReview(),
+    card=Card(
+        paper="Two Minds Better Than One: Collaborative Reward Modeling for LLM Alignment",
+        fidelity="interpretation",
+        claim=Claim("pair_accuracy", "higher", baseline="reward_model"),
+    ),
+)

@@ -1,0 +1,62 @@
+"""DPO: the policy is its own reward model, and is fitted to pairs as one would be (Rafailov et al. 2023)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from workbench.methods.losses import average
+from workbench.methods.pairs import ImplicitRating, on_stored_pairs
+from workbench.runs.settings import Count, NonNegative, Positive, Share
+from workbench.training.batch import Batch
+from workbench.training.method import Card, Claim, Method
+from workbench.training.stages import stage
+
+
+@stage(needs=["ref_logprob"], permits=["offline"])
+@dataclass(frozen=True)
+class DirectPreference(ImplicitRating):
+    """−log σ(β·(h_w − h_l)), where h = log π/π_ref of a whole response. Or max(0, 1 − β·(h_w − h_l)).
+
+    The margin can grow while both log-probs fall. `sft_weight` times the chosen one's mean loss holds it up.
+    """
+
+    beta: Positive = 0.1
+    link: Literal["sigmoid", "hinge"] = "sigmoid"
+    sft_weight: NonNegative = 0.0
+
+    def of_tokens(self, batch: Batch) -> Tensor:
+        return self.beta * (batch.logprob - batch.ref_logprob)
+
+    def of_margin(self, margin: Tensor) -> Tensor:
+        return (1 - margin).relu() if self.link == "hinge" else super().of_margin(margin)
+
+    def of_pairs(self, batch: Batch, rating: Tensor, chosen: Tensor, rejected: Tensor) -> Tensor:
+        imitation = self.sft_weight * average(batch, batch.logprob)[chosen]
+        return super().of_pairs(batch, rating, chosen, rejected) - imitation
+
+
+DPO = on_stored_pairs("dpo").replace(
+    name="dpo",
+    objective=DirectPreference(),
+    card=Card(
+        paper="Direct Preference Optimization: Your Language Model is Secretly a Reward Model",
+        fidelity="verified",
+        claim=Claim("pass@1", "higher", baseline="sft"),
+    ),
+)
+
+
+@dataclass(frozen=True)
+class FromDpo:
+    """The base of a procedure whose parts are DPO runs, all on the same pairs."""
+
+    beta: Positive = 0.1
+    label_noise: Share = 0.0
+    stored_problems: Count | None = None
+
+    def on_the_pairs(self, method: Method) -> Method:
+        return method.configure(label_noise=self.label_noise, stored_problems=self.stored_problems)
+
+    def dpo(self) -> Method:
+        return self.on_the_pairs(DPO).configure(beta=self.beta)

@@ -1,0 +1,36 @@
+"""IPO: aim the margin at a fixed target, which DPO would push without end (Azar et al. 2023)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from workbench.methods.pairs import ImplicitRating, on_stored_pairs
+from workbench.runs.settings import Positive
+from workbench.training.batch import Batch
+from workbench.training.method import Card, Claim
+from workbench.training.stages import stage
+
+
+@stage(needs=["ref_logprob"], permits=["offline"])
+@dataclass(frozen=True)
+class SquaredMargin(ImplicitRating):
+    """(h_w/|y_w| − h_l/|y_l| − 1/(2β))², where h = log π/π_ref of a whole response."""
+
+    beta: Positive = 0.1
+
+    def of_tokens(self, batch: Batch) -> Tensor:
+        return (batch.logprob - batch.ref_logprob) / batch.length[:, None]
+
+    def of_margin(self, margin: Tensor) -> Tensor:
+        return (margin - 1 / (2 * self.beta)).square()
+
+
+IPO = on_stored_pairs("ipo").replace(
+    name="ipo",
+    objective=SquaredMargin(),
+    card=Card(
+        paper="A General Theoretical Paradigm to Understand Learning from Human Preferences",
+        fidelity="verified",
+        claim=Claim("kl", "lower", baseline="dpo"),
+    ),
+)

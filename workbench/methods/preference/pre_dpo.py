@@ -1,0 +1,38 @@
+"""Pre-DPO: start again, with a first run's result as the reference (Pan et al. 2025)."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from workbench.methods.preference.dpo import FromDpo
+from workbench.methods.preference.simpo import SIMPO
+from workbench.runs.settings import Positive, PositiveShare
+from workbench.training.method import Card, Claim
+from workbench.training.procedure import Outcome, Procedure, Workshop
+
+
+@dataclass(frozen=True)
+class GuidedByAFirstRun(FromDpo):
+    """A pair's weight starts at σ(β·(the guide's margin)), and so is highest where the guide has learnt."""
+
+    beta: Positive = 0.05
+    guide: Literal["dpo", "simpo"] = "dpo"
+    guide_share: Annotated[PositiveShare, Field(lt=1)] = 0.5
+
+    def __call__(self, workshop: Workshop) -> Outcome:
+        first = self.dpo() if self.guide == "dpo" else self.on_the_pairs(SIMPO)
+        guide = workshop.train("guide", first, share=self.guide_share)
+        return Outcome(workshop.train("guided", self.dpo(), share=1 - self.guide_share, reference=guide))
+
+
+PRE_DPO = Procedure.of(
+    GuidedByAFirstRun(),
+    name="pre_dpo",
+    card=Card(
+        paper="Pre-DPO: Improving Data Utilization in Direct Preference Optimization Using a Guiding "
+        "Reference Model",
+        fidelity="paper",
+        claim=Claim("pass@1", "higher", baseline="dpo"),
+    ),
+)

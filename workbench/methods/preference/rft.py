@@ -1,0 +1,37 @@
+"""Rejection-sampling fine-tuning: imitate the samples that were rewarded (Xiong et al. 2025, as RAFT)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from workbench.methods.bases import token_grpo
+from workbench.methods.losses import EntropyBonus, ReferenceKL, rivals, weighted_logprob
+from workbench.training.batch import Batch
+from workbench.training.method import Card, Claim
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """a = max(R, 0). A reward model has no zero, so for one accept each group's `best`, at a = 1 in all."""
+
+    accept: Literal["rewarded", "best"] = "rewarded"
+
+    def __call__(self, batch: Batch) -> Tensor:
+        if self.accept == "rewarded":
+            return batch.reward.clamp(min=0)
+        beaten = (rivals(batch) & (batch.reward[:, None] < batch.reward)).any(1) | batch.reward.isnan()
+        return ~beaten / batch.group_size(torch.where(beaten, torch.nan, 1.0)).clamp(min=1)
+
+
+RFT = token_grpo("rft", penalties=[ReferenceKL(0.001), EntropyBonus(0.001)]).replace(
+    name="rft",
+    credit=Accepted(),
+    objective=weighted_logprob,
+    card=Card(
+        paper="A Minimalist Approach to LLM Reasoning: from Rejection Sampling to Reinforce",
+        fidelity="verified",
+        claim=Claim("entropy", "lower", baseline="grpo"),
+    ),
+)

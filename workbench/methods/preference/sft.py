@@ -1,0 +1,59 @@
+"""Supervised fine-tuning: raise the log-prob of demonstrations, with every token weighing the same."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from workbench.methods.aggregation import token_mean
+from workbench.methods.losses import weighted_logprob
+from workbench.methods.pairs import BestAndWorst, every_token, on_stored_pairs
+from workbench.tasks.task import Problem
+from workbench.training.batch import Batch
+from workbench.training.context import Context
+from workbench.training.episode import Shelf
+from workbench.training.method import Card, Claim
+from workbench.training.stored import Response, StoredResponses
+
+
+@dataclass
+class Demonstrations(StoredResponses):
+    """One of the task's worked solutions. Where it has comparisons or no solutions, stored responses."""
+
+    imitate: Literal["any", "shortest", "longest", "best_sample"] = "any"
+
+    def solutions(self, context: Context, problem: Problem) -> list[str]:
+        return [] if problem.comparisons or self.imitate == "best_sample" else context.task.solutions(problem)
+
+    def wanted(self, context: Context, problem: Problem) -> int:
+        return 0 if self.solutions(context, problem) else super().wanted(context, problem)
+
+    def groups(self, context: Context, problem: Problem, shelf: Shelf) -> list[list[Response]]:
+        if not (solutions := self.solutions(context, problem)):
+            return super().groups(context, problem, shelf)
+        shown = [Response.given(context, text, 1.0) for text in dict.fromkeys(solutions)]
+        if self.imitate == "any":
+            return [[Response.given(context, solutions[context.rng.integers(len(solutions))], 1.0)]]
+        return [[(min if self.imitate == "shortest" else max)(shown, key=lambda one: len(one.ids))]]
+
+
+@dataclass(frozen=True)
+class Chosen(BestAndWorst):
+    """A demonstration, or the response that DPO would take as chosen."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        pairs, alone = super().__call__(batch), (batch.group[:, None] == batch.group).sum(1) == 1
+        return batch[alone] + pairs[pairs.reward > pairs.group_mean(pairs.reward)]
+
+
+SFT = on_stored_pairs("sft").replace(
+    name="sft",
+    rollout=Demonstrations(),
+    select=[Chosen()],
+    credit=every_token,
+    objective=weighted_logprob,
+    aggregate=token_mean,
+    card=Card(
+        paper="Training language models to follow instructions with human feedback",
+        fidelity="verified",
+        claim=Claim("pass@1", "higher", baseline="untrained"),
+    ),
+)

@@ -1,0 +1,54 @@
+"""SPIN: prefer demonstrations to what the last round's model wrote (Chen et al. 2024)."""
+
+from dataclasses import dataclass
+
+from workbench.errors import WorkbenchError
+from workbench.methods.pairs import pairs_of
+from workbench.methods.preference.dpo import DPO
+from workbench.runs.settings import Count
+from workbench.tasks.task import Problem
+from workbench.training.batch import Batch
+from workbench.training.context import Context
+from workbench.training.episode import Shelf
+from workbench.training.method import Card, Claim
+from workbench.training.stored import DEMONSTRATION, Response, StoredResponses, numbers_of
+
+
+@dataclass
+class SelfPlay(StoredResponses):
+    """A demonstration is chosen. Rejected are this round's sample and the last round's, whatever they say."""
+
+    rounds: Count = 4
+
+    def start(self, context: Context) -> None:
+        super().start(context)
+        if not context.task.solutions(context.task.train[0]):
+            raise WorkbenchError(f"spin needs demonstrations, and {context.task.name} has no solutions.")
+
+    def wanted(self, context: Context, problem: Problem) -> int:
+        return 1
+
+    def groups(self, context: Context, problem: Problem, shelf: Shelf) -> list[list[Response]]:
+        if not (solutions := context.task.solutions(problem)):
+            return []
+        shown = solutions[numbers_of(context, problem, DEMONSTRATION).integers(len(solutions))]
+        own = [Response(ids, finished, rating=0.0) for ids, finished in (*shelf.samples, *shelf.earlier)]
+        return [[Response.given(context, shown, 1.0), *own]]
+
+    def observe(self, batch: Batch) -> None:
+        super().observe(batch)
+        pairs = zip(*(rows.tolist() for rows in pairs_of(batch)[:2]), strict=True) if len(batch) else ()
+        if same := [batch.episodes[one].ids == batch.episodes[other].ids for one, other in pairs]:
+            batch.log(identical_share=sum(same) / len(same))
+
+
+SPIN = DPO.configure(stored_problems=512).replace(
+    name="spin",
+    rollout=SelfPlay(),
+    select=(),
+    card=Card(
+        paper="Self-Play Fine-Tuning Converts Weak Language Models to Strong Language Models",
+        fidelity="verified",
+        claim=Claim("pass@1", "higher", baseline="sft"),
+    ),
+)

@@ -1,0 +1,54 @@
+"""Runs that serve another run as its start, reference, opponent or reward."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.files import digest
+from workbench.runs.run import MANIFEST, Run
+from workbench.runs.settings import BY_CONTENTS, INCIDENTAL
+
+_NAME = re.compile(r"(.+?)(?:#(\d+))?", re.DOTALL)
+# What a reward model's checkpoint holds beside the weights of the policy, which it leaves as they were.
+REWARD_FILE = "reward.safetensors"
+
+
+def is_run(name: str) -> bool:
+    named = _NAME.fullmatch(name)
+    return named is not None and (Path(named[1]).expanduser() / MANIFEST).is_file()
+
+
+def run_and_step(name: str) -> tuple[Run, int]:
+    """`FOLDER#STEP`, or `FOLDER` for the end of a finished run."""
+    folder, step = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
+    run = Run(Path(folder).expanduser())
+    if run.origin != "trained":
+        raise WorkbenchError(f"{run.path.name} was {run.origin}, and so holds no model.")
+    if step is None and run.status != "finished":
+        raise WorkbenchError(
+            f"{run.path.name} is {run.status}. Finish it, or name one of its checkpoints, "
+            f"as in {folder}#{run.checkpoint_steps[-1]}"
+        )
+    return run, run.last_step if step is None else int(step)
+
+
+def hashes_of(run: Run) -> dict[str, str]:
+    """Its determinants, in which any other run counts by its recipe, and so is alike for every seed."""
+    return dict(run.info["determinants"] | run.info.get("lineage", {}).get("determinants", {}))
+
+
+def recipe_of(run: Run, step: int) -> str:
+    settings = run.settings.model_dump(exclude={"seed", *BY_CONTENTS, *INCIDENTAL})
+    resumed = [(event["step"], event["changes"]) for event in run.info["history"]]
+    return digest([settings, hashes_of(run), resumed, None if step == run.last_step else step])
+
+
+def root_of(run: Run) -> dict[str, Any]:
+    """The `name` and the `identity` of the model from which it, or the first of its ancestors, began."""
+    own = {"name": run.settings.model, "identity": run.info["determinants"]["model"]}
+    return dict(run.info.get("lineage", {}).get("root", own))
+
+
+def began_from_a_run(run: Run) -> bool:
+    return bool(root_of(run)["identity"] != run.info["determinants"]["model"])

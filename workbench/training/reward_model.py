@@ -1,0 +1,141 @@
+"""The update that trains reward models on a method's own loss, and leaves the policy as it is."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.errors import BadStepError, WorkbenchError
+from workbench.models.reward import SCORE, Embedder, RewardModel, members_of, rated_row
+from workbench.models.sources import locate
+from workbench.models.value import Units
+from workbench.runs.settings import Positive
+from workbench.training.batch import Batch
+from workbench.training.context import Context
+from workbench.training.defaults import set_rate
+from workbench.training.update import loss_of, loss_weights, usual_epochs
+
+
+def rated_units(batch: Batch) -> Units:
+    """Each group's rows. A reward model judges text, so responses are tokenised anew."""
+    context, episodes = batch.context, batch.episodes
+    rows = [
+        rated_row(context.prompt_ids(one.problem), context.policy.text.reply_ids(one.response))
+        for one in episodes
+    ]
+    return [[rows[row] for row in members.tolist()] for members in batch.groups()]
+
+
+def values_of(model: RewardModel, batch: Batch) -> Tensor:
+    """[B, heads], with no gradient."""
+    with batch.context.stopwatch.phase("score"):
+        return model.values(rated_units(batch))[torch.cat(batch.groups()).argsort()].double()
+
+
+class Scorer:
+    """A reward model that starts from the policy's weights, and its optimiser."""
+
+    def __init__(self, context: Context, heads: int = 1) -> None:
+        context.needs_single_turns("A reward model")
+        self.model = RewardModel(context.policy, context.policy.copy_of_weights(), heads)
+        self.optimizer = self.model.optimizer()
+
+    def update(self, batch: Batch) -> tuple[float, float]:
+        """One optimiser step, in which loss terms see `batch.rating`. Returns the loss and the norm."""
+        context, groups = batch.context, batch.groups()
+        weights = loss_weights(context.method, batch, context.trainable_tokens(batch))
+
+        def loss(span: slice, values: Tensor) -> Tensor:
+            rows = torch.cat(groups[span])
+            micro = batch[rows]
+            micro = dataclasses.replace(micro, columns=micro.columns | {"rating": values.squeeze(1)})
+            return loss_of(context.method, micro, weights.of(rows))
+
+        total, norm = self.model.backpropagate(rated_units(batch), loss, context.settings.max_grad_norm)
+        if not math.isfinite(norm):
+            raise BadStepError(f"The reward model's gradient at step {context.step} is not finite.", batch)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return total, norm
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self.model.weights, "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.set_weights(state["weights"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+
+class Embeddings:
+    """The frozen last states of a run's reward model, or of the start. `head` reads its reward off them."""
+
+    def __init__(self, context: Context, run: str | None) -> None:
+        context.needs_single_turns("A reward model")
+        policy, body = context.policy, context.policy.starting_weights()
+        weights = dict(body)
+        if run is not None:
+            source = locate(run)
+            weights = members_of(source)[0] if source.holds_a_reward_model else {}
+            fits = all(name in weights and weights[name].shape == one.shape for name, one in body.items())
+            if not fits or source.base is None or source.base.identity != policy.source.identity:
+                raise WorkbenchError(
+                    f"{run} must be a reward model's run, with this run's model and lora_rank."
+                )
+        self._model = Embedder(policy, {name: weights[name].to(one.device) for name, one in body.items()})
+        self.head = weights.get(SCORE, torch.zeros(self._model.width)) * self._model.size
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return values_of(self._model, batch).float()
+
+    def with_head(self, head: Tensor) -> dict[str, Tensor]:
+        return self._model.frozen(head / self._model.size)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """It never changes."""
+
+
+@dataclass
+class RewardAdamW:
+    """AdamW on a copy of the policy with a head, which starts from nothing and so has a rate of its own."""
+
+    head_rate: Positive = 0.003
+    scorers: list[Scorer] = field(init=False, repr=False, compare=False)
+
+    model_copies = property(lambda self: len(self.scorers) + 1)
+
+    def start(self, context: Context) -> None:
+        self.scorers = [Scorer(context)]
+
+    def head_weights(self) -> Tensor:
+        """How the heads add up to one reward."""
+        return torch.ones(1, dtype=torch.float64)
+
+    def rate(self, batch: Batch) -> Tensor:
+        return (
+            torch.stack([values_of(one.model, batch) for one in self.scorers]).mean(0) @ self.head_weights()
+        )
+
+    def reward_models(self) -> list[dict[str, Tensor]]:
+        models = [scorer.model for scorer in self.scorers]
+        return [one.frozen(one.slopes().cpu() @ self.head_weights().float()) for one in models]
+
+    def lessons(self, batch: Batch) -> list[tuple[Scorer, Batch]]:
+        """Each optimiser step: which model takes it, and on what."""
+        return [(self.scorers[0], batch[rows]) for rows in chain.from_iterable(usual_epochs(batch))]
+
+    def __call__(self, batch: Batch) -> Batch:
+        for scorer in self.scorers:
+            batch.log(learning_rate=set_rate(scorer.optimizer, batch.context.settings, batch.context.step))
+            scorer.optimizer.param_groups[-1]["lr"] = self.head_rate
+        if len(batch):
+            batch.log(rating=self.rate(batch))
+            if taken := [scorer.update(part) for scorer, part in self.lessons(batch) if len(part)]:
+                batch.log(**dict(zip(("loss", "grad_norm"), torch.tensor(taken).mean(0), strict=True)))
+        return batch
