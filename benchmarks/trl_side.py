@@ -14,9 +14,9 @@ from transformers import (
     GenerationConfig,
     TrainerCallback,
 )
-from trl import GRPOConfig, GRPOTrainer
+from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer
 
-from benchmarks.worker import Turns, untied
+from benchmarks.worker import Turns, move_adapter, untied
 from workbench.tasks.loading import load_task
 
 turns = Turns()
@@ -56,32 +56,68 @@ class Steps(TrainerCallback):
         turns.step_done(self.tokens)
 
 
-def train(scratch: str) -> None:
-    rows, micro_batch = job.prompts_per_step * job.samples_per_prompt, job.options["micro_batch"]
+def shared_options(scratch: str, rows: int) -> dict[str, Any]:
+    return {
+        "output_dir": scratch,
+        "max_steps": job.steps,
+        "per_device_train_batch_size": job.options["micro_batch"],
+        "gradient_accumulation_steps": rows // job.options["micro_batch"],
+        "learning_rate": job.learning_rate,
+        "lr_scheduler_type": "constant",
+        "bf16": job.precision == "bf16",
+        "use_cpu": job.device == "cpu",
+        "gradient_checkpointing": False,
+        "logging_strategy": "no",
+        "save_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+
+
+def adapter() -> LoraConfig | None:
+    rank = job.lora_rank
+    return LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear") if rank else None
+
+
+def train_dpo(scratch: str) -> None:
+    steps, losses = Steps(), list[float]()
+
+    class Counting(DPOTrainer):
+        def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
+            loss = super().compute_loss(model, inputs, *arguments, **options)
+            if len(losses) == self.args.gradient_accumulation_steps:
+                steps.tokens = 0
+                losses.clear()
+            steps.tokens += int(inputs["completion_mask"].sum())
+            losses.append(loss.item())
+            turns.loss = sum(losses) / len(losses)
+            return loss
+
+    options = shared_options(scratch, job.prompts_per_step)
+    trainer = Counting(
+        model,
+        args=DPOConfig(**options, beta=0.1, max_length=None, train_sampling_strategy="sequential"),
+        train_dataset=Dataset.from_list([dict(problem.data) for problem in problems]),
+        processing_class=tokenizer,
+        peft_config=adapter(),
+        callbacks=[steps],
+    )
+    move_adapter({name: weight for name, weight in trainer.model.named_parameters() if weight.requires_grad})
+    trainer.train()
+
+
+def train_grpo(scratch: str) -> None:
     config = GRPOConfig(
-        output_dir=scratch,
-        max_steps=job.steps,
+        **shared_options(scratch, job.prompts_per_step * job.samples_per_prompt),
         num_generations=job.samples_per_prompt,
         max_completion_length=job.max_new_tokens,
-        per_device_train_batch_size=micro_batch,
-        gradient_accumulation_steps=rows // micro_batch,
-        learning_rate=job.learning_rate,
-        lr_scheduler_type="constant",
         loss_type="grpo",
         beta=0.0,
-        bf16=job.precision == "bf16",
-        use_cpu=job.device == "cpu",
-        gradient_checkpointing=False,
         shuffle_dataset=False,
         use_transformers_continuous_batching=continuous is not None,
         transformers_continuous_batching_config=continuous,
         cache_implementation=job.options.get("cache"),
-        logging_strategy="no",
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
     )
-    lora = LoraConfig(r=job.lora_rank, lora_alpha=2 * job.lora_rank, target_modules="all-linear")
     steps = Steps()
     TimedTrainer(
         model,
@@ -89,7 +125,7 @@ def train(scratch: str) -> None:
         args=config,
         train_dataset=Dataset.from_dict({"prompt": chats, "index": range(len(chats))}),
         processing_class=tokenizer,
-        peft_config=lora if job.lora_rank else None,
+        peft_config=adapter(),
         callbacks=[steps],
     ).train()
 
@@ -122,7 +158,7 @@ def sample(prompts: list[list[int]]) -> int:
 
 if job.trains:
     with tempfile.TemporaryDirectory() as folder:
-        train(folder)
+        (train_dpo if job.method == "dpo" else train_grpo)(folder)
 else:
     encoded = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
     turns.ready()

@@ -1,4 +1,4 @@
-"""Time TRL's GRPOTrainer and the workbench in alternation. docs/performance.md gives the method.
+"""Time TRL's trainers and the workbench in alternation. docs/performance.md gives the method.
 
 Each side is a process that lives through a workload, and takes one round at a time while the other sleeps.
 """
@@ -36,6 +36,7 @@ from workbench.tasks.loading import load_task
 
 ROOT = Path(__file__).resolve().parent.parent
 TRL_PYTHON = ROOT / ".envs/trl/bin/python"
+_LOSS_ROUNDING = {"fp32": 1e-4, "bf16": 0.03}
 
 
 class Side:
@@ -129,6 +130,9 @@ def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[s
     return {
         "speedup": median(speedups),
         "speedups": speedups,
+        "losses": [
+            (a["loss"], b["loss"]) for a, b in zip(ours, theirs, strict=True) if a["loss"] is not None
+        ],
         "memory_ratio": ours[-1]["peak_bytes"] / theirs[-1]["peak_bytes"],
         "product_share": median(one["operations"] / one["seconds"] / one["product_rate"] for one in ours),
         "tokens_per_second": {"workbench": median(map(rate, ours)), "trl": median(map(rate, theirs))},
@@ -156,6 +160,9 @@ def table(results: dict[str, Any]) -> str:
         cells += [f"{peaks[side] / 1e9:.2f}" for side in ("workbench", "trl")]
         cells += [f"{result['memory_ratio']:.2f}", f"{result['product_share']:.0%}"]
         lines.append(f"| {' | '.join(cells)} |")
+    for name, result in results.items():
+        if losses := [f"{ours:.5f} against {theirs:.5f}" for ours, theirs in result["losses"]]:
+            lines.append(f"\nThe losses on `{name}`, ours against TRL's: {'; '.join(losses)}.")
     return "\n".join(lines)
 
 
@@ -164,6 +171,9 @@ def shortfalls(results: dict[str, Any]) -> Iterator[str]:
         workload = WORKLOADS[name]
         if result["speedup"] < workload.must_reach:
             yield f"{name} is {result['speedup']:.2f}× as fast, and must reach {workload.must_reach}×."
+        gap = max((abs(ours - theirs) for ours, theirs in result["losses"]), default=0)
+        if gap > (limit := _LOSS_ROUNDING[result["job"]["precision"]]):
+            yield f"On {name}, the two losses differ by {gap:.2g}, and rounding explains only {limit}."
         if workload.most_memory and result["memory_ratio"] > workload.most_memory:
             yield f"{name} takes {result['memory_ratio']:.2f} of TRL's memory, above {workload.most_memory}."
 

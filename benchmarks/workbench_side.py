@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import workbench as wb
-from benchmarks.worker import Turns, untied
+from benchmarks.worker import Turns, move_adapter, untied
 from workbench.api.plan import make_plan
 from workbench.api.request import resolve
 from workbench.models.fast.tree import Tree
@@ -31,6 +31,8 @@ class InOrder:
         if self.drawn:
             turns.step_done(context.generated_tokens - counted.pop())
         else:
+            if job.method == "dpo":
+                move_adapter(context.policy.trainable())
             turns.ready()
         context.stopwatch.seconds["sample"] -= (
             time.perf_counter() - began
@@ -40,6 +42,7 @@ class InOrder:
         return list(context.task.train[self.drawn - count : self.drawn])
 
     def observe(self, batch: wb.Batch) -> None:
+        turns.loss = float(batch.logged["loss"]) if job.method == "dpo" else None
         turns.sampling_seconds += batch.context.stopwatch.seconds["sample"]
         turns.operations += operations(
             batch.context, [(t.context, t.sampled) for e in batch.episodes for t in e.turns]
@@ -70,12 +73,18 @@ weights: list[int] = []
 shared = ("model", "task", "prompts_per_step", "samples_per_prompt", "max_new_tokens", "lora_rank")
 settings = {name: getattr(job, name) for name in (*shared, "learning_rate", "device", "precision")}
 # One more step than is timed: the driver ends this process as that one begins.
-settings |= {"steps": job.steps + 1, "updates_per_batch": 1, "kl_weight": 0, "system_prompt": ""}
+settings |= {"steps": job.steps + 1, "updates_per_batch": 1, "system_prompt": ""}
 settings |= {"eval_problems": 1, "eval_samples": 1, "eval_max_new_tokens": 1, "eval_every": 0}
 settings |= {"progress": False} | job.options
+if job.method == "dpo":
+    # Text is joined as TRL joins it. TRL samples nothing to watch its policy, so neither do we.
+    settings |= {"prompt_template": "{question}", "use_chat_template": False, "watch_every": 0}
+    method = wb.method("dpo")
+else:
+    method = wb.method("grpo", kl_weight=0).replace(reward=reward)
 if job.trains:
     with tempfile.TemporaryDirectory() as folder:
-        wb.train(wb.method("grpo").replace(choose=InOrder(), reward=reward), runs_dir=folder, **settings)
+        wb.train(method.replace(choose=InOrder()), runs_dir=folder, **settings)
 else:
     plan = make_plan(*resolve("grpo", settings))
     context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings))

@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 import time
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ class Job:
     trains: bool
     device: str
     precision: str
+    method: str = "grpo"
     rounds: int = 1
     learning_rate: float = 1e-5
     # One side's own settings.
@@ -36,6 +38,15 @@ def untied(correct: list[bool], samples_per_prompt: int) -> list[float]:
     return [right + 0.5 ** (row % samples_per_prompt + 1) for row, right in enumerate(correct)]
 
 
+def move_adapter(weights: dict[str, Any]) -> None:
+    """The same on both sides. With an adapter of zeros, any code would give a DPO loss of ln 2."""
+    import torch
+
+    for name, weight in weights.items():
+        generator = torch.Generator().manual_seed(zlib.crc32(name.partition("layers.")[2].encode()))
+        weight.data.copy_(0.01 * torch.randn(weight.shape, generator=generator))
+
+
 class Turns:
     """Reads the job, then reports each round and sleeps until the driver asks for the next."""
 
@@ -45,6 +56,7 @@ class Turns:
         self.job = Job(**json.loads(sys.stdin.readline()))
         self._steps = self._tokens = 0
         self._started = self.sampling_seconds = self.operations = 0.0
+        self.loss: float | None = None
 
     def ready(self) -> None:
         self._reply({})
@@ -68,10 +80,11 @@ class Turns:
                 "sampling_seconds": self.sampling_seconds,
                 "operations": self.operations,
                 "peak_bytes": peak,
+                "loss": self.loss,
             }
         )
 
-    def _reply(self, values: dict[str, float]) -> None:
+    def _reply(self, values: dict[str, Any]) -> None:
         print(json.dumps(values), file=self._replies, flush=True)
         if not sys.stdin.readline():
             sys.exit()

@@ -37,13 +37,18 @@ class Workload:
 
     def ways_to_generate(self) -> list[dict[str, Any]]:
         paged = _PAGED | {"num_blocks": max(256, 6 * self._rows)}
-        ways = [(None, None), ("static", None), (None, paged)]
+        ways = [(None, None), ("static", None), (None, paged)][: 1 if self._is_dpo else None]
         return [{"cache": cache, "continuous_batching": batching} for cache, batching in ways]
 
     def batch_sizes(self) -> list[dict[str, Any]]:
         """From small to the whole batch."""
         name = "micro_batch" if self.shape["trains"] else "batch"
-        return [{name: self._rows // divisor} for divisor in (32, 16, 8, 4, 2, 1)]
+        count = self.shape["prompts_per_step"] if self._is_dpo else self._rows
+        return [{name: count // divisor} for divisor in (32, 16, 8, 4, 2, 1) if divisor <= count]
+
+    @property
+    def _is_dpo(self) -> bool:
+        return self.shape.get("method") == "dpo"
 
     @property
     def _rows(self) -> int:
@@ -80,6 +85,13 @@ WORKLOADS = {
         aim=6,
         ours={},
         trl={"batch": 64},
+    ),
+    "dpo": Workload(
+        _SHAPE | {"method": "dpo", "prompts_per_step": 8, "samples_per_prompt": 2, "max_new_tokens": 1024},
+        must_reach=1.5,
+        aim=2,
+        ours={"micro_batch_tokens": 1200},
+        trl={"micro_batch": 2},
     ),
 }
 
@@ -119,4 +131,21 @@ def write_tasks(problems: list[Problem], tokenizer: Any, folder: Path) -> dict[s
         rows = [{"question": opening + one.prompt, "answer": one.answer} for one in problems]
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
     gsm8k, long_prompt = (str(folder / f"{name}.jsonl") for name in ("gsm8k", "long_prompt"))
-    return {"gsm8k": gsm8k, "long_prompt": long_prompt, "pass_at_k": gsm8k}
+    return {
+        "gsm8k": gsm8k,
+        "long_prompt": long_prompt,
+        "pass_at_k": gsm8k,
+        "dpo": write_pairs(problems, folder),
+    }
+
+
+def write_pairs(problems: list[Problem], folder: Path) -> str:
+    """A question's own worked answer is chosen over the next question's."""
+    answers = [f" {one.solution or one.answer}" for one in problems]
+    rows = [
+        {"prompt": f"Question: {one.prompt}\nAnswer:", "chosen": chosen, "rejected": rejected}
+        for one, chosen, rejected in zip(problems, answers, answers[1:], strict=False)
+        if chosen != rejected
+    ]
+    (folder / "dpo.jsonl").write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
+    return str(folder / "dpo.jsonl")

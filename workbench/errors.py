@@ -39,11 +39,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> WorkbenchError:
     names, typed = sorted(known), name.lower()
 
     def likeness(candidate: str) -> float:
-        # The second term sees through swapped letters.
+        # The quick ratio sees through swapped letters.
         in_order = SequenceMatcher(None, typed, candidate.lower())
-        return (2 * in_order.ratio() + in_order.quick_ratio()) / 3
+        return 1 if in_order.quick_ratio() == 1 else (2 * in_order.ratio() + in_order.quick_ratio()) / 3
 
-    nearest = max(names, key=likeness, default="")
+    nearest = max(names, key=lambda one: (one.lower() == typed, likeness(one)), default="")
     # A short list is more help than a poor guess.
     guess = nearest and (likeness(nearest) >= 0.6 or len(names) > 12)
     mend = f"Did you mean {nearest!r}?" if guess else f"Choose from: {', '.join(names)}."

@@ -35,6 +35,8 @@ def executions(tmp_path_factory, request):
             *["-p", "steps", 2] * (path.stem == "your_task"),
             # Its second step goes wholly to the level that it has not tried, where every group fails.
             *["-p", "steps", 4] * (path.stem == "dump"),
+            # The micro model gets so few sums right that a smaller step would hold no pair.
+            *["-p", "prompts_per_step", 64] * (path.parent.name == "preference"),
             *["-y", "lags: [1, 2]"] * (path.stem == "staleness"),
         ]
         return python("-m", "papermill", path, output, *brief), output

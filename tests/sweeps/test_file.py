@@ -109,7 +109,16 @@ def test_the_demo_is_three_methods_by_three_seeds_and_one_real_model():
 
 
 @pytest.mark.parametrize(
-    "name", ["baselines", "dapo_ablation", "policy_gradient", "entropy_and_credit", "agents", "curriculum"]
+    "name",
+    [
+        "baselines",
+        "dapo_ablation",
+        "policy_gradient",
+        "entropy_and_credit",
+        "agents",
+        "curriculum",
+        "preference",
+    ],
 )
 def test_the_reports_follow_the_protocol(name, monkeypatch):
     monkeypatch.chdir(ROOT)
@@ -124,13 +133,14 @@ def test_the_reports_follow_the_protocol(name, monkeypatch):
         )
         == 1
     )
-    for one in finals:
+    # reta only measures another row's model.
+    for one in (one for one in finals if one.label != "reta"):
         settings, trials = one.job.settings, [trial.job.settings for trial in one.trials]
         assert (
             len({other.job.settings.seed for other in finals if other.label == one.label} - {trials[0].seed})
             == 5
         )
-        assert len({trial.learning_rate for trial in trials}) == 3 and settings.eval_split == "test"
+        assert len({str(trial.tried) for trial in one.trials}) == 3 and settings.eval_split == "test"
         assert {(2 * trial.token_budget, trial.eval_split) for trial in trials} == {
             (settings.token_budget, "validation")
         }

@@ -4,7 +4,7 @@ import pytest
 import workbench as wb
 from tests.helpers import ROOT
 from tests.sweeps.helpers import notebook
-from workbench.api.notebook import Experiment
+from workbench.api.notebook import OF_THE_DATA, Experiment
 from workbench.methods.catalog import catalog
 from workbench.sweeps.execution import execute
 from workbench.sweeps.jobs import _read, prepare
@@ -63,7 +63,9 @@ def test_a_plain_notebook_takes_only_what_it_declares(tmp_path):
 def test_a_notebooks_defaults_are_its_methods(name):
     job = prepare(name, {})
     experiment = Experiment.from_parameters(_read(job.notebook)[0] | job.parameters)
-    assert experiment.method == wb.method(name)
+    usual = wb.method(name)
+    data = {key: usual.hyperparameter(key) for key in OF_THE_DATA if usual.accepts(key)}
+    assert experiment.method.configure(**data) == usual
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

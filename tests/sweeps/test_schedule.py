@@ -45,6 +45,52 @@ def sweep(monkeypatch):
     return sweep
 
 
+UNLIKE_THE_NOTEBOOKS = {"task": "countdown_easy", "learning_rate": 1e-3, "eval_every": 0}
+CHAIN = [
+    {"method": "ppo", "settings": {"model": "@sft", "rewards": ["@judge"]}},
+    {"method": "reward_model", "name": "judge", "settings": {"model": "@sft"}},
+    {"method": "dpo", "settings": {"opponent": "@sft"}, "tune": {"grid": {"beta": [0.1, 1]}}},
+    "sft",
+]
+
+
+def test_a_row_builds_on_the_same_seed_of_another_and_is_not_run_twice(sweep, tmp_path):
+    path = sweep_file(tmp_path, methods=CHAIN, seeds=[0, 1], settings=UNLIKE_THE_NOTEBOOKS)
+    found = sweep(path, InProcess())
+    runs = {(one.label, one.job.settings.seed): wb.load_run(one.folder) for one in found}
+    for seed in (0, 1):
+        settings = runs["ppo", seed].settings
+        assert [settings.model, *settings.rewards] == [str(runs[row, seed].path) for row in ("sft", "judge")]
+    assert runs["dpo", 1000].info["method"]["hyperparameters"]["opponent"] == str(runs["sft", 0].path)
+    assert set(wb.compare([one.folder for one in found if not one.tried]).seeds) == {2}
+    assert [one.name for one in sweep(path, InProcess()) if one.detail != "done earlier"] == []
+
+
+def test_a_row_whose_parent_fails_says_so(sweep, tmp_path):
+    pool = InProcess(lambda order: Result("failed", cause="it broke."))
+    found = sweep(sweep_file(tmp_path, methods=CHAIN), pool)
+    assert {order.name for order in pool.orders} == {"sft"} and {one.state for one in found} == {"failed"}
+    assert (
+        next(one.detail for one in found if one.label == "ppo") == "sft, on which it builds, did not finish."
+    )
+
+
+@pytest.mark.parametrize(
+    ("methods", "cause"),
+    [
+        ([{"method": "dpo", "settings": {"model": "@stf"}}, "sft"], "Did you mean 'sft'"),
+        ([{"method": "dpo", "settings": {"reference": "@dpo"}}], "dpo builds on itself"),
+        (
+            [{"method": "dpo", "settings": {"model": "@sft"}, "seeds": [1]}, "sft"],
+            "for seed 1, @sft has no run",
+        ),
+    ],
+)
+def test_a_row_that_names_no_run_is_refused_at_once(tmp_path, methods, cause):
+    with pytest.raises(wb.WorkbenchError, match=cause):
+        items(sweep_file(tmp_path, methods=methods))
+
+
 def test_a_failure_is_tried_again_and_does_not_stop_the_rest(sweep, tmp_path):
     def fate(order):
         tries = sum(one.name == order.name for one in pool.orders)

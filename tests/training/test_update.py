@@ -53,7 +53,8 @@ def test_pitfall_14_neither_micro_batches_nor_skipping_change_the_gradient(metho
 def test_order_and_padding_change_neither_credit_nor_the_gradient(method, monkeypatch):
     batch = credited(method, updates_per_batch=1)
     order = torch.randperm(len(batch), generator=torch.Generator().manual_seed(0))
-    if method == "riskpo":  # It joins the j-th responses of several groups, so only whole groups may move.
+    # RiskPO joins the j-th responses of several groups, and PRO ranks ties as they come.
+    if method in ("riskpo", "pro"):
         order = torch.cat(batch.groups()[::-1])
     padded = {
         name: torch.nn.functional.pad(column, (0, 5)) if column.ndim == 2 else column

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.analysis.arms import UNTRAINED, Arm
+from workbench.analysis.arms import UNTRAINED, Arm, reward_of
 from workbench.analysis.comparison import (
     INCONCLUSIVE,
     contrast,
@@ -121,9 +121,7 @@ def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
     against = "the untrained model" if baseline == UNTRAINED else baseline
     name = _WORDS.get(metric) or metric_name(metric, arm.k)
     claim = f"Claim for {arm.label}: {direction} {name} than {against}."
-    bases = [other for other in found if other.label == baseline] or [
-        other for other in rivals_of(arm, found) if other.runs[0].info["method"]["name"] == baseline
-    ]
+    bases = _fairest(arm, baseline, found)
     if len(bases) != 1:
         why = "ran with several settings" if bases else "is not among these runs"
         return Judgement(
@@ -135,6 +133,29 @@ def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
     outcome = unsettled.get(verdict) or f"{'seen' if agrees else 'the opposite was seen'} at this scale"
     sentence = f"{claim} {outcome.capitalize()}, with {model_of(first)}: {difference}."
     return Judgement(arm.label, card["claim"], outcome, contrast(arm, bases[0], metric, found), sentence)
+
+
+def _changes(arm: Arm) -> set[str]:
+    method = arm.runs[0].info["method"]
+    own = method["hyperparameters"]
+    return {f"{name}={own[name]}" for name, default in method["defaults"].items() if own[name] != default}
+
+
+def _fairest(arm: Arm, baseline: str, found: list[Arm]) -> list[Arm]:
+    """The baseline's arms that differ least from this one in their reward and in what either has set."""
+
+    def distance(other: Arm) -> tuple[int, bool]:
+        unlike = len(_changes(arm) ^ _changes(other))
+        return unlike + (reward_of(arm.runs[0]) != reward_of(other.runs[0])), other.label != baseline
+
+    bases = [one for one in found if one.label == baseline]
+    if baseline != UNTRAINED:
+        bases += [
+            one
+            for one in rivals_of(arm, found)
+            if one.runs[0].info["method"]["name"] == baseline and one not in bases
+        ]
+    return [one for one in bases if distance(one) == min(map(distance, bases))]
 
 
 def findings(found: list[Arm], base: Arm) -> list[str]:

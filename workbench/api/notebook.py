@@ -19,6 +19,8 @@ from workbench.training.method import Method
 
 # A parameters cell begins with this comment, and so does the cell that papermill injects after it.
 MARKER = "# Parameters"
+# These say what is learnt from, and not how, so a baseline that has them gets the same.
+OF_THE_DATA = ("label_noise", "raters", "rater_concentration", "stored_problems")
 
 
 class NotebookParameters(BaseModel):
@@ -54,7 +56,7 @@ class Experiment:
         return cls(resolve(method, rest).method, separate(rest)[0], chosen.baseline, chosen.fresh)
 
     def train(self, method: Method | None = None, **changes: Any) -> list[Run]:
-        """The primary run, then the baseline's: the same settings, and its own default hyperparameters.
+        """The primary run, then the baseline's: the same settings and data, and its own hyperparameters.
 
         `changes` are further settings for both, and hyperparameters for each that has them.
         """
@@ -62,7 +64,8 @@ class Experiment:
         runs = [train(method or self.method, fresh=self.fresh, **self.settings | changes)]
         if self.baseline is not None:
             baseline, (settings, rest) = as_method(self.baseline), separate(changes)
-            shared = {name: value for name, value in rest.items() if baseline.accepts(name)}
+            data = {name: value for name, value in self.method.hyperparameters.items() if name in OF_THE_DATA}
+            shared = {name: value for name, value in (data | rest).items() if baseline.accepts(name)}
             runs.append(train(baseline, **self.settings | settings | shared))
         return runs
 

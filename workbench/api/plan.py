@@ -111,10 +111,11 @@ def plan_for(
         "training_code": training_code,
         "packages": digest(versions(*numerical_packages(settings))),
     }
-    find = functools.cache(locate)
+    # A classifier is named with its label.
+    find = functools.cache(lambda name: locate(name if is_run(name) else name.partition("#")[0]))
     helpers = [name for part in method.parts for name in models_of(part.stage)]
     others = {"reference": [settings.reference] if settings.reference else [], "helpers": helpers}
-    others["judges"] = [name.partition("#")[0] for name in task.judge_models]
+    others["judges"] = task.judge_models
 
     def of_models(hash_of: Callable[[Source], str]) -> dict[str, str]:
         hashes = {role: digest([hash_of(find(name)) for name in own]) for role, own in others.items() if own}
@@ -166,7 +167,7 @@ def _rewards_identity(settings: Settings, hash_of: Callable[[str], str]) -> str:
             # Its settings say how it is prompted.
             parts.append([hash_of(name), recipe_of(*run_and_step(name))])
         else:
-            parts.append([hash_of(name.partition("#")[0]), name.partition("#")[2]])
+            parts.append([hash_of(name), name.partition("#")[2]])
     return digest(parts)
 
 

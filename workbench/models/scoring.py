@@ -41,8 +41,8 @@ def score_with_distribution(network: Network, rows: Sequence[Row], temperature: 
     whole = distribution(network, rows, temperature)
     target = _targets(network, rows)[:, None]
     logprob = whole.gather(1, target)[:, 0].cpu()
-    whole = whole.scatter(1, target, logprob.to(whole.device)[:, None])
-    return Scores(logprob, -(whole.exp() * whole).sum(1).cpu(), whole.detach().mean(1).cpu(), whole)
+    entropy, mean = -(whole.exp() * whole).sum(1).cpu(), whole.detach().mean(1).cpu()
+    return Scores(logprob, entropy, mean, whole.scatter(1, target, logprob.to(whole.device)[:, None]))
 
 
 def _targets(network: Network, rows: Sequence[Row]) -> Tensor:

@@ -112,10 +112,10 @@ _ON_DISTILGPT2 = {
 _FOR_SENTIMENT: dict[str, dict[str, Any]] = {
     "smoke": _ON_DISTILGPT2 | {"prompts_per_step": 4, "max_new_tokens": 8},
     "tiny": _ON_DISTILGPT2
-    | {"steps": 30, "samples_per_prompt": 4, "eval_every": 10, "eval_problems": 64, "eval_samples": 4},
+    | {"steps": 12, "samples_per_prompt": 4, "eval_every": 6, "eval_problems": 32, "eval_samples": 4},
     "small": _ON_DISTILGPT2
-    | {"steps": 60, "prompts_per_step": 16, "samples_per_prompt": 4, "eval_every": 15, "eval_problems": 128}
-    | {"checkpoint_every": 15},
+    | {"steps": 24, "prompts_per_step": 16, "samples_per_prompt": 4, "eval_every": 8, "eval_problems": 64}
+    | {"checkpoint_every": 8},
     "gpu": {"max_new_tokens": 48},
 }
 

@@ -9,7 +9,8 @@ from workbench.runs.settings import Settings
 from workbench.tasks.task import Task
 from workbench.training.defaults import sample_groups
 from workbench.training.method import Method
-from workbench.training.stages import name_of, needs_of, permits_of
+from workbench.training.stages import name_of, needs_of
+from workbench.training.stored import StoredResponses
 
 
 def without_overlong(task: Task, policy: Policy, settings: Settings) -> tuple[Task, list[str]]:
@@ -77,16 +78,15 @@ def warnings_about(method: Method, settings: Settings, task: Task) -> list[str]:
     return notes
 
 
+def _given_responses(method: Method, task: Task) -> list[str]:
+    if not isinstance(rollout := method.stage("rollout"), StoredResponses):
+        return []
+    return [text for problem in task.train for text in rollout.given(problem)]
+
+
 def cut_responses(method: Method, task: Task, policy: Policy) -> list[str]:
     """A warning, if the data holds responses that the method would train on only in part."""
-    if "unanswered" not in permits_of(method.stage("rollout")):
-        return []
-    limit = policy.settings.max_new_tokens
-    texts = [
-        text
-        for problem in task.train
-        for text in [text for one in problem.comparisons for text in one.responses] or [problem.solution]
-    ]
+    limit, texts = policy.settings.max_new_tokens, _given_responses(method, task)
     # A token covers at least a byte, so short texts need no tokenising.
     cut = sum(len(text.encode()) >= limit and len(policy.text.reply_ids(text)) > limit for text in texts)
     return [
@@ -95,9 +95,7 @@ def cut_responses(method: Method, task: Task, policy: Policy) -> list[str]:
 
 
 def check_labels(method: Method, settings: Settings, task: Task) -> None:
-    is_rated = any(one.comparisons or one.solution for one in task.train)
-    brings_ratings = is_rated and "unanswered" in permits_of(method.stage("rollout"))
-    if method.label_free or settings.has_own_rewards or settings.checker or brings_ratings:
+    if method.label_free or settings.has_own_rewards or settings.checker or _given_responses(method, task):
         return
     if all(one.comparisons and not one.answer for one in task.train):
         raise WorkbenchError(

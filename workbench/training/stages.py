@@ -43,7 +43,6 @@ PERMITS = {
     "skip": "a loss term that is 0, with no gradient, for an episode without credit",
     "split": "a loss term in which no episode depends on another",
     "offline": "a loss term that never reads old_logprob, which then costs no pass",
-    "unanswered": "a rollout that can bring rated responses, so that a task needs no answers",
 }
 
 

@@ -16,7 +16,6 @@ from workbench.training.batch import Batch
 from workbench.training.context import OF_A_PROBLEM, Context
 from workbench.training.defaults import ShuffledEpochs
 from workbench.training.episode import Episode, Shelf, Turn
-from workbench.training.stages import stage
 
 GIVEN, STORED = "given", "stored"
 # What a problem's own random numbers are for.
@@ -86,7 +85,6 @@ class StoredProblems(ShuffledEpochs):
         return context.task.train[: self.stored_problems]
 
 
-@stage(permits=["unanswered"])
 @dataclass
 class StoredResponses:
     """The data's own comparisons, or else `samples_per_prompt` responses that are sampled once and kept.
@@ -111,6 +109,10 @@ class StoredResponses:
         context.needs_single_turns("Storing responses")
         if self.opponent:
             context.policy.frozen(self.opponent)
+
+    def given(self, problem: Problem) -> list[str]:
+        """The data's own responses that it may train on."""
+        return [text for one in problem.comparisons for text in one.responses]
 
     def wanted(self, context: Context, problem: Problem) -> int:
         """How many responses to sample."""

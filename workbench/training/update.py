@@ -227,7 +227,7 @@ def _backward(
 ) -> None:
     context, micro = batch.context, dataclasses.replace(batch[rows], logged={})
     logprob = scatter(scores.logprob, micro.sampled)
-    logprob.retain_grad()
+    scores.logprob.retain_grad()
     micro = micro.replace(logprob=logprob, old_logprob=trace.agreement.complete(rows, logprob.detach()))
     if unmoved:
         micro = micro.replace(ref_logprob=logprob.detach())
@@ -251,5 +251,6 @@ def _backward(
         name = name_of(context.method.stage("objective"))
         raise WorkbenchError(f"The objective {name} has no gradient. Compute it from batch.logprob.")
     loss.backward()
-    micro.log(push=torch.zeros_like(logprob) if logprob.grad is None else -logprob.grad)
+    slope = scores.logprob.grad
+    micro.log(push=torch.zeros_like(logprob) if slope is None else -scatter(slope, micro.sampled))
     trace.record(rows, micro, loss)

@@ -17,10 +17,16 @@ from workbench.training.procedure import Outcome, Procedure, Workshop
 from workbench.training.stages import stage
 
 
+def teacher_of(plus: Tensor, minus: Tensor, extrapolation: float) -> tuple[Tensor, Tensor]:
+    """α = r·Σ|p⁺ − p⁻| + 0.001, and log softmax(z⁺ + α·(z⁺ − z⁻)), from the two models' log-probs."""
+    alpha = extrapolation * (plus.exp() - minus.exp()).abs().sum(-1, keepdim=True) + 0.001
+    return alpha, (plus + alpha * (plus - minus)).log_softmax(-1)
+
+
 @stage(needs=["distribution"], permits=["split", "offline"])
 @dataclass(frozen=True)
 class Distil:
-    """(β/α)·KL(π ‖ softmax(z⁺ + α·(z⁺ − z⁻))) at each token, with α = r·Σ|p⁺ − p⁻| + 0.001."""
+    """(β/α)·KL(π ‖ teacher) at each token, over the whole vocabulary."""
 
     preferring: str
     reversed: str
@@ -33,8 +39,7 @@ class Distil:
         return self.loss(batch, *(batch.context.distribution(batch, model) for model in self.models))
 
     def loss(self, batch: Batch, plus: Tensor, minus: Tensor) -> Tensor:
-        alpha = self.extrapolation * (plus.exp() - minus.exp()).abs().sum(2, keepdim=True) + 0.001
-        teacher, student = (plus + alpha * (plus - minus)).log_softmax(2), batch.distribution
+        (alpha, teacher), student = teacher_of(plus, minus, self.extrapolation), batch.distribution
         ids = torch.tensor([token for one in batch.episodes for token in one.ids], device=plus.device)
         gap = (plus - minus)[batch.sampled].gather(1, ids[:, None])[:, 0].cpu()
         batch.log(

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from workbench.methods.pairs import pairs_of
 from workbench.methods.preference.reward_model import REWARD_MODEL
@@ -19,6 +20,11 @@ from workbench.training.stored import StoredProblems
 from workbench.training.update import usual_epochs
 
 _HEAD_SPREAD = 0.1
+
+
+def largest(margins: Tensor, share: float) -> Tensor:
+    """The places of that share of the margins, and of one at least."""
+    return margins.argsort(descending=True, stable=True)[: max(1, math.ceil(len(margins) * share - 1e-9))]
 
 
 @dataclass
@@ -43,10 +49,9 @@ class PeerReview(RewardAdamW):
     def lessons(self, batch: Batch) -> list[tuple[Scorer, Batch]]:
         chosen, rejected, _ = pairs_of(batch)
         reviews = self.review != "none" and batch.context.progress >= self.unreviewed_share
-        count = max(1, math.ceil(len(chosen) * (1 - self.noise_guess * reviews) - 1e-9))
         passed = []
         for ratings in (values_of(scorer.model, batch)[:, 0] for scorer in self.scorers):
-            best = (ratings[chosen] - ratings[rejected]).argsort(descending=True, stable=True)[:count]
+            best = largest(ratings[chosen] - ratings[rejected], 1 - self.noise_guess * reviews)
             passed.append(torch.isin(batch.group, batch.group[chosen[best]]))
         votes = torch.stack(passed).double()
         batch.log(passed=votes.mean(0), reviewers_disagree_share=(votes[0] != votes[1]).double().mean())
@@ -61,21 +66,19 @@ class PeerReview(RewardAdamW):
 
 @dataclass
 class ClearestFirst(StoredProblems):
-    """After the first epoch, problems come from the largest margin that they last had to the smallest."""
+    """After the first epoch, problems that gave a pair come by their last margin, the largest first."""
 
+    clearest_first: bool = True
     margins: dict[str, float] = field(default_factory=dict, init=False)
-    order: list[int] = field(default_factory=list, init=False)
+    waiting: list[int] = field(default_factory=list, init=False)
 
     def __call__(self, context: Context, count: int) -> list[Problem]:
-        pool, problems = self.pool(context), []
-        for _ in range(count):
-            epoch, place = divmod(self.drawn, len(pool))
-            if epoch and (not place or len(self.order) != len(pool)):
-                self.order = sorted(
-                    range(len(pool)), key=lambda index: -self.margins.get(pool[index].id, 0.0)
-                )
-            (shuffled,) = super().__call__(context, 1)
-            problems.append(pool[self.order[place]] if epoch else shuffled)
+        pool, problems = self.pool(context), list[Problem]()
+        while len(problems) < count:
+            if self.clearest_first and self.drawn >= len(pool) and not self.waiting:
+                known = [place for place, problem in enumerate(pool) if problem.id in self.margins]
+                self.waiting = sorted(known, key=lambda place: self.margins[pool[place].id])
+            problems += [pool[self.waiting.pop()]] if self.waiting else super().__call__(context, 1)
         return problems
 
     def observe(self, batch: Batch) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -19,6 +19,7 @@ from workbench.training.method import Card, Claim
 from workbench.training.procedure import Outcome, Procedure, Workshop
 
 Rule = Literal["task_arithmetic", "ties", "dare", "average"]
+_SWEPT: tuple[Rule, ...] = ("task_arithmetic", "ties", "dare")
 
 
 def ties(vectors: Tensor, trim_rate: float) -> Tensor:
@@ -87,9 +88,7 @@ class MergeWithTheBase:
             )
             alphas = [part / self.grid_parts for part in range(self.grid_parts + 1)]
             chosen = self.merge, 0.5 if self.merge == "average" else self.alpha
-            for rule, alpha in sorted(
-                {chosen, *((rule, one) for rule in get_args(Rule)[:3] for one in alphas)}
-            ):
+            for rule, alpha in sorted({chosen, *((rule, one) for rule in _SWEPT for one in alphas)}):
                 policy.set_weights(self.merged(base, tuned, rule, alpha, seed))
                 front.measure(rule, f"{alpha:.3g}")
             policy.set_weights(weights := self.merged(base, tuned, *chosen, seed))

@@ -31,7 +31,7 @@ class LowRank:
     """
 
     basis_size: Count = 3
-    logit_divisor: Positive = 100.0
+    logit_divisor: Positive = 10.0
     anchor_weight: NonNegative = 0.0
     basis_rate: Positive = 0.5
     fits_per_step: Count = 8

@@ -42,10 +42,7 @@ class ListwiseContrast:
         total, scores = whole(batch, batch.logprob).double(), average(batch, batch.credit)
         losses = torch.zeros_like(total)
         for members in batch.groups():
-            # Ties are broken by content, so that the order of a batch has no say.
-            order = sorted(
-                members.tolist(), key=lambda row: (-scores[row], hash(tuple(batch.episodes[row].ids)))
-            )
+            order = members[scores[members].argsort(descending=True, stable=True)]
             ranked = self.of_ranking((total / batch.length)[order], scores[order])
             imitated = -self.sft_weight * (len(order) - 1) ** 2 * total[order[0]]
             losses = losses.index_add(0, members, (ranked + imitated).expand(len(members)))

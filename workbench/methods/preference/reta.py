@@ -45,7 +45,7 @@ def reliability(
 class Reliability:
     """RETA(η) = the oracle's mean over the top η of a prompt's samples, over its mean on all of them.
 
-    The oracle is the run's reward. `scorer` is what `rewards` takes; without one, a reward model is trained.
+    The oracle is the run's reward. `scorer` is a run or a classifier. Without one, a reward model is trained.
     """
 
     scorer: PathText | None = None

@@ -20,6 +20,13 @@ class Demonstrations(StoredResponses):
 
     imitate: Literal["any", "shortest", "longest", "best_sample"] = "any"
 
+    def given(self, problem: Problem) -> list[str]:
+        return (
+            [problem.solution]
+            if problem.solution and self.imitate != "best_sample"
+            else super().given(problem)
+        )
+
     def solutions(self, context: Context, problem: Problem) -> list[str]:
         return [] if problem.comparisons or self.imitate == "best_sample" else context.task.solutions(problem)
 

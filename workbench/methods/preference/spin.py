@@ -25,6 +25,9 @@ class SelfPlay(StoredResponses):
         if not context.task.solutions(context.task.train[0]):
             raise WorkbenchError(f"spin needs demonstrations, and {context.task.name} has no solutions.")
 
+    def given(self, problem: Problem) -> list[str]:
+        return [problem.solution] if problem.solution else []
+
     def wanted(self, context: Context, problem: Problem) -> int:
         return 1
 
