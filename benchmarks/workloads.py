@@ -91,7 +91,7 @@ WORKLOADS = {
         must_reach=1.5,
         aim=2,
         ours={"micro_batch_tokens": 1200},
-        trl={"micro_batch": 2},
+        trl={"micro_batch": 1},
     ),
 }
 

@@ -4,7 +4,7 @@ seeds: [0, 1, 2, 3, 4]
 settings:
   preset: tiny
   task: sums
-  token_budget: 120000
+  token_budget: 100000
   eval_problems: 128
   eval_samples: 16
   eval_every: 0

@@ -114,7 +114,7 @@ _FOR_SENTIMENT: dict[str, dict[str, Any]] = {
     "tiny": _ON_DISTILGPT2
     | {"steps": 12, "samples_per_prompt": 4, "eval_every": 6, "eval_problems": 32, "eval_samples": 4},
     "small": _ON_DISTILGPT2
-    | {"steps": 24, "prompts_per_step": 16, "samples_per_prompt": 4, "eval_every": 8, "eval_problems": 64}
+    | {"steps": 16, "prompts_per_step": 16, "samples_per_prompt": 4, "eval_every": 8, "eval_problems": 64}
     | {"checkpoint_every": 8},
     "gpu": {"max_new_tokens": 48},
 }
