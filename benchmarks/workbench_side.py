@@ -73,7 +73,7 @@ weights: list[int] = []
 shared = ("model", "task", "prompts_per_step", "samples_per_prompt", "max_new_tokens", "lora_rank")
 settings = {name: getattr(job, name) for name in (*shared, "learning_rate", "device", "precision")}
 # One more step than is timed: the driver ends this process as that one begins.
-settings |= {"steps": job.steps + 1, "updates_per_batch": 1, "system_prompt": ""}
+settings |= {"steps": job.steps + 1, "updates_per_batch": 1, "warmup_steps": 0, "system_prompt": ""}
 settings |= {"eval_problems": 1, "eval_samples": 1, "eval_max_new_tokens": 1, "eval_every": 0}
 settings |= {"progress": False} | job.options
 if job.method == "dpo":

@@ -1,5 +1,4 @@
 title: Preference learning, reward models and merging at one token budget
-baseline: grpo
 seeds: [0, 1, 2, 3, 4]
 settings:
   preset: tiny
@@ -14,7 +13,8 @@ tune:
   grid: &rates
     learning_rate: [3e-5, 1e-4, 3e-4]
   budget_share: 0.5
-# A row with a name of its own is a control. Another eval_samples gives a part its own tables.
+# A row with a name of its own is a control. Another eval_samples gives a part its own tables,
+# in which the baseline is grpo if it is there, and else the untrained model.
 parts:
   - methods: [grpo, sft, rft, dpo, ipo, simpo, pre_dpo, pro, aligndistil, spin, nash_md]
   - methods:
