@@ -19,6 +19,7 @@ PICTURES = {
     "credit": ("wb.views.credit(run)", "hover", ".rollouts .token >> nth=22"),
     "turns": ("wb.views.credit(own['turns'], step=1)", "hover", "h3"),
     "guidance": ("wb.views.guidance(own['guidance'])", "hover", "h3"),
+    "pareto": ("wb.views.pareto(own['pareto'])", "hover", "h3"),
     "what_if": ("wb.what_if(run, 'reinforce', 'forking_tokens')", "hover", "h3"),
     "fork": ("wb.fork(run)", "click", ".rollouts .token >> nth=6"),
     "audit": ("wb.audit(run, 'forking_tokens')", "hover", "h3"),
@@ -30,6 +31,7 @@ PICTURES = {
 OWN_RUNS: dict[str, dict[str, Any]] = {
     "turns": {"method": "gigpo", "task": "grid", "samples_per_prompt": 4, "steps": 2},
     "guidance": {"method": "scaf_grpo", "task": "cliff"},
+    "pareto": {"method": "peo", "task": "sums", "rewards": "task,brevity", "learning_rate": 3e-5},
 }
 
 

@@ -6,6 +6,7 @@ import workbench as wb
 from tests.helpers import ROOT
 from workbench.methods.catalog import catalog
 from workbench.runs.settings import Settings
+from workbench.tasks.data.comparisons import COMPARED
 from workbench.tasks.data.hub import NAMED
 from workbench.tasks.data.rows import USUAL
 from workbench.tasks.names import BUILT_IN
@@ -47,6 +48,13 @@ def test_the_tasks_page_names_every_task_and_column_and_its_example_runs(tmp_pat
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(), re.DOTALL)
     (tmp_path / "example.py").write_text(example)
     assert "reward_is_brief" in runpy.run_path(str(tmp_path / "example.py"))["run"].metrics
+
+
+def test_the_preferences_page_names_every_column_and_its_example_runs(tmp_path):
+    assert {name for names in COMPARED.values() for name in names.split()} <= quoted("preferences.md")
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/preferences.md").read_text(), re.DOTALL)
+    (tmp_path / "example.py").write_text(example)
+    assert "reward_reward_model" in runpy.run_path(str(tmp_path / "example.py"))["run"].metrics
 
 
 def test_the_views_page_names_every_symptom_and_its_pictures_exist():
