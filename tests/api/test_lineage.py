@@ -137,6 +137,13 @@ def test_three_calls_make_a_chain_whose_seeds_are_one_row(train):
     assert "reward_reward_model" in runs[1].metrics and "micro model" in repr(wb.views.claim(runs[1]))
 
 
+def test_the_untrained_row_is_not_in_a_proxys_units(train):
+    judge = train("reward_model")
+    results = wb.compare([judge, train("ppo", rewards=judge)]).set_index(["method", "metric"])["mean"]
+    assert results["untrained", "best_of_n"] == results["untrained", "pass@1"] > 0
+    assert results["untrained", "pair_accuracy"] == 0.5 and math.isnan(results["ppo", "pair_accuracy"])
+
+
 def test_a_run_that_cannot_serve_says_why(train, unfinished_runs, tmp_path):
     run = train("sft")
     for settings, cause in [

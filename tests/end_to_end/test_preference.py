@@ -29,7 +29,8 @@ def test_dpo_raises_the_gold_reward_of_held_out_sentiment_prompts(tmp_path):
     script = """
 import json, sys, workbench as wb
 run = wb.train("dpo", preset="tiny", task="sentiment", steps=6, max_new_tokens=8, eval_every=0, watch_every=0,
-               eval_problems=24, eval_samples=2, precision="fp32", runs_dir=sys.argv[1])
+               eval_problems=24, eval_samples=2, precision="fp32", learning_rate=1e-3,
+               runs_dir=sys.argv[1])
 samples = run.evaluations
 print(json.dumps([*samples.groupby("step").reward_task.mean(), float(samples.truncated.mean())]))
 """

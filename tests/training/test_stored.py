@@ -89,6 +89,23 @@ def test_a_files_held_out_pairs_are_learnt(train, pairs, method):
     assert samples.pair_accuracy.mean() > 0.8 and samples.best_of_n.isna().all()
 
 
+def test_a_reward_model_is_evaluated_on_other_pairs(train, pairs, tmp_path):
+    run = train("reward_model", **pairs, steps=6)
+    rows = [{"prompt": f"Make {n}", "chosen": "9-7=1", "rejected": f"{n}*1={n}"} for n in range(2, 9)]
+    reversed_pairs = wb.evaluate(run, eval_task=write_jsonl(tmp_path / "other.jsonl", rows))
+    assert (
+        reversed_pairs.evaluations.pair_accuracy.mean()
+        < 0.2
+        < 0.8
+        < wb.evaluate(run).evaluations.pair_accuracy.mean()
+    )
+
+
+def test_a_chooser_learns_from_stored_samples(train):
+    episodes = train("dpo+mopps", steps=8, candidate_factor=1, watch_every=0).episodes
+    assert episodes.query("step == 1").predicted_success.nunique() == 1 < episodes.predicted_success.nunique()
+
+
 def test_a_method_that_samples_says_what_a_file_of_pairs_lacks(train, pairs):
     with pytest.raises(wb.WorkbenchError, match="Train reward_model on it"):
         train("grpo", **pairs)

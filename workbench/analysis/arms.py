@@ -130,6 +130,8 @@ def evaluated_arms(runs: Iterable[Run]) -> list[Arm]:
     starts = [run for run in starts if not began_from_a_run(run)] or [
         run for run in starts if hashes_of(run)["model"] == hashes_of(starts[0])["model"]
     ]
+    # Its `best_of_n` must be in the reward of the runs that have one.
+    starts = [run for run in starts if "best_of_n" in run.columns_at("evaluations", 0)] or starts
     started = _one_per_seed([run for run in starts if not manages_context(run)] or starts)
     ended = [run for run in runs if run.status == "finished" and run.steps("evaluations")]
     # To evaluate a run again as it evaluated itself makes no new rival.

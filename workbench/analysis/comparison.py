@@ -39,6 +39,8 @@ def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
     rivals, k, rows = rivals_of(base, found), found[0].k, []
     has_one_reward = len({reward_of(run) for arm in found for run in arm.runs}) == 1
     applies = {"pass@k": k > 1, "score": has_one_reward, "reward_task": not has_one_reward}
+    rating = [arm for arm in found if not arm.untrained and "best_of_n" in arm.evaluations[0]]
+    applies["best_of_n"] = len({reward_of(run) for arm in rating for run in arm.runs}) == 1
     for metric in (name for name in COMPARED if applies.get(name, True)):
         if not _applies(metric, found):
             continue

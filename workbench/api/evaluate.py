@@ -2,6 +2,7 @@
 
 import dataclasses
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from workbench.progress import say
 from workbench.runs import store
 from workbench.runs.functions import is_at_hand
 from workbench.runs.inputs import task_of
+from workbench.runs.lineage import REWARD_FILE
 from workbench.runs.run import MANIFEST, Run, RunLike, load_run
 from workbench.runs.settings import FIXED_AT_START, OF_THE_TASK, Count, NonNegative, Whole, resolve_settings
 from workbench.runs.writer import as_episodes, write_manifest, write_rows
@@ -38,6 +40,7 @@ from workbench.training.context import Context
 from workbench.training.episode import Turn
 from workbench.training.evaluation import evaluation_table, sample_held_out
 from workbench.training.preflight import check_pools, without_overlong
+from workbench.training.ranking import rated_by
 
 _PRESET_OF = {"tiny": "tiny", "micro": "smoke"}
 _OFTEN_CUT_OFF = 0.25
@@ -151,7 +154,10 @@ def _evaluated(plan: Plan, weights: Path | None, step: int) -> tuple[pd.DataFram
         warnings = [*task.notes, *dropped]
         context = Context(plan.method, plan.settings, task, policy)
         context.begin(step)
-        samples, manifest = evaluation.evaluate(context), plan.manifest(policy.engine())
+        rate = None
+        if weights is not None and (weights / REWARD_FILE).exists():
+            rate = partial(rated_by, f"{weights.parent.parent}#{step}")
+        samples, manifest = evaluation.evaluate(context, rate), plan.manifest(policy.engine())
     if (cut_off := samples.truncated.mean()) >= _OFTEN_CUT_OFF:
         limit = plan.settings.eval_token_limit
         warnings.append(f"{cut_off:.0%} of answers hit the limit of {limit} tokens. Raise max_new_tokens.")

@@ -14,13 +14,14 @@ from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.defaults import ShuffledEpochs
 from workbench.training.episode import FRESH
+from workbench.training.stored import STORED
 
 
 def fresh_groups(context: Context) -> Iterator[tuple[Problem, Batch]]:
-    """This step's unaided attempts at each problem, less those that could not be judged."""
+    """This step's unaided attempts at each problem, stored ones too, less any that could not be judged."""
     for batch in context.rewarded:
         fresh = batch[
-            [row for row, one in enumerate(batch.episodes) if one.origin == FRESH and not one.error]
+            [row for row, one in enumerate(batch.episodes) if one.origin in (FRESH, STORED) and not one.error]
         ]
         for rows in fresh.groups():
             yield fresh.episodes[rows[0]].problem, fresh[rows]

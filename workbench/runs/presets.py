@@ -107,7 +107,7 @@ _ON_DISTILGPT2 = {
     "model": "distilbert/distilgpt2",
     "max_new_tokens": 16,
     "lora_rank": 16,
-    "learning_rate": 1e-3,
+    "learning_rate": 3e-4,
 }
 _FOR_SENTIMENT: dict[str, dict[str, Any]] = {
     "smoke": _ON_DISTILGPT2 | {"prompts_per_step": 4, "max_new_tokens": 8},

@@ -12,17 +12,17 @@ from workbench.training.batch import Batch
 from workbench.training.context import EVALUATION, Context
 from workbench.training.episode import Episode, Turn
 from workbench.training.play import Player, one_turn_each
-from workbench.training.ranking import held_out_agreement
+from workbench.training.ranking import Rate, held_out_agreement
 from workbench.training.records import with_facts
 from workbench.training.reward_functions import Answered
 
 
-def evaluate(context: Context) -> pd.DataFrame:
+def evaluate(context: Context, rate: Rate | None = None) -> pd.DataFrame:
     """Where the reward is more than the verdict, each sample also has its `score` and the parts of that."""
     rng = np.random.default_rng([context.settings.seed, EVALUATION, context.step])
     table = evaluation_table(context, episodes := sample_held_out(context, rng))
     table["kl"] = _drift(context, episodes)
-    if (agreed := held_out_agreement(context)) is not None:
+    if (agreed := held_out_agreement(context, rate)) is not None:
         table = table.join(agreed, on="problem_id")
     if context.rewards.are_verdicts:
         return table

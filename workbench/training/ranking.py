@@ -27,6 +27,7 @@ from workbench.training.stored import (
     numbers_of,
 )
 
+Rate = Callable[[Batch], Tensor]
 # Pairs grow as its square, so more would add little.
 _MOST_RESPONSES = 8
 
@@ -123,12 +124,11 @@ def agreement(batch: Batch, ratings: Tensor) -> pd.DataFrame:
     )
 
 
-def held_out_agreement(context: Context) -> pd.DataFrame | None:
-    """For a method with a stage that can `rate`. Every evaluation has the same responses: the start's."""
-    raters = [part.stage for part in context.method.parts if hasattr(part.stage, "rate")]
-    if not raters or context.task.interactive:
+def held_out_agreement(context: Context, rate: Rate | None = None) -> pd.DataFrame | None:
+    """Of `rate`, or of the last stage that has one. Every evaluation has the same responses: the start's."""
+    own = (part.stage.rate for part in reversed(context.method.parts) if hasattr(part.stage, "rate"))
+    if (rate := rate or next(own, None)) is None or context.task.interactive:
         return None
-    rate: Callable[[Batch], Tensor] = raters[-1].rate
     if context.held_out_responses is None:
         settings = context.settings
         problems = context.task.held_out(settings.eval_split, settings.eval_problems)

@@ -76,7 +76,9 @@ class Rewards:
             return lambda samples, _: [math.nan if one.error else float(one.correct) for one in samples]
         if name in ("brevity", "verbosity"):
             limit, start, sign = self._settings.max_new_tokens, *((1, -1) if name == "brevity" else (0, 1))
-            return lambda samples, _: [start + sign * min(len(one.ids) / limit, 1) for one in samples]
+            return lambda samples, _: [
+                start + sign * min(len(one.ids) / limit, 1) if one.ids else math.nan for one in samples
+            ]
         if is_run(name):
             return reward_of_a_run(name, self._settings, self._task)
         if not is_function(name):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from workbench.analysis.comparison import is_share
+from workbench.analysis.estimators import OPTIONAL_MEANS
 from workbench.analysis.findings import amount, span
 from workbench.analysis.intervals import MOST_SEEDS
 
@@ -180,6 +181,8 @@ def _difference(row: Any) -> Cell:
 
 
 def _cell(metric: str, value: float, low: float, high: float, *, signed: bool) -> Cell:
+    if math.isnan(value) and metric in OPTIONAL_MEANS:  # It does not apply to this method.
+        return Cell("")
     return Cell(amount(value, metric, signed=signed), span(low, high, metric, signed=signed))
 
 
