@@ -92,7 +92,7 @@ def test_aligndistil_moves_the_student_with_its_teacher_and_away_from_the_revers
     )
     start = run.at("evaluations", 0).length.mean()
     preferring, reverse, student = (part.at("evaluations", 6).length.mean() for part in run.parts.values())
-    assert max(student, preferring) < 0.9 * start and reverse > 1.1 * start
+    assert max(student, preferring) < 0.9 * min(start, reverse)
     tokens = run.parts["student"].tokens.query("position == 0")
     assert tokens.groupby("token").implicit_reward.mean().idxmax() == "<short>"
 

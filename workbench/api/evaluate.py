@@ -1,6 +1,7 @@
 """Held-out samples from any model, adapter or checkpoint, with no training."""
 
 import dataclasses
+import math
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -38,7 +39,7 @@ from workbench.training import evaluation
 from workbench.training.checkpoints import load_weights
 from workbench.training.context import Context
 from workbench.training.episode import Turn
-from workbench.training.evaluation import evaluation_table, sample_held_out
+from workbench.training.evaluation import drift_from_start, evaluation_table, sample_held_out
 from workbench.training.preflight import check_pools, without_overlong
 from workbench.training.ranking import rated_by
 
@@ -191,6 +192,7 @@ def sample(
         if model is not None and context.task.interactive:
             raise WorkbenchError("model takes a single-turn task. For this one, use wb.evaluate(model).")
         table = evaluation_table(context, episodes := sample_held_out(context, context.rng))
+        table["kl"] = drift_from_start(context, episodes) if model is None else math.nan
     with restored(stored, step) as context:
         policy, text = context.policy, context.policy.text
         if model is not None:

@@ -66,7 +66,7 @@ class Sentiment(Task):
         return self.score(problem, response, False) > 0.5
 
     def answer(self, problem: Problem, response: str) -> str:
-        return ""
+        return response.strip()
 
     def solutions(self, problem: Problem) -> list[str]:
         return []

@@ -21,7 +21,7 @@ def evaluate(context: Context, rate: Rate | None = None) -> pd.DataFrame:
     """Where the reward is more than the verdict, each sample also has its `score` and the parts of that."""
     rng = np.random.default_rng([context.settings.seed, EVALUATION, context.step])
     table = evaluation_table(context, episodes := sample_held_out(context, rng))
-    table["kl"] = _drift(context, episodes)
+    table["kl"] = drift_from_start(context, episodes)
     if (agreed := held_out_agreement(context, rate)) is not None:
         table = table.join(agreed, on="problem_id")
     if context.rewards.are_verdicts:
@@ -30,7 +30,7 @@ def evaluate(context: Context, rate: Rate | None = None) -> pd.DataFrame:
     return table.assign(**context.rewards(samples, context.step).columns)
 
 
-def _drift(context: Context, episodes: list[Episode]) -> np.ndarray:
+def drift_from_start(context: Context, episodes: list[Episode]) -> np.ndarray:
     """log π/π_start of a response, whose mean is the KL. Of each problem's, `kl_log_share` are measured."""
     settings, drift = context.settings, np.full(len(episodes), np.nan)
     places = np.arange(len(episodes)) % settings.eval_samples < settings.kl_log_share * settings.eval_samples
