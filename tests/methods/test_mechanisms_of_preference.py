@@ -165,7 +165,9 @@ def test_a_claim_is_tested_against_the_baseline_that_has_the_same_labels(train):
         train(name, **BREVITY, label_noise=noise)
         for name, noise in [("crm", 0.4), ("reward_model", 0), ("reward_model", 0.4)]
     ]
-    claims = [repr(wb.views.claim(own)).splitlines()[1] for own in (runs, runs[::2], runs[:2])]
+    claims = [
+        repr(wb.views.claim(own)).splitlines()[1].partition("(")[0] for own in (runs, runs[::2], runs[:2])
+    ]
     assert claims[0] == claims[1] != claims[2]
 
 

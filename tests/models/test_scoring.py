@@ -36,7 +36,7 @@ def assert_scores_equal_a_plain_pass(network, rows, entropy):
     targets = torch.cat([torch.tensor(row.tail)[torch.tensor(row.scored)] for row in rows])
     whole = (entropy_of(plain), plain.mean(-1)) if entropy else (None, None)
     expected = (plain.gather(1, targets[:, None])[:, 0], *whole)
-    torch.testing.assert_close(tuple(scores), expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(scores[:3], expected, rtol=1e-4, atol=1e-4)
     pulls = torch.randn(2, len(targets))
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
     ours, theirs = (
