@@ -125,6 +125,7 @@ def test_pitfall_15_masked_rows_leave_the_token_mean():
 def test_pitfall_15_a_fully_masked_batch_stays_finite(train, method):
     # With two tokens, a learned scorer has nothing to learn.
     own = HOME.get(method, {}) | ({"scorer": "exact"} if method == "pure" else {})
+    own = {} if method == "sft" else own  # A sum can be answered in two tokens.
     metrics = train(method, truncated="mask", max_new_tokens=2, steps=1, **own).metrics.iloc[0]
     assert (metrics.truncated_share, metrics.loss, metrics.grad_norm) == (1, 0, 0)
     assert metrics.logprob_gap < 1e-4 or method in ON_STORED
