@@ -163,7 +163,7 @@ def test_crm_drops_mostly_flipped_pairs(train):
 def test_a_claim_is_tested_against_the_baseline_that_has_the_same_labels(train):
     runs = [
         train(name, **BREVITY, label_noise=noise)
-        for name, noise in [("crm", 0.4), ("reward_model", 0), ("reward_model", 0.4)]
+        for name, noise in [("crm", 1), ("reward_model", 0), ("reward_model", 1)]
     ]
     claims = [
         repr(wb.views.claim(own)).splitlines()[1].partition("(")[0] for own in (runs, runs[::2], runs[:2])
