@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from workbench.errors import WorkbenchError
+from workbench.progress import counted
 from workbench.project import TOUR, copy_project, editable_project
 
 app = typer.Typer(
@@ -33,8 +34,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="It may exis
     copied, kept = copy_project(folder)
     for path in kept:
         print(f"Kept your {path}, which differs from this release's.")
-    count = f"{len(copied)} file{'s' * (len(copied) != 1)}"
-    print(f"Copied {count}. Next: cd {shlex.quote(str(folder))} && workbench lab")
+    print(f"Copied {counted(len(copied), 'file')}. Next: cd {shlex.quote(str(folder))} && workbench lab")
 
 
 @app.command(context_settings=_TAKES_MORE)

@@ -42,6 +42,10 @@ class _Occasional:
             self._line, self._due = "", time.monotonic() + 30
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def say(message: str) -> None:
     # JupyterLab paints stderr red, which reads as a failure.
     live = "ipykernel" in sys.modules and RELAY not in os.environ

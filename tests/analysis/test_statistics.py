@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.stats import binomtest
 
 import workbench as wb
+from workbench.analysis.comparison import judged
 from workbench.analysis.coverage import crossover
 from workbench.analysis.estimators import BY_PROBLEM, majority_at_k, pass_at_every_k
 from workbench.analysis.intervals import interval, wilson
@@ -93,6 +94,13 @@ def test_with_one_source_of_noise_the_interval_is_the_textbook_one():
         stats.ttest_ind(a, b, equal_var=False).confidence_interval()
     )
     assert interval(a[None], b[None])[1:] == pytest.approx(stats.ttest_rel(a, b).confidence_interval())
+
+
+def test_a_difference_of_shares_stays_within_a_hundred_points():
+    ours, theirs = np.array([[1.0, 1, 0], [0, 1, 0]]), np.array([[0.0, 0, 1], [0, 0, 0]])
+    share, length = (judged(ours, theirs, metric, 5) for metric in ("pass@1", "length"))
+    assert length["difference_low"] < share["difference_low"] == -1
+    assert length["difference_high"] > share["difference_high"] == 1
 
 
 def test_seeds_that_agree_by_luck_do_not_hide_sampling_noise():

@@ -184,7 +184,7 @@ def test_text_beyond_the_models_reach_is_counted_and_kept(model_copy, tmp_path):
     rows = [{"prompt": "p", "response": text, "correct": True} for text in ("1 + 1", "1 + " * 99)]
     run = score(import_run(Request(write_jsonl(tmp_path / "a.jsonl", rows)), tmp_path), str(model_copy), {})
     assert run.tokens.groupby("episode").logprob.count().astype(bool).tolist() == [True, False]
-    assert run.info["warnings"][0].startswith("1 responses are longer")
+    assert run.info["warnings"][0].startswith("1 response got no log-probs")
 
 
 @pytest.mark.slow

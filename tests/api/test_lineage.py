@@ -140,6 +140,7 @@ def test_three_calls_make_a_chain_whose_seeds_are_one_row(train):
         "ppo builds on sft (start), reward_model (reward). What those runs spent is not in its cost."
         in cautions(runs)
     )
+    assert "These runs differ in start: the untrained model for sft, dpo; sft for ppo." in cautions(runs)
     assert "reward_reward_model" in runs[1].metrics and "micro model" in repr(wb.views.claim(runs[1]))
 
 

@@ -100,7 +100,7 @@ def test_a_run_is_never_evaluated_on_what_it_could_train_on(train, micro):
     other = wb.evaluate(run, eval_task=[*ROWS[::-1], {"question": "new", "answer": 1}], eval_problems=99)
     assert (
         other.evaluations.prompt.nunique() == 13
-        and "52 held-out problems are left out" in other.info["warnings"][-2]
+        and "52 held-out problems left out" in other.info["warnings"][-2]
     )
 
 

@@ -109,7 +109,7 @@ def test_a_missing_verdict_is_graded_or_else_counted(imported):
     rows = [ROWS[0] | {"correct": None}, ROWS[0] | {"correct": False}, ROWS[0] | {"answer": None}]
     run = imported([*rows, ROWS[0] | {"finish_reason": "length"}])
     assert run.evaluations.correct.tolist() == [True, False, False, False]
-    assert "1 samples have neither" in run.info["origin"]["verdicts"] and run.evaluations.error[2]
+    assert "1 sample counted as wrong" in run.info["origin"]["verdicts"] and run.evaluations.error[2]
 
 
 def test_a_score_out_of_ten_needs_a_pass_mark(imported):
@@ -154,7 +154,7 @@ def test_a_bad_file_is_refused_with_its_place_and_leaves_no_run(imported, tmp_pa
 def test_pass_at_k_the_browser_and_the_report_work_and_invent_nothing(imported, tmp_path):
     run = imported(GROUPS)
     results = wb.compare(run).set_index("metric")["mean"]
-    assert run.info["origin"]["verdicts"].endswith("1 samples are empty.")
+    assert run.info["origin"]["verdicts"].endswith("1 sample empty.")
     assert results.to_dict() == {"pass@1": 0.5, "pass@3": 1} and imported(GROUPS).path == run.path
     assert "solves 50.0% at k = 1 and 100.0% at k = 3" in repr(wb.views.pass_at_k(run))
     rollouts = wb.views.credit(run).ask("group", 0, 0, 0)["rollouts"]

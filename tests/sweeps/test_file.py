@@ -99,6 +99,12 @@ def test_a_grid_over_tasks_keeps_one_baseline_and_a_namesake_is_told_by_its_sett
     assert found[1].name == "grpo [task=arithmetic], seed 0"
 
 
+def test_a_limit_that_is_not_set_is_no_part_of_a_name(tmp_path):
+    parts = [{"methods": ["grpo"]}, {"methods": ["grpo"], "settings": {"max_context_tokens": 40}}]
+    found = items(sweep_file(tmp_path, parts=parts, settings={"task": "grid"}))
+    assert [one.name for one in found] == ["grpo, seed 0", "grpo [max_context_tokens=40], seed 0"]
+
+
 def test_the_demo_is_three_methods_by_three_seeds_and_one_real_model():
     found = items(ROOT / "reports/demo.yaml")
     assert len({one.name for one in found if one.job.settings.model == "tiny"}) == 9

@@ -81,8 +81,8 @@ def test_a_set_is_downloaded_once_and_its_faulty_rows_are_counted(tmp_path, monk
     task = load_task("someone/sums")
     monkeypatch.setattr(datasets, "load_dataset", None)
     assert load_task("someone/sums::train").digest == task.digest
-    assert "1 faulty rows are left out" in task.notes[0] and "split train, row 4" in task.notes[0]
-    assert "2 with different answers are left out" in task.notes[1]
+    assert "1 faulty row left out" in task.notes[0] and "split train, row 4" in task.notes[0]
+    assert "2 with different answers left out" in task.notes[1]
     assert len(task.train + task.validation + task.test) == 17
     with pytest.raises(wb.WorkbenchError, match="Unknown split 'test'"):
         load_task("someone/sums::test")

@@ -195,6 +195,7 @@ def test_a_faulty_stage_is_named_and_the_run_marked_failed(train, tmp_path, stag
 
 
 def test_a_run_whose_rewards_never_differ_says_so(train):
-    with pytest.warns(UserWarning, match="the reward taught nothing"):
-        train(max_new_tokens=2)
+    with pytest.warns(UserWarning, match="the reward taught nothing") as caught:
+        run = train(max_new_tokens=2)
+    assert caught[-1].filename == run.path.name
     assert not train("nsr", max_new_tokens=2).info["warnings"]

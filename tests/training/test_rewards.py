@@ -176,7 +176,7 @@ def test_a_users_checker_decides_correctness_and_needs_no_answers(train, micro):
         )
     with pytest.raises(wb.WorkbenchError, match="has no answer"):
         train(task=rows, model=micro)
-    with pytest.warns(UserWarning, match="25 problems have no answer"):
+    with pytest.warns(UserWarning, match="no answer to 25 problems"):
         assert train(task=rows, model=micro, rewards=["task", length]).episodes.reward_task.isna().all()
     assert "Partial credit goes in rewards" in wb.grade(PROBLEM, ["a"], task=rows, checker=length).error[0]
 

@@ -26,6 +26,7 @@ from workbench.runs.run import Run
 from workbench.runs.settings import departures
 
 _UNEQUAL_TOKENS = 1.25
+_UNSET = {"start": "the untrained model", "reference": "its own start"}
 _VERSIONED = {"training_code": "the workbench's training code", "packages": "the versions of their packages"}
 
 
@@ -42,7 +43,8 @@ def cautions(runs: list[Run]) -> list[str]:
     for name in differences(runs, training_settings):
         sharing = defaultdict(list)
         for arm in found:
-            sharing[str(training_settings(arm.runs[0]).get(name))].append(arm.label)
+            value = training_settings(arm.runs[0]).get(name)
+            sharing[_UNSET.get(name, "not set") if value is None else str(value)].append(arm.label)
         values = "; ".join(f"{value} for {', '.join(labels)}" for value, labels in sharing.items())
         said.append(f"These runs differ in {name}: {values}.")
     for name in set(differences(runs, lambda run: run.info["determinants"])) & _VERSIONED.keys():

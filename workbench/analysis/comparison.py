@@ -115,6 +115,9 @@ def judged(ours: np.ndarray, theirs: np.ndarray, metric: str, rivals: int) -> di
         # No spread to go by. Problems that differ in any way may yet be this common, and not have come up.
         unseen = _none_seen_bound(ours.shape[1], alpha) if is_share(metric) else math.nan
         low, high = ((1 - unseen) * mean + side * unseen for side in (-1, 1))
+    if is_share(metric):
+        most = 2 if metric in _SIGNED else 1
+        low, high = map(float, np.clip([low, high], -most, most))
     if min(len(ours), len(theirs)) < 2:
         return dict(zip(_CONTRAST, (mean, low, high, INCONCLUSIVE, math.nan, math.nan), strict=True))
     up, down = ("better", "worse") if metric.startswith("pass@") else ("higher", "lower")

@@ -15,6 +15,7 @@ from workbench.analysis.comparison import (
     rivals_of,
 )
 from workbench.analysis.intervals import MOST_SEEDS
+from workbench.progress import counted
 from workbench.runs.lineage import root_of
 from workbench.runs.run import Run
 from workbench.runs.settings import BUILT_MODELS
@@ -45,7 +46,7 @@ def setting_of(run: Run, *, scorer_too: bool = True) -> str:
     setting = f"{model_of(run)} on {title_of(run.settings.task)}"
     setting += f", tested on {title_of(run.settings.eval_task)}" * bool(run.settings.eval_task)
     if attempts := run.settings.attempts:
-        setting += f", with {attempts} attempt{'s' * (attempts > 1)}"
+        setting += f", with {counted(attempts, 'attempt')}"
     if capacity := run.settings.max_context_tokens:
         setting += f", in a context of {capacity} tokens"
     if scorer_too and (scorer := run.info.get("recomputed")):

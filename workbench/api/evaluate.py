@@ -21,7 +21,7 @@ from workbench.api.restore import (
 from workbench.errors import WorkbenchError
 from workbench.files import atomic, digest, locked
 from workbench.models.policy import Policy
-from workbench.progress import say
+from workbench.progress import counted, say
 from workbench.runs import store
 from workbench.runs.functions import is_at_hand
 from workbench.runs.inputs import task_of
@@ -103,8 +103,8 @@ def _untrained_on(task: Task, run: Run) -> Task:
     }
     if not (lost := len(task.validation + task.test) - sum(map(len, pools.values()))):
         return task
-    notes = (*task.notes, f"{lost:,} held-out problems are left out: {run.path.name} could train on them.")
-    return dataclasses.replace(task, **pools, notes=notes)
+    note = f"{counted(lost, 'held-out problem')} left out, which {run.path.name} could train on."
+    return dataclasses.replace(task, **pools, notes=(*task.notes, note))
 
 
 def _facts_of_run(run: Run, plan: Plan, step: int, asked: int | None) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from workbench.files import atomic, digest, locked, remove
 from workbench.models.hardware import memory_for
 from workbench.models.policy import Policy
 from workbench.models.scoring import Row
-from workbench.progress import bar, say
+from workbench.progress import bar, counted, say
 from workbench.runs import store
 from workbench.runs.damage import check_run
 from workbench.runs.provenance import now
@@ -30,7 +30,7 @@ from workbench.tasks.task import POOLS, History
 # With an adapter, which starts as no change, the weights can be held in bf16.
 _PLAIN = {"preset": "small", "backend": "transformers", "sampler": "builtin", "lora_rank": 1}
 _INHERITED = ("system_prompt", "use_chat_template", "chat_template_kwargs", "temperature")
-_TOO_LONG = "responses are longer than the scoring model can read, and have no log-probs."
+_TOO_LONG = "got no log-probs, being longer than the scoring model can read."
 _AT_ONCE = 256
 _TEXT = ["problem_id", "prompt", "response", "truncated"]
 
@@ -74,7 +74,7 @@ def score(run: Run, model: str, given: Mapping[str, Any], *, raw_prompts: bool =
             _write(run, steps, scorer, scratch)
             manifest["warnings"] = [one for one in manifest["warnings"] if not one.endswith(_TOO_LONG)]
             if scorer.too_long:
-                manifest["warnings"].append(f"{scorer.too_long:,} {_TOO_LONG}")
+                manifest["warnings"].append(f"{counted(scorer.too_long, 'response')} {_TOO_LONG}")
                 say(manifest["warnings"][-1])
             write_manifest(scratch, manifest)
         _move_into(rescored, target)

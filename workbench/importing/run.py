@@ -15,7 +15,7 @@ from workbench.importing import trainers
 from workbench.importing.samples import USUAL, columns_of, samples_of
 from workbench.importing.timeline import metrics_of, spikes_in
 from workbench.importing.verdicts import judged
-from workbench.progress import say
+from workbench.progress import counted, say
 from workbench.runs import store
 from workbench.runs.provenance import now
 from workbench.runs.run import FORMAT_VERSION, Run
@@ -105,7 +105,7 @@ def _read(path: Path, request: Request) -> _Read:
     samples = samples_of(rows, columns)
     table, verdicts = judged(samples, columns, request.pass_score)
     used = ", ".join(f"{role} from {name}" for role, name in columns.items())
-    say(f"{path}: {table.problem_id.nunique():,} problems, with {used}. {verdicts}")
+    say(f"{path}: {counted(table.problem_id.nunique(), 'problem')}, with {used}. {verdicts}")
     return _Read(table, files, columns, verdicts, "truncated" in samples)
 
 

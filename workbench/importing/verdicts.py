@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from workbench.errors import WorkbenchError
+from workbench.progress import counted
 from workbench.tasks.checking.answers import check_answer, final_answer
 from workbench.tasks.checking.commitments import reference_answer
 from workbench.tasks.task import stable_id
@@ -66,12 +67,14 @@ def judged(
     plain = pass_score is None and given.dropna().isin([-1, 0, 1]).all()
     rule = "" if plain else f", where {least:g} or more is correct"
     counts = {
-        f"keep the file's verdict in {name}{rule}": given.notna(),
-        "were graded against the gold answer": graded,
-        "have neither a verdict nor a gold answer, and count as wrong": unknown,
-        "are empty": samples.response == "",
+        f"judged by the file's {name}{rule}": given.notna(),
+        "graded against the gold answer": graded,
+        "counted as wrong, with neither a verdict nor a gold answer": unknown,
+        "empty": samples.response == "",
     }
-    sentence = "; ".join(f"{rows.sum():,} samples {words}" for words, rows in counts.items() if rows.any())
+    sentence = "; ".join(
+        f"{counted(rows.sum(), 'sample')} {words}" for words, rows in counts.items() if rows.any()
+    )
     return table.join(samples.filter(["advantage"])), f"{sentence}."
 
 

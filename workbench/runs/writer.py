@@ -62,7 +62,8 @@ class RunWriter:
         if message not in self._warned:
             self._warned.add(message)
             self._update(warnings=list(dict.fromkeys([*self.manifest["warnings"], message])))
-            warnings.warn(message, stacklevel=2)
+            # Laid at the run's door: a line of our source would tell the reader nothing.
+            warnings.warn_explicit(message, UserWarning, self.folder.name, 0, module=__name__)
 
     def add(self, table: str, step: int, rows: pd.DataFrame) -> None:
         self._pending[table][step] = rows

@@ -11,6 +11,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError, installing
 from workbench.files import cache_dir, digest_files, locked, source_digest
+from workbench.progress import counted
 from workbench.runs.inputs import paths_named
 from workbench.runs.settings import Settings, default_runs_dir
 from workbench.sweeps.jobs import Job
@@ -51,7 +52,7 @@ class Cluster:
 
     def describe(self) -> str:
         shares = described(self.slots, self._threads, sum(self._gpus), self._runs_per_gpu)
-        return f"on {len(self._gpus)} Ray node{'s' * (len(self._gpus) > 1)}, {shares}"
+        return f"on {counted(len(self._gpus), 'Ray node')}, {shares}"
 
     def check(self, settings: Settings) -> None:
         if ":" in settings.device:

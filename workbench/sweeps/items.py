@@ -111,7 +111,7 @@ def _name_sections(namesakes: list[Item]) -> None:
     conditions = [item.job.settings.conditions for item in finals]
 
     def sections(names: list[str]) -> list[str]:
-        return [spelt({name: one[name] for name in names}) for one in conditions]
+        return [spelt({name: one[name] for name in names if one[name] is not None}) for one in conditions]
 
     telling: list[str] = []
     for name in conditions[0]:

@@ -10,6 +10,7 @@ import torch
 
 from workbench.errors import WorkbenchError
 from workbench.models.hardware import resolve_hardware
+from workbench.progress import counted
 from workbench.runs.settings import Settings
 from workbench.sweeps.orders import Attempt, Order, Result
 
@@ -91,7 +92,7 @@ def gpus_wanted(settings: Settings, present: int) -> int:
 def check_sharing(settings: Settings, gpus: int, runs_per_gpu: int) -> None:
     """`gpus` is the most that one machine has."""
     if (wanted := gpus_wanted(settings, gpus)) > gpus:
-        raise WorkbenchError(f"It needs {wanted} GPU{'s' * (wanted > 1)} on one machine, and has {gpus}.")
+        raise WorkbenchError(f"It needs {counted(wanted, 'GPU')} on one machine, and has {gpus}.")
     if wanted == 1 and settings.sampler == "vllm" and runs_per_gpu * settings.vllm_memory_share >= 1:
         raise WorkbenchError(
             f"{runs_per_gpu} runs on a GPU cannot each give vLLM {settings.vllm_memory_share:.0%} of it. "
@@ -111,9 +112,9 @@ def thread_limits(threads: int) -> dict[str, str]:
 
 
 def described(slots: int, threads: int, gpus: int, runs_per_gpu: int) -> str:
-    words = f"{slots} at a time, with {threads} thread{'s' * (threads > 1)} each"
+    words = f"{slots} at a time, with {counted(threads, 'thread')} each"
     if gpus:
-        words += f", and at most {runs_per_gpu} on each of {gpus} GPU{'s' * (gpus > 1)}"
+        words += f", and at most {runs_per_gpu} on each of {counted(gpus, 'GPU')}"
     return words + " (--runs-per-gpu allows more)" * (0 < gpus * runs_per_gpu < slots)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from workbench.analysis.arms import UNTRAINED
 from workbench.errors import WorkbenchError
 from workbench.files import locked
+from workbench.progress import counted
 from workbench.runs.run import Run
 from workbench.sweeps.board import Board, Display, Row, duration, print_boards, sweep_file
 from workbench.sweeps.earlier import Cost, Earlier
@@ -58,7 +59,7 @@ class SweepRun:
             earlier = Earlier([item.job for item in self.items])
             with locked(stored.with_suffix(".lock"), f"running {self.path}"):
                 schedule = Schedule(self.items, earlier)
-                display.say(f"{len(self.items)} runs; {pool.describe()}. {self._disk(earlier)}")
+                display.say(f"{counted(len(self.items), 'run')}; {pool.describe()}. {self._disk(earlier)}")
 
                 def show() -> None:
                     display.show(self._board(earlier, pool.slots))

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.datafiles.reading import in_bulk
 from workbench.errors import WorkbenchError, unknown
-from workbench.progress import say
+from workbench.progress import counted, say
 from workbench.tasks.arithmetic import arithmetic
 from workbench.tasks.cliff import cliff
 from workbench.tasks.countdown import countdown
@@ -208,7 +208,7 @@ def _member(
     problems = [problem for own in splits.values() for problem in own]
     if checker is None and (unanswered := sum(not (one.answer or one.comparisons) for one in problems)):
         notes.append(
-            f"{name}: {unanswered:,} problems have no answer, so no response to them counts as correct."
+            f"{name} has no answer to {counted(unanswered, 'problem')}, where no response is correct."
         )
     # Whoever writes a chat or a template, or judges for themselves, says what they want.
     is_plain = not checker and any(
@@ -227,7 +227,7 @@ def _without_overlap(members: list[Task], template: Template | None) -> list[Tas
         for place, (task, own) in enumerate(zip(members, keys, strict=True)):
             kept = tuple(one for one, key in zip(getattr(task, pool), own, strict=True) if key not in held)
             if lost := len(own) - len(kept):
-                note = f"{lost:,} {pool} problems of {task.name} are left out: they are also held out."
+                note = f"{counted(lost, pool + ' problem')} of {task.name} left out, as also held out."
                 changes: dict[str, Any] = {pool: kept, "notes": (*task.notes, note)}
                 members[place] = replace(task, **changes)
         held.update(*keys)

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.analysis.intervals import wilson
+from workbench.progress import counted
 from workbench.runs.settings import Settings
 from workbench.tasks.names import title_of
 from workbench.tasks.task import Task
@@ -86,5 +87,7 @@ class Preview(View):
                 f"Many hit max_new_tokens = {self._settings.max_new_tokens}. Raise it, or ask for brevity."
             )
         if len(errors := samples.error[samples.error != ""]):
-            said.append(f"The checker failed on {len(errors)} responses, first with {errors.iloc[0]}")
+            said.append(
+                f"The checker failed on {counted(len(errors), 'response')}, first with {errors.iloc[0]}"
+            )
         return said

@@ -10,6 +10,7 @@ from workbench.analysis.comparison import baseline_arm, has_results, results_by,
 from workbench.analysis.findings import Judgement, findings, judge_claim, name_of, setting_of
 from workbench.analysis.scaling import scaling_points, searches_of
 from workbench.analysis.seeds import cost_curves, seed_results, spending, tokens_to_reach
+from workbench.progress import counted
 from workbench.runs.lineage import is_built_in
 from workbench.runs.run import Run
 from workbench.views.coverage import pass_at_k
@@ -149,13 +150,14 @@ class Section:
             run.settings,
             self.found[0].evaluations[0].problem_id.nunique() if self.found else 0,
         )
-        samples = f"{settings.eval_samples} sample{'s' * (settings.eval_samples != 1)}"
+        samples = counted(settings.eval_samples, "sample")
         if run.origin == "imported":
-            evaluated = f" {problems} problems with at least {samples} each."
+            evaluated = f" {counted(problems, 'problem')} with at least {samples} each."
             return f"Imported. {run.info['origin']['verdicts']}{evaluated * bool(problems)}"
         tuning = f"LoRA of rank {settings.lora_rank}. " if settings.lora_rank else "Full fine-tuning. "
+        held_out = counted(problems, f"{settings.eval_split} problem")
         scope = (
-            f"{tuning * (run.origin == 'trained')}Evaluated on {problems} {settings.eval_split} problems "
+            f"{tuning * (run.origin == 'trained')}Evaluated on {held_out} "
             f"with {samples} each, at temperature {settings.eval_temperature:g} and up "
             f"to {settings.eval_token_limit} tokens."
         )

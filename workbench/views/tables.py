@@ -9,6 +9,7 @@ from workbench.analysis.comparison import is_share
 from workbench.analysis.estimators import OPTIONAL_MEANS
 from workbench.analysis.findings import amount, span
 from workbench.analysis.intervals import MOST_SEEDS
+from workbench.progress import counted
 
 _UNITS = (
     {
@@ -97,7 +98,12 @@ def tasks_table(results: pd.DataFrame, against: str) -> Table:
     for row in results.itertuples():
         difference = _difference(row) if isinstance(row.verdict, str) else Cell("")
         rows.append(
-            [Cell(row.method), Cell(f"{row.task}, {row.problems:,} problems"), _level(row), difference]
+            [
+                Cell(row.method),
+                Cell(f"{row.task}, {counted(row.problems, 'problem')}"),
+                _level(row),
+                difference,
+            ]
         )
     note = "Corrected for the number of methods and of tasks. In the other tables, each problem counts alike."
     return Table("Task by task", ["Method", "Task", "pass@1 (%)", f"Difference from {against}"], rows, note)
@@ -113,7 +119,7 @@ def categories_table(results: pd.DataFrame, against: str) -> Table:
         [Cell(label), *map(cell, own.itertuples())] for label, own in results.groupby("method", sort=False)
     ]
     sizes = results.groupby("category", sort=False).problems.first()
-    columns = [f"{name or 'none'} ({count:,} problems)" for name, count in sizes.items()]
+    columns = [f"{name or 'none'} ({counted(count, 'problem')})" for name, count in sizes.items()]
     note = f"Verdicts are against {against}, corrected for the number of methods and of categories."
     return Table("pass@1 (%) by category", ["Method", *columns], rows, f"{note} The others are inconclusive.")
 

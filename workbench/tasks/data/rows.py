@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from workbench.datafiles.table import Table
 from workbench.errors import WorkbenchError, unknown
+from workbench.progress import counted
 from workbench.tasks.checking.commitments import reference_answer
 from workbench.tasks.data.cells import RowError, chat_of, is_blank, structure_of, structured, text_of, tidy
 from workbench.tasks.data.comparisons import COMPARED, compared, compares
@@ -98,7 +99,7 @@ class Reader:
         if faults and (strict or not found.problems):
             raise WorkbenchError(faults[0] + f" {len(faults):,} rows have faults." * (len(faults) > 1))
         if faults:
-            found.notes.append(f"{len(faults):,} faulty rows are left out. The first is {faults[0]}")
+            found.notes.append(f"{counted(len(faults), 'faulty row')} left out. The first is {faults[0]}")
         if not found.problems:
             raise WorkbenchError(f"{table.name} holds no problems.")
         found.notes[:] = [*dict.fromkeys(found.notes), *_decimal_commas(table, found)]
@@ -316,7 +317,7 @@ def _prose_answers(table: Table, found: Found) -> list[str]:
     if not (long := [index for one, index in places if len(one.answer) > _LONGEST_BARE_SOLUTION]):
         return []
     return [
-        f"{len(long):,} answers are long texts, which a response must repeat word for word. The first is in "
+        f"A response must repeat {counted(len(long), 'long answer')} word for word. The first is in "
         f"{table.where(long[0])}. Mark the final answer with #### or a box, or give your own checker."
     ]
 

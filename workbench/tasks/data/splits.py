@@ -7,6 +7,7 @@ from typing import Any
 from workbench.datafiles.reading import SUFFIXES, file_and_sheet, read_table
 from workbench.datafiles.table import Table
 from workbench.errors import WorkbenchError
+from workbench.progress import counted
 from workbench.tasks.data import hub
 from workbench.tasks.data.rows import Found, Reader, content_key
 from workbench.tasks.data.template import Template
@@ -69,8 +70,8 @@ def distinct(
         splits[split] = [found.problems[place] for key, place in first.items() if key not in disputed]
         notes += found.notes
         if repeats := len(found.problems) - len(first) - joined:
-            left_out = f" {len(disputed):,} with different answers are left out." * bool(disputed)
-            notes.append(f"{table.name}: {repeats:,} repeated questions are counted once.{left_out}")
+            left_out = f" {len(disputed):,} with different answers left out." * bool(disputed)
+            notes.append(f"{table.name}: {counted(repeats, 'repeated question')} counted once.{left_out}")
     ids = [problem.id for problems in splits.values() for problem in problems]
     if len(splits) > 1 and len(set(ids)) < len(ids):
         splits = {
