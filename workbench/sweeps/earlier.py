@@ -3,6 +3,7 @@
 import statistics
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from workbench.files import size_of
 from workbench.models.sources import Source
 from workbench.runs.damage import check_run
 from workbench.runs.inputs import task_key, task_of
-from workbench.runs.run import Run, runs_in
+from workbench.runs.run import Run, is_procedure, runs_in
 from workbench.runs.settings import BY_CONTENTS, INCIDENTAL, Settings
 from workbench.sweeps.jobs import Job
 from workbench.tasks.task import Task
@@ -82,7 +83,9 @@ class Earlier:
             if run.info["status"] == "finished"
             and all(run.info["settings"].get(name) == getattr(job.settings, name) for name in _ALIKE)
         ]
-        consulted = ([run for run in alike if run.name == job.name] or alike)[:_MOST_CONSULTED]
+        # What a procedure costs says nothing about another method.
+        consulted = [run for run in alike if run.name == job.name] or [*filterfalse(is_procedure, alike)]
+        consulted = consulted[:_MOST_CONSULTED]
         costs = [_scaled(measured, job.settings) for run in consulted if (measured := self._measure(run))]
         return Cost(*map(statistics.median, zip(*costs, strict=True))) if costs else None
 
