@@ -64,8 +64,10 @@ excludes 0 on the side that the paper says, and *opposite* where it does so on t
 
 ## On a pretrained model
 
-- [Search at test time](test_time_small/results.md), on SmolLM2-135M-Instruct with one seed.
-- [`ranking_small.yaml`](ranking_small.yaml), which repeats GRPO and the best three on it: {ranking}.
+{ranking}
+
+[How to read it](../docs/results.md#the-best-three-on-smollm2). \
+[Search at test time](test_time_small/results.md) also ran on that model, with one seed.
 
 ## On a GPU
 
@@ -144,8 +146,8 @@ def budget(table: str) -> str:
     seeds = read(table, "seeds")
     counts = " or ".join(map(str, accuracy(table).seeds.unique()))
     models = " and ".join(dict.fromkeys(setting.partition(" on ")[0] for setting in seeds.setting))
-    # A run ends with the step that passes its budget.
-    tokens = float(f"{seeds.tokens[seeds.tokens > 0].median():.2g}")
+    # A run ends with the step that passes its budget, so the shorter ones are nearest to it.
+    tokens = float(f"{seeds.tokens[seeds.tokens > 0].quantile(0.25):.2g}")
     return (
         f"With {markdown(models)}, about {tokens:,.0f} generated tokens of training, and {counts} "
         f"seeds. [All metrics and controls]({table}/results.md), [each seed]({table}/seeds.csv)."
@@ -217,6 +219,38 @@ def recheck(rows: pd.DataFrame) -> str:
     )
 
 
+def ranking(rows: pd.DataFrame) -> str:
+    """The ranking holds if the means are in the same order, whatever their intervals."""
+    table = "ranking_small"
+    small = accuracy(table).set_index("method")
+    means = read(table, "results").pivot(index="method", columns="metric", values="mean")
+    tiny = against_grpo(rows).query("task == 'countdown'").set_index("method")
+    tiny = tiny.loc[small.index.drop(["untrained", "grpo"])].sort_values("difference_1", ascending=False)
+    cells = []
+    for name in ("untrained", *tiny.index, "grpo"):
+        own, lead = small.loc[name], ["", ""]
+        if name in tiny.index:
+            first = tiny.loc[name]
+            lead = [
+                f"{measured(own.difference, own.difference_low, own.difference_high)}, {own.verdict}",
+                measured(first.difference_1, first.difference_low_1, first.difference_high_1),
+            ]
+        shares = [amount(means.loc[name, metric], metric) for metric in ("truncated", "pass@1")]
+        cells.append([name if name == "untrained" else f"`{name}`", *shares, *lead])
+    before, after = (
+        [*tiny.index, "grpo"],
+        list(small["mean"].drop("untrained").sort_values(ascending=False).index),
+    )
+    settled = tiny.index[small.loc[tiny.index].verdict != "inconclusive"]
+    noise = f"Settled against GRPO: {named(settled)}." if len(settled) else "That order is within the noise."
+    columns = ["Method", "Cut off (%)", "pass@1 (%)", "Against GRPO", "The same, on the tiny model"]
+    return (
+        f"{budget(table)}\n\n**The tiny model's ranking {'held' if before == after else 'did not hold'}.** "
+        f"It was {named(before)} on Countdown, and is {named(after)} here, on arithmetic. {noise}\n\n"
+        + grid(columns, cells)
+    )
+
+
 def state(sweep: Path) -> str:
     return f"[results]({sweep.stem}/results.md)" if sweep.with_suffix("").is_dir() else "**not run**"
 
@@ -233,7 +267,7 @@ def page() -> str:
         headline=headline(rows),
         sections="\n\n".join(sections),
         recheck=recheck(rows),
-        ranking=state(HERE / "ranking_small.yaml"),
+        ranking=ranking(rows),
         gpu=on_a_gpu(),
     )
 
