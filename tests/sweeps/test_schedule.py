@@ -221,7 +221,9 @@ def test_a_dry_run_lists_what_is_done_and_scales_earlier_costs(sweep, tmp_path, 
     assert "waiting" in waiting and "11 min" in waiting and "11 min in all" in total and "MB of disk" in total
 
 
-def test_an_earlier_run_that_generated_no_tokens_gives_an_estimate_for_its_own_method(sweep, tmp_path, capsys):
+def test_an_earlier_run_that_generated_no_tokens_gives_an_estimate_for_its_own_method(
+    sweep, tmp_path, capsys
+):
     own = {"method": "verifier_free", "settings": {"task": "sums", "token_budget": 100, "samples": 2}}
     sweep(sweep_file(tmp_path, methods=[own]), InProcess())
     SweepRun(sweep_file(tmp_path, methods=[own], seeds=[1]), Where()).rehearse()
