@@ -5,7 +5,7 @@ SITE := import site; print(site.getsitepackages()[0])
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all bench bench-report bench-scale bench-tasks bench-turns bench-views docs pictures recorded
+.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all test-gpu bench bench-report bench-scale bench-tasks bench-turns bench-views docs pictures recorded
 
 setup: .venv/installed
 
@@ -47,6 +47,11 @@ test-newest: .envs/newest/installed
 	.envs/newest/bin/python -m $(QUICK)
 
 test-all: test test-slow test-newest
+
+# After setup-gpu.
+test-gpu:
+	.venv-gpu/bin/pip install --quiet pytest pytest-xdist
+	OMP_NUM_THREADS=1 .venv-gpu/bin/pytest -q --gpu -n 4 tests/gpu
 
 # As in: make bench ARGS='--data gsm8k.jsonl --json results.json'
 bench: setup .envs/trl/installed

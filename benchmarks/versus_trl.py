@@ -96,18 +96,23 @@ def tune(workload: Workload, job: Job) -> dict[str, Any]:
         say(f"  {options}: {measured:.1f} tokens/s")
         return measured
 
-    best = way = max((workload.trl | way for way in workload.ways_to_generate()), key=measure)
-    fastest = 0.0
-    for size in workload.batch_sizes():
-        if (measured := measure(way | size)) > fastest:
+    sizes, on_cpu = workload.batch_sizes(job.device), job.device == "cpu"
+    first = workload.trl if on_cpu else sizes[0]
+    rates = [(measure(first | way), first | way) for way in workload.ways_to_generate(job.device)]
+    (known, way), fastest = max(rates, key=lambda pair: pair[0]), 0.0
+    best = way
+    for size in sizes:
+        if (measured := known if way | size == way else measure(way | size)) > fastest:
             best, fastest = way | size, measured
-        elif measured < 0.85 * fastest:  # Past the peak, and larger ones may exhaust the machine.
+        # Past the peak. A CPU's timings are noisier, and its next sizes may exhaust the machine.
+        elif measured < (0.85 if on_cpu else 1) * fastest:
             break
     return best
 
 
 def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[str, Any]:
-    options = {"trl": trl_options, "workbench": workload.ours}
+    on_a_gpu = {} if job.device == "cpu" else {"micro_batch_tokens": PRESETS["gpu"]["micro_batch_tokens"]}
+    options = {"trl": trl_options, "workbench": workload.ours | on_a_gpu}
     rounds = []
     with ExitStack() as held:
         sides = {

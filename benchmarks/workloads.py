@@ -15,6 +15,7 @@ _LONG_PROMPT_TOKENS = 500
 _QUESTIONS, _FEWEST_QUESTIONS = 200, 60
 # Continuous batching otherwise sets aside most of the machine's memory.
 _PAGED = {"num_blocks": 256, "block_size": 32, "max_batch_tokens": 512}
+_PAGED_ON_A_GPU = {"num_blocks": 4096, "block_size": 32, "max_batch_tokens": 8192}
 _SHAPE = {
     "prompts_per_step": 4,
     "samples_per_prompt": 8,
@@ -35,16 +36,17 @@ class Workload:
     trl: dict[str, Any]
     most_memory: float | None = None
 
-    def ways_to_generate(self) -> list[dict[str, Any]]:
-        paged = _PAGED | {"num_blocks": max(256, 6 * self._rows)}
+    def ways_to_generate(self, device: str) -> list[dict[str, Any]]:
+        paged = _PAGED | {"num_blocks": max(256, 6 * self._rows)} if device == "cpu" else _PAGED_ON_A_GPU
         ways = [(None, None), ("static", None), (None, paged)][: 1 if self._is_dpo else None]
         return [{"cache": cache, "continuous_batching": batching} for cache, batching in ways]
 
-    def batch_sizes(self) -> list[dict[str, Any]]:
-        """From small to the whole batch."""
+    def batch_sizes(self, device: str) -> list[dict[str, Any]]:
+        """On a CPU from small to the whole batch, and on a GPU from the whole batch down."""
         name = "micro_batch" if self.shape["trains"] else "batch"
         count = self.shape["prompts_per_step"] if self._is_dpo else self._rows
-        return [{name: count // divisor} for divisor in (32, 16, 8, 4, 2, 1) if divisor <= count]
+        divisors = sorted((1, 2, 4, 8, 16, 32), reverse=device == "cpu")
+        return [{name: count // divisor} for divisor in divisors if divisor <= count]
 
     @property
     def _is_dpo(self) -> bool:

@@ -14,6 +14,19 @@ def pytest_addoption(parser):
     parser.addoption(
         "--vectors", default=Path(__file__).parent / "vectors", help="folder of reference vectors"
     )
+    parser.addoption("--gpu", action="store_true", help="run tests/gpu, which needs a CUDA device")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        # The other tests hold runs equal bit for bit, which a GPU's sums are not.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path == Path(__file__).parent / "gpu" and not config.getoption("--gpu"):
+        return True
+    return None  # False would overrule --ignore.
 
 
 def pytest_generate_tests(metafunc):

@@ -1,0 +1,81 @@
+"""Scores, gradients and samples on a GPU, held to a plain fp32 pass on the CPU."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
+from workbench.models.collective import Collective
+from workbench.models.network import Network
+from workbench.models.sampling import Request, sample
+from workbench.models.scoring import Row, score
+
+CASES = [(name, lora) for name in ARCHITECTURES for lora in (False, True) if not lora or name in FAST]
+CASES.remove(("qwen3_moe", True))
+# Mean error of a log-prob, and the gradient's relative error.
+WITHIN = {"fp32": (1e-4, 1e-3), "bf16": (0.1, 0.25)}
+
+
+def on_both(architecture, lora, precision):
+    # Heads as wide as a real model's, since the width decides which attention kernel serves.
+    wide = {"hidden_size": 256, "head_dim": 64, "initializer_range": 0.05}
+    model = random_model(architecture, **wide if "head_dim" in ARCHITECTURES[architecture] else {})
+    if lora:
+        model = with_adapter(model.bfloat16() if precision == "bf16" else model)
+    network = Network(copy.deepcopy(model).to("cuda"), bf16=precision == "bf16")
+    assert (network.path == "fast") == (architecture in FAST), network.ruled_out
+    return model.float(), network
+
+
+def rows_of_many_lengths():
+    chooser = random.Random(0)
+    prompts = [tuple(chooser.choices(range(300), k=count)) for count in (1, 9, 70)]
+    tails = [tuple(chooser.choices([0, 7, 299], k=count)) for count in (1, 2, 3, 5, 11, 13, 40, 90, 300, 333)]
+    return [Row(chooser.choice(prompts), tail, (True,) * len(tail)) for tail in tails]
+
+
+def gradient(loss, model):
+    parts = torch.autograd.grad(loss, [weight for weight in model.parameters() if weight.requires_grad])
+    return torch.cat([part.flatten().cpu() for part in parts])
+
+
+@pytest.mark.parametrize("precision", WITHIN)
+@pytest.mark.parametrize(("architecture", "lora"), CASES)
+def test_scores_and_gradients_are_the_cpus(architecture, lora, precision):
+    (model, network), rows = on_both(architecture, lora, precision), rows_of_many_lengths()
+    plain = torch.cat([plain_log_probs(model, row.prompt, row.tail, 0.7) for row in rows])
+    targets = [token for row in rows for token in row.tail]
+    expected = torch.stack([plain[range(len(targets)), targets], entropy_of(plain)])
+    found = torch.stack(score(network, rows, 0.7, entropy=True)[:2])
+    assert found.is_cuda and (found.cpu() - expected).abs().mean() < WITHIN[precision][0]
+    ours, theirs = gradient(found.mean(), network.model), gradient(expected.mean(), model)
+    assert (ours - theirs).norm() < WITHIN[precision][1] * theirs.norm()
+
+
+@pytest.mark.parametrize("precision", WITHIN)
+@pytest.mark.parametrize(("architecture", "lora"), CASES)
+def test_samples_have_the_cpus_log_probs(architecture, lora, precision):
+    model, network = on_both(architecture, lora, precision)
+    prompts = [row.prompt for row in rows_of_many_lengths()]
+    draws = np.random.default_rng(0).random((len(prompts), 24), np.float32)
+    samples = sample(
+        [(network, 1)], Request(prompts, draws, range(20), temperature=0.7, top_p=0.95, top=3), 64
+    )
+    errors = [
+        plain_log_probs(model, prompt, one.ids, 0.7)[range(len(one.ids)), list(one.ids)]
+        - torch.tensor(one.logprob)
+        for prompt, one in zip(prompts, samples, strict=True)
+    ]
+    assert len(set(map(len, errors))) > 1 and torch.cat(errors).abs().mean() < WITHIN[precision][0]
+
+
+def test_nccl_starts_and_carries_weights_and_gradients(tmp_path):
+    weights = [torch.arange(6.0, device="cuda").requires_grad_(), torch.ones(2, 2, device="cuda")]
+    weights[0].grad = 2 * weights[0].detach()
+    alone = Collective(str(tmp_path / "meeting"), 0, 1, weights)
+    alone.share_weights()
+    alone.sum_gradients()
+    assert weights[0].grad.tolist() == [0, 2, 4, 6, 8, 10] and not weights[1].grad.any()
