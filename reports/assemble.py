@@ -38,6 +38,8 @@ _PANELS = (
     ("preference", "test_time"),
 )
 _LINEAR_POINTS = 10
+# These tables are newer than the recheck that they failed, so it says nothing of them.
+_REPLACED = {"agents": "otc", "preference": "dpo"}
 
 PAGE = """# Results
 
@@ -138,7 +140,7 @@ def headline(rows: pd.DataFrame) -> str:
     ]
     for verdict in ("better", "worse"):
         own = rivals[rivals.verdict_1 == verdict]
-        lines.append(f"- {len(own)} are {verdict}: {named(own.method)}.")
+        lines.append(f"- {len(own)} are {verdict}, from {own.method.nunique()} methods: {named(own.method)}.")
     return "\n".join(lines)
 
 
@@ -188,6 +190,8 @@ def recheck(rows: pd.DataFrame) -> str:
         read("recheck", "seeds").query("method != 'untrained'").groupby("method", sort=False).setting
     ):
         (row,) = rows[(rows.method == name) & (rows.setting == setting.iloc[0])].itertuples()
+        if row.table in _REPLACED:
+            continue
         first = (
             read(row.table, "results")
             .set_index(["section", "method", "metric"])
@@ -213,8 +217,9 @@ def recheck(rows: pd.DataFrame) -> str:
     return (
         "## Do they still hold?\n\nThe tables come from several commits. `recheck.yaml` ran one method "
         f"of each again at commit {commits}, with the same seeds and tuned rate, on tiny "
-        "models that were built afresh. "
-        "[Why some differ](../docs/results.md#another-build-of-the-tiny-model).\n\n"
+        f"models that another processor built. **Not all held**: {named(_REPLACED.values())} fell outside "
+        "their intervals, so their whole families were run again, and this page has those runs. "
+        "[What that changed](../docs/results.md#another-build-of-the-tiny-model). The others:\n\n"
         + grid(["Method", "Table", "Metric", "In its table", "Again", "Inside the interval"], cells)
     )
 

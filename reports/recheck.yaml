@@ -1,4 +1,5 @@
 # One method of each family again, with its own table's settings and the learning rate that was chosen there.
+# The exception is dpo, which has its notebook's rate: its table is newer than these runs, and chose 1e-4.
 title: One method of each family, run again
 seeds: [0, 1, 2, 3, 4]
 baseline: untrained
