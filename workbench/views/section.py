@@ -150,10 +150,13 @@ class Section:
             run.settings,
             self.found[0].evaluations[0].problem_id.nunique() if self.found else 0,
         )
-        samples = counted(settings.eval_samples, "sample")
         if run.origin == "imported":
-            evaluated = f" {counted(problems, 'problem')} with at least {samples} each."
-            return f"Imported. {run.info['origin']['verdicts']}{evaluated * bool(problems)}"
+            scope = f"Imported. {run.info['origin']['verdicts']}"
+            if not problems:  # Its files may hold no evaluation, and then no number of samples.
+                return scope
+            samples = counted(settings.eval_samples, "sample")
+            return f"{scope} {counted(problems, 'problem')} with at least {samples} each."
+        samples = counted(settings.eval_samples, "sample")
         tuning = f"LoRA of rank {settings.lora_rank}. " if settings.lora_rank else "Full fine-tuning. "
         held_out = counted(problems, f"{settings.eval_split} problem")
         scope = (
