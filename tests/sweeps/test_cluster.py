@@ -47,7 +47,8 @@ def test_a_sweep_on_two_nodes_survives_the_loss_of_one(tmp_path, train):
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         script = [sys.executable, "-m", "tests.sweeps.two_nodes", tmp_path]
-        done = isolated(*script, cwd=ROOT, timeout=900, HOME=home, RAY_TMPDIR=home, **quiet)
+        pretend = {"CUDA_VISIBLE_DEVICES": "0"}  # Ray refuses a node more GPUs than are named here.
+        done = isolated(*script, cwd=ROOT, timeout=900, HOME=home, RAY_TMPDIR=home, **quiet, **pretend)
     assert done.returncode == 0, done.stderr[-4000:]
     seen = json.loads((tmp_path / "seen.json").read_text())
     assert f"does not share {tmp_path / 'runs'}" in seen["unshared"] and seen["stopped"] == [143, 0]
