@@ -98,11 +98,14 @@ def tune(workload: Workload, job: Job) -> dict[str, Any]:
 
     sizes, on_cpu = workload.batch_sizes(job.device), job.device == "cpu"
     first = workload.trl if on_cpu else sizes[0]
-    rates = [(measure(first | way), first | way) for way in workload.ways_to_generate(job.device)]
-    (known, way), fastest = max(rates, key=lambda pair: pair[0]), 0.0
-    best = way
+    ways = [first | way for way in workload.ways_to_generate(job.device)]
+    rates = [measure(way) for way in ways]
+    best = way = ways[rates.index(max(rates))]
+    fastest = 0.0
     for size in sizes:
-        if (measured := known if way | size == way else measure(way | size)) > fastest:
+        already_timed = way | size == way
+        measured = max(rates) if already_timed else measure(way | size)
+        if measured > fastest:
             best, fastest = way | size, measured
         # Past the peak. A CPU's timings are noisier, and its next sizes may exhaust the machine.
         elif measured < (0.85 if on_cpu else 1) * fastest:
