@@ -217,7 +217,7 @@ def recheck(rows: pd.DataFrame) -> str:
     return (
         "## Do they still hold?\n\nThe tables come from several commits. `recheck.yaml` ran one method "
         f"of each again at commit {commits}, with the same seeds and tuned rate, on tiny "
-        f"models that another processor built. **Not all held**: {named(_REPLACED.values())} fell outside "
+        f"models that were built afresh. **Not all held**: {named(_REPLACED.values())} fell outside "
         "their intervals, so their whole families were run again, and this page has those runs. "
         "[What that changed](../docs/results.md#another-build-of-the-tiny-model). The others:\n\n"
         + grid(["Method", "Table", "Metric", "In its table", "Again", "Inside the interval"], cells)
