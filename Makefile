@@ -1,11 +1,12 @@
 PYTHON ?= python3
+BOX_PYTHON ?= 3.12
 BIN := .venv/bin
 QUICK := pytest -q -m 'not slow' -n auto --maxprocesses 4 --dist loadfile
 SITE := import site; print(site.getsitepackages()[0])
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all test-gpu bench bench-report bench-scale bench-tasks bench-turns bench-views docs pictures recorded
+.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all test-gpu gpu-kit bench bench-report bench-scale bench-tasks bench-turns bench-views docs pictures recorded
 
 setup: .venv/installed
 
@@ -52,6 +53,14 @@ test-all: test test-slow test-newest
 test-gpu:
 	.venv-gpu/bin/pip install --quiet pytest pytest-xdist
 	OMP_NUM_THREADS=1 .venv-gpu/bin/pytest -q --gpu -n 4 tests/gpu
+
+# What benchmarks/gpu_box.sh needs on a box with no network. As in: make gpu-kit ARGS='--data gsm8k.jsonl'
+gpu-kit: setup
+	rm -rf .gpu-kit
+	$(BIN)/pip download --quiet --no-deps --only-binary :all: --python-version $(BOX_PYTHON) \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 -d .gpu-kit/wheels -r benchmarks/gpu_box.txt
+	$(BIN)/pip wheel --quiet --no-deps -w .gpu-kit/wheels .
+	$(BIN)/python -m benchmarks.gpu_kit gather .gpu-kit $(ARGS)
 
 # As in: make bench ARGS='--data gsm8k.jsonl --json results.json'
 bench: setup .envs/trl/installed

@@ -6,6 +6,7 @@ Each side is a process that lives through a workload, and takes one round at a t
 import argparse
 import dataclasses
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -35,7 +36,7 @@ from workbench.runs.settings import resolve_settings
 from workbench.tasks.loading import load_task
 
 ROOT = Path(__file__).resolve().parent.parent
-TRL_PYTHON = ROOT / ".envs/trl/bin/python"
+TRL_PYTHON = Path(os.environ.get("TRL_PYTHON") or ROOT / ".envs/trl/bin/python")
 _LOSS_ROUNDING = {"fp32": 1e-4, "bf16": 0.03}
 
 
@@ -97,7 +98,7 @@ def tune(workload: Workload, job: Job) -> dict[str, Any]:
         return measured
 
     sizes, on_cpu = workload.batch_sizes(job.device), job.device == "cpu"
-    first = workload.trl if on_cpu else sizes[0]
+    first = workload.trl if on_cpu else workload.trl_on_a_gpu
     ways = [first | way for way in workload.ways_to_generate(job.device)]
     rates = [measure(way) for way in ways]
     best = way = ways[rates.index(max(rates))]
@@ -107,14 +108,14 @@ def tune(workload: Workload, job: Job) -> dict[str, Any]:
         measured = max(rates) if already_timed else measure(way | size)
         if measured > fastest:
             best, fastest = way | size, measured
-        # Past the peak. A CPU's timings are noisier, and its next sizes may exhaust the machine.
-        elif measured < (0.85 if on_cpu else 1) * fastest:
+        elif measured < 0.85 * fastest:  # Past the peak by more than noise.
             break
     return best
 
 
 def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[str, Any]:
-    on_a_gpu = {} if job.device == "cpu" else {"micro_batch_tokens": PRESETS["gpu"]["micro_batch_tokens"]}
+    sizes = {name: PRESETS["gpu"][name] for name in ("micro_batch_tokens", "sample_batch_size")}
+    on_a_gpu = {} if job.device == "cpu" else sizes | {"backend": "transformers", "sampler": "builtin"}
     options = {"trl": trl_options, "workbench": workload.ours | on_a_gpu}
     rounds = []
     with ExitStack() as held:
@@ -135,6 +136,7 @@ def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[s
             rounds.append(measured)
     ours, theirs = ([one[name] for one in rounds] for name in ("workbench", "trl"))
     speedups = [rate(one["workbench"]) / rate(one["trl"]) for one in rounds]
+    gpu = torch.cuda.get_device_name() if job.device == "cuda" else None
     return {
         "speedup": median(speedups),
         "speedups": speedups,
@@ -147,7 +149,7 @@ def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[s
         "peak_bytes": {"workbench": ours[-1]["peak_bytes"], "trl": theirs[-1]["peak_bytes"]},
         "options": options,
         "job": dataclasses.asdict(job),
-        "machine": {"processor": platform.machine(), "threads": torch.get_num_threads()},
+        "machine": {"processor": platform.machine(), "threads": torch.get_num_threads(), "gpu": gpu},
         "packages": versions("torch", "transformers", "peft"),
         "rounds": rounds,
     }
@@ -205,7 +207,9 @@ def main() -> None:
     chosen, results = arguments(), {}
     if not TRL_PYTHON.exists():
         subprocess.run(["make", "-C", ROOT, ".envs/trl/installed"], stdout=sys.stderr, check=True)
-    names = chosen.workloads or list(WORKLOADS)
+    names = chosen.workloads or [
+        name for name in WORKLOADS if name != "reasoning" or torch.cuda.is_available()
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         if names != ["tiny"]:
             source = locate(chosen.model)
@@ -223,9 +227,8 @@ def main() -> None:
                 **workload.shape,
             )
             say(f"{name}, on {job.device} in {job.precision}")
-            # The recorded settings are a CPU's.
-            tuned = chosen.tune or job.device != "cpu"
-            results[name] = compare(workload, job, tune(workload, job) if tuned else workload.trl)
+            recorded = workload.trl if job.device == "cpu" else workload.trl_on_a_gpu
+            results[name] = compare(workload, job, tune(workload, job) if chosen.tune else recorded)
             if chosen.json:
                 chosen.json.parent.mkdir(parents=True, exist_ok=True)
                 chosen.json.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")

@@ -32,8 +32,9 @@ class Workload:
     must_reach: float
     aim: float
     ours: dict[str, Any]
-    # The fastest on the machine in docs/performance.md. `--tune` chooses again.
+    # The fastest on the machines in docs/performance.md. `--tune` chooses again.
     trl: dict[str, Any]
+    trl_on_a_gpu: dict[str, Any]
     most_memory: float | None = None
 
     def ways_to_generate(self, device: str) -> list[dict[str, Any]]:
@@ -66,6 +67,7 @@ WORKLOADS = {
         most_memory=0.7,
         ours={"kl_log_share": 0, "micro_batch_tokens": 1200},
         trl={"micro_batch": 4},
+        trl_on_a_gpu={"micro_batch": 32},
     ),
     "long_prompt": Workload(
         _SHAPE | {"max_new_tokens": 32},
@@ -73,6 +75,7 @@ WORKLOADS = {
         aim=15,
         ours={"kl_log_share": 0, "micro_batch_tokens": 2048},
         trl={"micro_batch": 2, "continuous_batching": _PAGED},
+        trl_on_a_gpu={"micro_batch": 32},
     ),
     "tiny": Workload(
         _SHAPE | {"prompts_per_step": 16, "max_new_tokens": 20, "lora_rank": 0, "steps_per_round": 10},
@@ -80,6 +83,7 @@ WORKLOADS = {
         aim=5,
         ours={},
         trl={"micro_batch": 128},
+        trl_on_a_gpu={"micro_batch": 128},
     ),
     "pass_at_k": Workload(
         _SHAPE | {"samples_per_prompt": 64, "lora_rank": 0, "trains": False},
@@ -87,6 +91,7 @@ WORKLOADS = {
         aim=6,
         ours={},
         trl={"batch": 64},
+        trl_on_a_gpu={"batch": 256},
     ),
     "dpo": Workload(
         _SHAPE | {"method": "dpo", "prompts_per_step": 8, "samples_per_prompt": 2, "max_new_tokens": 1024},
@@ -94,6 +99,16 @@ WORKLOADS = {
         aim=2,
         ours={"micro_batch_tokens": 1200},
         trl={"micro_batch": 1},
+        trl_on_a_gpu={"micro_batch": 8},
+    ),
+    # A step of the gpu preset.
+    "reasoning": Workload(
+        _SHAPE | {"prompts_per_step": 32, "max_new_tokens": 1024, "lora_rank": 32},
+        must_reach=4,
+        aim=8,
+        ours={"kl_log_share": 0},
+        trl={"micro_batch": 1},
+        trl_on_a_gpu={"micro_batch": 8},
     ),
 }
 
@@ -137,6 +152,7 @@ def write_tasks(problems: list[Problem], tokenizer: Any, folder: Path) -> dict[s
         "gsm8k": gsm8k,
         "long_prompt": long_prompt,
         "pass_at_k": gsm8k,
+        "reasoning": gsm8k,
         "dpo": write_pairs(problems, folder),
     }
 

@@ -21,6 +21,7 @@ def pytest_configure(config):
     if not config.getoption("--gpu"):
         # The other tests hold runs equal bit for bit, which a GPU's sums are not.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is imported.
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -19,9 +19,8 @@ pytestmark = pytest.mark.slow
 
 
 def in_unsloths_environment(*arguments, cwd, **environment):
-    environment = (
-        os.environ | {"PYTHONPATH": "", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""} | environment
-    )
+    usual = {"PYTHONPATH": "", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "0"}
+    environment = os.environ | usual | environment
     command = [ROOT / ".envs/unsloth/bin/python", *arguments]
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr

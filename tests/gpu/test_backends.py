@@ -46,7 +46,7 @@ def train_apart(tmp_path):
 
 def test_the_self_test_passes_on_the_gpu():
     done = workbench("doctor", "--selftest", timeout=1800)
-    assert done.returncode == 0 and "cuda, bf16, fast path" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "cuda, bf16, native path" in done.stdout, done.stdout + done.stderr
 
 
 @needs_unsloth

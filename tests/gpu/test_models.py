@@ -26,7 +26,9 @@ def on_both(architecture, lora, precision):
     if lora:
         model = with_adapter(model.bfloat16() if precision == "bf16" else model)
     network = Network(copy.deepcopy(model).to("cuda"), bf16=precision == "bf16")
-    assert (network.path == "fast") == (architecture in FAST), network.ruled_out
+    # A mixture of experts may ask the host which experts to run, and then has no graph.
+    paths = ("native", "fast") if architecture == "qwen3_moe" else ("native",)
+    assert network.path in (paths if architecture in FAST else ("plain",)), network.ruled_out
     return model.float(), network
 
 
@@ -61,15 +63,43 @@ def test_samples_have_the_cpus_log_probs(architecture, lora, precision):
     model, network = on_both(architecture, lora, precision)
     prompts = [row.prompt for row in rows_of_many_lengths()]
     draws = np.random.default_rng(0).random((len(prompts), 24), np.float32)
-    samples = sample(
-        [(network, 1)], Request(prompts, draws, range(20), temperature=0.7, top_p=0.95, top=3), 64
-    )
+    request = Request(prompts, draws, range(20), temperature=0.7, top_p=0.95, top=3)
+    samples = sample([(network, 1)], request, batch_size=6)
     errors = [
         plain_log_probs(model, prompt, one.ids, 0.7)[range(len(one.ids)), list(one.ids)]
         - torch.tensor(one.logprob)
         for prompt, one in zip(prompts, samples, strict=True)
     ]
     assert len(set(map(len, errors))) > 1 and torch.cat(errors).abs().mean() < WITHIN[precision][0]
+
+
+@pytest.mark.parametrize("precision", WITHIN)
+@pytest.mark.parametrize("path", ["native", "fast"])
+def test_long_samples_in_a_refilled_and_shrinking_batch_do_too(path, precision):
+    model, network = on_both("llama", True, precision)
+    network = Network(network.model, bf16=network.bf16, fastest=path)
+    rng, prompts = np.random.default_rng(0), [row.prompt for row in rows_of_many_lengths()] * 10
+    limits = [600, *rng.geometric(0.02, len(prompts) - 1).clip(max=600).tolist()]
+    request = Request(prompts, rng.random((len(prompts), 600), np.float32), [], limits=limits)
+    for prompt, one in zip(prompts, sample([(network, 1)], request, batch_size=64), strict=True):
+        expected = plain_log_probs(model, prompt, one.ids)[range(len(one.ids)), list(one.ids)]
+        assert (expected - torch.tensor(one.logprob)).abs().mean() < 2 * WITHIN[precision][0]
+
+
+def test_a_model_that_waits_for_the_gpu_decodes_without_a_graph():
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 10_000.0}
+    network = Network(random_model("llama", rope_parameters=rope).to("cuda"))
+    assert network.path == "fast" and "waits for the GPU" in network.ruled_out["native"]
+    assert type(network.reader).__name__ == "PagedReader" and not torch.cuda.get_sync_debug_mode()
+
+
+def test_sampling_again_and_again_takes_no_more_memory():
+    network, reserved = on_both("llama", True, "bf16")[1], []
+    request = Request([(1, 2, 3)] * 32, np.random.default_rng(0).random((32, 20), np.float32), [])
+    for _ in range(12):
+        sample([(network, 1)], request, 32)
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] <= reserved[2]
 
 
 def test_nccl_starts_and_carries_weights_and_gradients(tmp_path):

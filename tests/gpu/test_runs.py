@@ -73,6 +73,7 @@ def test_running_out_of_memory_names_the_settings_to_lower(train, tmp_path):
 
 
 def test_a_sweep_shares_the_gpu(tmp_path):
+    pytest.importorskip("papermill")
     file = sweep_file(tmp_path, methods=["grpo", "dr_grpo"], seeds=[0, 1])
     done = workbench("sweep", file, "--runs-per-gpu", 4, cwd=tmp_path, CUDA_VISIBLE_DEVICES="0")
     assert done.returncode == 0 and "at most 4 on each of 1 GPU" in done.stderr, done.stderr

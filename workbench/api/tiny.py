@@ -90,6 +90,7 @@ def random_model(task: Task, folder: Path, *, width: int = 256, **changes: Any) 
     from transformers.utils import logging
 
     tokenizer = _tokenizer([problem.prompt for problem in task.train[:_MOST_PROBLEMS]])
+    tokenizer.add_special_tokens({"pad_token": "<|pad|>"})  # Unsloth wants one that is not the end token.
     config = _config(2, width, tokenizer)
     config.update(
         {"intermediate_size": 2 * width, "num_key_value_heads": 2, "initializer_range": 0.05} | changes

@@ -21,7 +21,9 @@ PATHS = ("native", "fast", "plain")
 # Probes begin at these shares of the vocabulary. A trained model is chaotic on some nonsense, most of all on
 # special tokens, and bf16 then moves its log-probs by nats. A path that is wrong fails on every probe.
 _PROBE_STARTS = (0.02, 0.1, 0.5)
-_PROBE = ((2, 3, 4, 5, 6), (2, 1, 6), (2, 1, 4))
+_PROBE = ((2, 3, 4, 5, 6, 1), (2, 1, 6), (2, 1, 4))
+# Which rows go on at each step, and with which of their tokens. A CUDA graph is first reused at the third.
+_PROBE_STEPS = (((True, True, True), (3, 2, 2)), ((True, False, False), (4, 2, 2)), ((True,), (5,)))
 _CACHINGS: tuple[Caching, ...] = ("editable", "fixed", "none")
 
 
@@ -43,11 +45,7 @@ class Network:
         self.ruled_out: dict[str, str] = {}
         self.device: torch.device = model.device
         self.positions = longest or getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        candidates: dict[str, Sequence[Candidate]] = {
-            "native": [functools.partial(FastReader, model, native=True)],
-            "fast": [functools.partial(FastReader, model, native=False)],
-            "plain": plain or list(_plain_candidates(model)),
-        }
+        candidates = _tuned_candidates(model) | {"plain": plain or list(_plain_candidates(model))}
         self.path, self.reader = self._choose(
             {path: candidates[path] for path in PATHS[PATHS.index(fastest) :]}
         )
@@ -93,16 +91,30 @@ class Network:
         states, places = reader.read(rows)
         state = torch.tensor([place for row in places for place in row], device=self.device)
         errors = [(reader.score(states, state, target, 1.0, False).logprob - best).abs().mean()]
-        with reader.decoding([rows[0][:3], rows[1][:2], rows[2][:2]], 3) as decoder:
-            for going, positions in (([True] * 3, (3, 2, 2)), ([True, False, False], (4, 2, 2))):
+        with reader.decoding([rows[0][:3], rows[1][:2], rows[2][:2]], 4) as decoder:
+            for going, positions in _PROBE_STEPS:
                 decoder.advance(
-                    np.array(going), np.array([row[at] for row, at in zip(rows, positions, strict=True)])
+                    np.array(going), np.array([rows[row][at] for row, at in enumerate(positions)])
                 )
-                wanted = torch.stack([own[at] for own, at in zip(expected, positions, strict=True)])[going]
+                wanted = torch.stack([expected[row][at] for row, at in enumerate(positions) if going[row]])
                 difference = decoder.logits[decoder.state].log_softmax(1) - wanted
                 # Weighted, since bf16 rounds unlikely tokens' logits coarsely.
                 errors.append((difference.abs() * wanted.exp()).sum(1).mean())
         return all(error < (0.15 if self.bf16 else 1e-3) for error in errors)
+
+
+def _tuned_candidates(model: Any) -> dict[str, Sequence[Candidate]]:
+    native, fast = (functools.partial(FastReader, model, native=native) for native in (True, False))
+    if model.device.type != "cuda":
+        return {"native": [native], "fast": [fast]}
+    captured, paged = (functools.partial(_paged_reader, model, captured) for captured in (True, False))
+    return {"native": [captured], "fast": [paged, fast]}
+
+
+def _paged_reader(model: Any, captured: bool) -> Reader:
+    from workbench.models.fast.cuda.reader import PagedReader  # Only torch's CUDA builds bring Triton.
+
+    return PagedReader(model, captured=captured)
 
 
 def _plain_candidates(model: Any) -> Iterator[Candidate]:

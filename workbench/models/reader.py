@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from torch import Tensor, nn
@@ -32,6 +32,14 @@ class Decoder(Protocol):
 
     def advance(self, going: np.ndarray, tokens: np.ndarray) -> None:
         """Append each running row's token, and drop the rows that are not `going`."""
+
+
+@runtime_checkable
+class Refillable(Protocol):
+    """A decoder in which new rows can take the place of those that have ended."""
+
+    def admit(self, prompts: Sequence[Ids]) -> None:
+        """Start these rows, after the running ones. Together they are no more than it began with."""
 
 
 class Reader(Protocol):

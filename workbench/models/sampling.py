@@ -9,7 +9,10 @@ import torch
 from workbench.errors import BadStepError
 from workbench.models.blend import Blend, Steer, decoding
 from workbench.models.fast.choice import choose
-from workbench.models.reader import Ids
+from workbench.models.reader import Decoder, Ids, Refillable
+
+# Reading new prompts costs as much as several steps, so they wait until this share of the batch is free.
+_REFILL_SHARE = 1 / 4
 
 
 class Sample(NamedTuple):
@@ -62,43 +65,66 @@ class Request(NamedTuple):
 
 
 def sample(blend: Blend, request: Request, batch_size: int, steer: Steer | None = None) -> list[Sample]:
-    starts = range(0, len(request.prompts), batch_size)
+    drawn = _Drawn(request)
     with torch.no_grad(), blend[0][0].autocast():
-        return [
-            one
-            for start in starts
-            for one in _decode(blend, request.part(slice(start, start + batch_size)), steer)
-        ]
+        while drawn.waiting:
+            _decode(blend, drawn, batch_size, steer)
+    return drawn.samples()
 
 
-def _decode(blend: Blend, request: Request, steer: Steer | None) -> list[Sample]:
-    count, limit = request.draws.shape
-    ids, lengths = np.zeros((count, limit, 1 + request.top), np.int64), np.zeros(count, np.int64)
-    measures = np.zeros((count, limit, 2 + request.top), np.float32)
-    running, stops, rooms = np.arange(count), np.array(request.stop_ids), np.array(request.rooms)
-    finished = np.zeros(count, bool)
-    with decoding(blend, request.prompts, limit, steer) as decoder:
-        for position in range(limit):
-            draws = request.draws[running, position]
-            tokens, measured = choose(
-                decoder.logits, decoder.state, draws, request.temperature, request.top_p, request.top
+def _decode(blend: Blend, drawn: "_Drawn", batch_size: int, steer: Steer | None) -> None:
+    """Until no row is running. That is one batch, or more where the decoder can be refilled."""
+    with decoding(blend, drawn.start(batch_size), drawn.limit, steer) as decoder:
+        while True:
+            going, tokens = drawn.draw(decoder)
+            if not going.any():
+                return
+            decoder.advance(going, tokens)
+            room = batch_size - len(drawn.running)
+            if drawn.waiting and room >= _REFILL_SHARE * batch_size and isinstance(decoder, Refillable):
+                decoder.admit(drawn.start(room))
+
+
+class _Drawn:
+    """What has been drawn for a request so far. Its rows start in order."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, (count, self.limit) = request, request.draws.shape
+        self._stops, self._rooms = np.array(request.stop_ids), np.array(request.rooms)
+        self._ids = np.zeros((count, self.limit, 1 + request.top), np.int64)
+        self._measures = np.zeros((count, self.limit, 2 + request.top), np.float32)
+        self._lengths, self._finished = np.zeros(count, np.int64), np.zeros(count, bool)
+        self.waiting, self.running = range(count), np.zeros(0, np.int64)
+
+    def start(self, count: int) -> list[Ids]:
+        """The prompts of up to `count` more rows, which now run."""
+        started, self.waiting = self.waiting[:count], self.waiting[count:]
+        self.running = np.append(self.running, started)
+        return [self._request.prompts[row] for row in started]
+
+    def draw(self, decoder: Decoder) -> tuple[np.ndarray, np.ndarray]:
+        """Draw a token for each running row. Returns which of them go on, and the tokens."""
+        request, rows = self._request, self.running
+        at = rows, self._lengths[rows]
+        tokens, measured = choose(
+            decoder.logits, decoder.state, request.draws[at], request.temperature, request.top_p, request.top
+        )
+        if not np.isfinite(measured[:, 0]).all():
+            raise BadStepError(
+                "The model's log-probs are not finite. Lower learning_rate, or use precision fp32."
             )
-            if not np.isfinite(measured[:, 0]).all():
-                raise BadStepError(
-                    "The model's log-probs are not finite. Lower learning_rate, or use precision fp32."
-                )
-            ids[running, position], measures[running, position] = tokens, measured
-            lengths[running] += 1
-            finished[running] = (tokens[:, :1] == stops).any(1)
-            going = ~finished[running] & (lengths[running] < rooms[running])
-            running = running[going]
-            if len(running) == 0:
-                break
-            decoder.advance(going, tokens[:, 0])
-    return [
-        _sample_of(ids[row, :length], measures[row, :length], bool(finished[row]))
-        for row, length in enumerate(lengths.tolist())
-    ]
+        self._ids[at], self._measures[at] = tokens, measured
+        self._lengths[rows] += 1
+        self._finished[rows] = (tokens[:, :1] == self._stops).any(1)
+        going = ~self._finished[rows] & (self._lengths[rows] < self._rooms[rows])
+        self.running = rows[going]
+        return going, tokens[:, 0]
+
+    def samples(self) -> list[Sample]:
+        return [
+            _sample_of(self._ids[row, :length], self._measures[row, :length], bool(self._finished[row]))
+            for row, length in enumerate(self._lengths.tolist())
+        ]
 
 
 def _sample_of(ids: np.ndarray, measures: np.ndarray, finished: bool) -> Sample:

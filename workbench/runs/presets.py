@@ -65,6 +65,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "checkpoint_every": 20,
         "gradient_checkpointing": True,
         "micro_batch_tokens": 16_384,
+        "sample_batch_size": 256,
         "token_log_budget": 5_000_000,
     },
 }

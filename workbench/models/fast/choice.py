@@ -22,7 +22,8 @@ def choose(
     for start in range(0, len(logits), size):
         rows = (state >= start) & (state < start + size)
         own, uniform = (
-            torch.from_numpy(part).to(logits.device) for part in (state[rows] - start, draws[rows])
+            torch.from_numpy(part).to(logits.device, non_blocking=logits.is_cuda)
+            for part in (state[rows] - start, draws[rows])
         )
         part = logits[start : start + size]
         log_probs = (part if temperature in (0, 1) else part.div_(temperature)).log_softmax(1)

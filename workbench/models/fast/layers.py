@@ -73,6 +73,19 @@ class Linear(nn.Module):
         return self.weights()(x)
 
 
+class PreparedLinear(Linear):
+    """The layer as it is now, cast once for a whole decoding."""
+
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        super().__init__(layer)
+        weight, bias, a, b, scale = super().weights()
+        bias, a, b = (part if part is None else part.to(dtype) for part in (bias, a, b))
+        self._weights = Weights(weight.to(dtype), bias, a, b, scale)
+
+    def weights(self) -> Weights:
+        return self._weights
+
+
 class GatedMLP(nn.Module):
     """down(silu(gate(x)) × up(x)). Under LoRA it keeps two of its four wide tensors for the backward pass."""
 

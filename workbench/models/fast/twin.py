@@ -18,7 +18,7 @@ _NAME = "workbench"
 _LAYER_TYPES = {"full_attention", "sliding_attention"}
 
 
-def twin_of(model: Any) -> Any:
+def twin_of(model: Any, linear: Callable[[Any], Linear] = Linear) -> Any:
     """The model's body. Call it with one row of tokens and `attend=`, which answers for every layer."""
     from transformers import AttentionInterface
 
@@ -28,26 +28,27 @@ def twin_of(model: Any) -> Any:
     if others := set(getattr(config, "layer_types", None) or ()) - _LAYER_TYPES:
         raise UnsupportedError(f"it has {min(others)} layers")
     AttentionInterface.register(_NAME, _attention)
-    return _twin(model.base_model, {})
+    return _twin(model.base_model, linear, {})
 
 
-def _twin(module: Any, configs: dict[int, Any]) -> nn.Module:
+def _twin(module: Any, linear: Callable[[Any], Linear], configs: dict[int, Any]) -> nn.Module:
     from transformers.activations import ACT2FN
     from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm
 
     if Linear.serves(module):
-        return Linear(module)
+        return linear(module)
     if _same_code(module, LlamaRMSNorm):
         return RMSNorm(module)
     if _same_code(module, LlamaMLP) and type(module.act_fn) is type(ACT2FN["silu"]):
         layers = module.gate_proj, module.up_proj, module.down_proj
         if all(map(Linear.serves, layers)):
-            return GatedMLP(*map(Linear, layers))
+            return GatedMLP(*map(linear, layers))
     if hasattr(module, "base_layer") or not module._modules:
         return module
     twin = copy.copy(module)
     twin._modules = {
-        name: child if child is None else _twin(child, configs) for name, child in module._modules.items()
+        name: child if child is None else _twin(child, linear, configs)
+        for name, child in module._modules.items()
     }
     if hasattr(config := getattr(module, "config", None), "_attn_implementation"):
         if id(config) not in configs:
