@@ -1,8 +1,11 @@
+import os
+
 import pytest
 import torch
 
 import workbench as wb
 from tests.helpers import random_model, workbench
+from workbench.api import doctor
 from workbench.models import hardware, policy
 from workbench.models.hardware import resolve_hardware
 from workbench.runs.settings import resolve_settings
@@ -96,3 +99,17 @@ def test_doctor_names_what_is_missing_and_what_conflicts(vllm):
     )
     assert lines["vllm"].startswith("0.33.0")
     assert ("needs torch==2.14.0" in lines["vllm"]) == (torch.__version__ != "2.14.0")
+
+
+def test_doctor_explains_a_driver_that_is_too_old(two_gpus, monkeypatch, tmp_path):
+    def too_old(index):
+        raise RuntimeError("The NVIDIA driver on your system is too old.")
+
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 550.54.15\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", too_old)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    finding = dict(doctor.examine())["cuda"]
+    assert "The driver is 550.54.15" in finding and "CUDA 13.0, which needs driver 580 or later" in finding

@@ -6,13 +6,16 @@ import json
 import os
 import subprocess
 import zipfile
+from datetime import date
 
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 import workbench as wb
 from tests.helpers import ROOT, final_weights, workbench
 from workbench.api.tiny import random_model
+from workbench.models.text import Text
 from workbench.tasks.loading import load_task
 
 pytestmark = pytest.mark.slow
@@ -86,7 +89,8 @@ def test_the_fake_unsloth_has_the_gpu_classes_names_and_defaults(unsloth, tmp_pa
 import inspect, json, unsloth
 from unsloth.models.llama import FastLlamaModel
 from unsloth_zoo.vllm_utils import load_lora, load_vllm
-assert "max_logprobs" in inspect.getfullargspec(load_vllm).args
+assert {"max_logprobs", "max_num_seqs"} <= set(inspect.getfullargspec(load_vllm).args)
+assert inspect.signature(load_vllm).parameters["max_num_seqs"].default == 256
 assert issubclass(unsloth.FastLanguageModel, FastLlamaModel)
 names = ("from_pretrained", "get_peft_model", "for_inference", "for_training")
 functions = {name: getattr(unsloth.FastLanguageModel, name) for name in names} | {"load_lora": load_lora}
@@ -141,12 +145,14 @@ def test_the_fake_vllm_has_the_wheels_names_and_defaults(vllm):
         defaults_of(vllm.LLM),
         {name: configured.get(name, value) for name, value in engine.items()} | method("__init__"),
     )
-    for name in ("generate", "sleep", "wake_up"):
+    for name in ("generate", "sleep", "wake_up", "apply_model", "reset_prefix_cache"):
         assert_agree(defaults_of(getattr(vllm.LLM, name)), method(name))
     assert_agree(defaults_of(vllm.SamplingParams), fields("sampling_params.py", "SamplingParams"))
     assert_agree(defaults_of(vllm.CompletionOutput), fields("outputs.py", "CompletionOutput"))
     assert_agree(defaults_of(vllm.Logprob), fields("logprobs.py", "Logprob"))
     assert list(defaults_of(LoRARequest))[:3] == list(fields("lora/request.py", "LoRARequest"))[:3]
+    assert_agree(defaults_of(LoRARequest), fields("lora/request.py", "LoRARequest"))
+    assert "enable_sleep_mode" in fields("config/model.py", "ModelConfig")
     assert "self" in method("shutdown", "v1/engine/core_client.py", "InprocClient")
     with zipfile.ZipFile(path) as wheel:
         for attribute in (b"self.engine_core = ", b"self.model_config = "):
@@ -156,3 +162,46 @@ def test_the_fake_vllm_has_the_wheels_names_and_defaults(vllm):
             name in wheel.read("vllm/envs.py")
             for name in (b"VLLM_NO_USAGE_STATS", b"VLLM_ENABLE_V1_MULTIPROCESSING")
         )
+
+
+def test_unsloth_finds_a_pad_token_in_the_self_tests_model(tmp_path):
+    random_model(load_task("countdown_easy"), tmp_path)
+    code = """
+import transformers, unsloth
+from unsloth_zoo.pad_token import fix_pad_token
+tokenizer, config = transformers.AutoTokenizer.from_pretrained("."), transformers.AutoConfig.from_pretrained(".")
+print(fix_pad_token(tokenizer, model_config=config)["changed"])
+"""
+    done = in_unsloths_environment(
+        "-c", code, cwd=tmp_path, UNSLOTH_ALLOW_CPU="1", UNSLOTH_DISABLE_STATISTICS="1"
+    )
+    assert done.stdout.split()[-1] == "False"
+
+
+@pytest.mark.parametrize(
+    ("template", "answered"),
+    [
+        ("qwen2_5", "assistant\n5"),
+        ("qwen3", "assistant\n5"),
+        ("qwen3_thinking_2507", "<think>\n\n</think>\n\n5"),
+        ("qwen3_5_think", "<think>\n\n</think>\n\n5"),
+        ("deepseek_r1_distill", "<think>\n</think>\n\n5"),
+        ("olmo3_think", "<think></think>\n\n5"),
+        ("glm4_7", "<think></think>\n\n5"),
+        ("gptoss", "assistant<|channel|>final<|message|>5"),
+        ("llama3_2", "<|end_header_id|>\n\n5"),
+    ],
+)
+def test_real_chat_templates_take_a_direct_answer_and_state_no_todays_date(micro, template, answered):
+    tokenizer = AutoTokenizer.from_pretrained(micro)
+    (file,) = ROOT.glob(f".envs/trl/lib/*/site-packages/trl/chat_templates/{template}.jinja")
+    tokenizer.chat_template = file.read_text()
+    text = Text(tokenizer)
+    reply = text.reply_ids("5", ended=False)
+    assert tokenizer.decode(text.prompt_ids("2+3?") + reply).endswith(answered)
+    assert template == "gptoss" or wb.check_answer(text.response(reply), "5")
+    asked = tokenizer.decode(text.for_questions("").asking("Is it?"))
+    assert asked.count("</think>") == ("think>" in asked) and asked.endswith(answered[:-1]) >= (
+        template == "gptoss"
+    )
+    assert str(date.today().year) not in text.render("2+3?")

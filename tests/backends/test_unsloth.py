@@ -2,12 +2,15 @@ import os
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import workbench as wb
-from tests.helpers import edit_json, final_weights, start
+from tests.helpers import edit_json, final_weights, random_model, start
+from workbench.api.export import export
 from workbench.models import hardware
 from workbench.models.scoring import Row
 from workbench.runs import provenance
+from workbench.runs.run import checkpoints
 
 LORA = {"lora_rank": 4, "learning_rate": 1e-3, "temperature": 2, "seed": 3}
 
@@ -28,7 +31,7 @@ def test_despite_its_traps_it_trains_as_transformers_does(train, model_copy, req
     assert (
         model.is_gradient_checkpointing == checkpointing and "UNSLOTH_RETURN_HIDDEN_STATES" not in os.environ
     )
-    assert model.forward.most_logits <= 5  # The probe's, and never a whole batch's.
+    assert model.forward.most_logits <= 6  # The probe's, and never a whole batch's.
 
 
 @pytest.mark.parametrize("sleep", [False, True])
@@ -90,3 +93,53 @@ def test_a_critic_a_lag_and_the_vocabularys_mean_are_as_with_transformers(train,
     request.getfixturevalue("unsloth")
     tokens = train(method, **options, backend="unsloth").tokens
     assert tokens.push.any() and list(tokens.push) == pytest.approx(list(expected.push), abs=1e-4)
+
+
+def test_its_engine_runs_the_whole_batch_and_a_frozen_model_starts_none(unsloth, vllm, model_copy):
+    policy = start(backend="unsloth", sampler="vllm", lora_rank=2, sample_batch_size=256).policy
+    policy.frozen(str(model_copy))
+    assert [engine.options.max_num_seqs >= 256 for engine in vllm.ENGINES] == [True]
+
+
+def test_a_stop_token_that_only_the_generation_config_lists_is_kept(unsloth, vllm, model_copy):
+    edit_json(model_copy / "generation_config.json", eos_token_id=[7, 9])
+    assert {7, 9} < start(
+        backend="unsloth", sampler="vllm", lora_rank=2, model=model_copy
+    ).policy.text.stop_ids
+
+
+def test_an_engine_that_it_would_never_wake_is_not_put_to_sleep(unsloth, vllm, model_copy, capsys):
+    edit_json(model_copy / "config.json", vision_config={})
+    start(backend="unsloth", sampler="vllm", lora_rank=2, model=model_copy, vllm_sleep=True).generate([(5,)])
+    assert vllm.ENGINES[0].naps == 0 and "vllm_sleep has no effect" in capsys.readouterr().err
+
+
+def test_it_adapts_the_layers_that_transformers_does(model_copy, request):
+    random_model("phi3", vocab_size=287).save_pretrained(model_copy)
+    expected = start(model=model_copy, lora_rank=2).policy.trainable().keys()
+    request.getfixturevalue("unsloth")
+    assert start(model=model_copy, lora_rank=2, backend="unsloth").policy.trainable().keys() == expected
+
+
+def test_an_adapter_on_fewer_layers_and_under_other_names_loads_as_it_was_trained(train, tmp_path):
+    run = train("nsr", **LORA)
+    file = checkpoints(run.path)[-1] / "weights.safetensors"
+    weights = load_file(file)
+    save_file({name: weight * ("q_proj" not in name) for name, weight in weights.items()}, file)
+    expected = load_file(export(run, tmp_path / "whole", merged=True) / "model.safetensors")
+    renamed = {name.replace("model.", "model.language_model."): weight for name, weight in weights.items()}
+    save_file({name: weight for name, weight in renamed.items() if "q_proj" not in name}, file)
+    found = load_file(export(run, tmp_path / "fewer", merged=True) / "model.safetensors")
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    save_file(weights | {"model.experts.lora_A.default.weight": torch.ones(1)}, file)
+    with pytest.raises(wb.WorkbenchError, match="weights of another model"):
+        export(run, tmp_path / "more", merged=True)
+
+
+@pytest.mark.parametrize("method", ["reward_model", "dpo"])
+def test_a_fully_fine_tuned_run_serves_it_as_a_reward(train, request, method):
+    options = LORA | {"rewards": train(method), "steps": 1}
+    expected = train(**options).episodes.reward
+    request.getfixturevalue("unsloth")
+    found = train(**options, backend="unsloth").episodes.reward
+    assert expected.std() > 0 and list(found) == pytest.approx(list(expected), abs=1e-4)

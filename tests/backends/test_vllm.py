@@ -4,7 +4,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 import workbench as wb
-from tests.helpers import assert_same_run, edit_json, entropy_of, plain_log_probs, start
+from tests.helpers import assert_same_run, edit_json, entropy_of, plain_log_probs, random_model, start
 from workbench.models.backends.vllm import VllmSampler
 from workbench.runs.run import checkpoints
 
@@ -94,7 +94,6 @@ def test_pitfall_23_a_resumed_run_equals_an_unbroken_one(train):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"lora_rank": 0}, "full fine-tuning .* built-in sampler"),
         ({"lora_rank": 600}, "at most 512"),
         ({"temperature": 3}, "temperature from 0.01 to 2"),
         ({"load_in_4bit": True}, "Use backend unsloth"),
@@ -117,3 +116,34 @@ def test_it_samples_a_lagging_copy_and_never_the_critic(train):
         rewards=[lambda response: sum(map(ord, response)) % 3],
     ).metrics
     assert metrics.logprob_gap.max() < 1e-4 and metrics.kl[:3].abs().max() < 1e-6 < metrics.kl[3]
+
+
+@pytest.mark.parametrize("sleep", [False, True])
+def test_it_samples_a_fully_fine_tuned_policys_current_weights(train, sleep):
+    run = train("nsr", **VLLM | {"lora_rank": 0, "learning_rate": 2e-3}, steps=3, vllm_sleep=sleep)
+    assert run.metrics.logprob_gap.max() < 1e-4 and run.metrics.kl.iloc[-1] > 0.01
+
+
+def test_it_is_told_of_an_adapter_on_experts(model_copy, vllm):
+    random_model("qwen3_moe", vocab_size=287).save_pretrained(model_copy)
+    start(**VLLM, model=model_copy).generate([(5, 6)], max_new_tokens=2)
+    assert (
+        vllm.ENGINES[0].options.enable_mixed_moe_lora_format
+        and not vllm.ENGINES[0].options.skip_tokenizer_init
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "longest"),
+    [
+        ({}, 2048 + 72),
+        ({"task": "grid"}, 2048 + 72 + 15 * (1024 + 32)),
+        ({"attempts": 2, "max_turns": 2}, 2048 + 72 + 1024 + 32),
+        ({"task": "grid", "max_context_tokens": 3000}, 3000),
+        ({"task": "grid", "max_turns": 100}, 32_768),
+    ],
+)
+def test_its_context_has_room_for_every_turn(model_copy, changes, longest):
+    edit_json(model_copy / "config.json", max_position_embeddings=32_768)
+    policy = start(**VLLM, model=model_copy, max_new_tokens=72, **changes).policy
+    assert policy.engine()["longest_sequence"] == longest

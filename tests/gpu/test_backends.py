@@ -8,6 +8,8 @@ import transformers
 import workbench as wb
 from tests.helpers import python, random_model, workbench
 from workbench.api import tiny
+from workbench.api.export import export
+from workbench.api.score import score
 from workbench.models.hardware import installed
 from workbench.tasks.loading import load_task
 
@@ -67,3 +69,14 @@ def test_unsloth_trains_as_transformers_does(train_apart, architecture, checkpoi
 def test_4_bit_weights_train(train_apart, backend):
     metrics = train_apart(backend=backend, load_in_4bit=True).metrics
     assert metrics.logprob_gap.max() < 0.08 and metrics.kl[2] > 0.01
+
+
+@needs_unsloth
+@pytest.mark.parametrize("architecture", ["llama", "phi3", "qwen3_moe"])
+def test_what_unsloth_trained_is_what_is_exported(train_apart, tmp_path, architecture):
+    run = train_apart(architecture, backend="unsloth", checkpoint_every=1)
+    exported = str(export(run, tmp_path / "out", merged=True, checkpoint=2))
+    scored = score(run, exported, {"device": "cpu", "precision": "fp32"})
+    # Step 3 was sampled by the weights of step 2.
+    gap = (scored.at("tokens", 3).logprob - run.at("tokens", 3).logprob).abs().mean()
+    assert gap < 0.08 and run.metrics.kl[2] > 0.01

@@ -64,3 +64,24 @@ def test_pieces_join_to_the_text_when_characters_span_tokens(tokenizer):
     text = Text(tokenizer)
     ids = text.encode("12 é🙂\n")
     assert text.pieces(ids) == ["12", " ", "", "é", "", "", "", "🙂", "\n"]
+
+
+@pytest.mark.parametrize(
+    ("target", "whole"),
+    [
+        ("5", "<think>\n</think>\n\n5"),
+        ("Hm.</think>5", "<think>\nHm.</think>5"),
+        ("<think>\nHm.</think>5", "<think>\nHm.</think>5"),
+        ("<think>Hm.</think>5", "<think>\nHm.</think>5"),
+        ("<think>\nCut off", "<think>\nCut off"),
+    ],
+)
+def test_a_target_with_no_thought_closes_the_one_that_the_template_opens(tokenizer, target, whole):
+    tokenizer.chat_template = CHAT + "{{ '<think>\\n' }}"
+    text = Text(tokenizer)
+    assert text.response(text.reply_ids(target)) == whole
+
+
+def test_a_template_gets_the_same_date_on_every_day(tokenizer):
+    tokenizer.chat_template = "{{ strftime_now('%d %b %Y') }}" + CHAT
+    assert Text(tokenizer).render("a") == "26 Jul 2024[user]a[assistant]"

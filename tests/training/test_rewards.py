@@ -288,3 +288,12 @@ def test_a_problem_without_a_task_is_graded_by_its_answer():
         prompt_template="Q: {question}",
     )
     assert graded.score[0] == 2
+
+
+def test_under_a_token_budget_max_steps_is_an_estimate_from_the_pace(train):
+    def schedule(completions, trainer_state, log_metric, **kwargs):
+        log_metric("max_steps", trainer_state.max_steps)
+        return [trainer_state.global_step / trainer_state.max_steps] * len(completions)
+
+    planned = (run := train(rewards=["task", schedule], token_budget=1200)).metrics["schedule.max_steps"]
+    assert planned[0] == 4 and (planned[1:] - run.last_step).abs().max() <= 1 and run.last_step > 4

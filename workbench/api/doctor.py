@@ -2,6 +2,7 @@
 
 import os
 import platform
+import subprocess
 from collections.abc import Iterator
 from importlib import metadata
 
@@ -14,11 +15,18 @@ from workbench.runs.settings import resolve_settings
 
 _CORE = ("rl-workbench", "torch", "transformers", "peft", "huggingface-hub")
 _OPTIONAL = {"unsloth": "backend unsloth", "vllm": "sampler vllm", "bitsandbytes": "load_in_4bit"}
+# By CUDA's major version.
+_OLDEST_DRIVERS = {"12": 525, "13": 580}
 
 
 def examine() -> Iterator[tuple[str, str]]:
     """Pairs of subject and finding. No back end is imported."""
     yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    if os.name != "posix":
+        yield (
+            "system",
+            "not supported: sweeps and symbolic answers need Linux or macOS. On Windows, use WSL 2",
+        )
     for package in _CORE:
         yield package, metadata.version(package)
     yield from _devices()
@@ -39,7 +47,11 @@ def _devices() -> Iterator[tuple[str, str]]:
     if torch.backends.mps.is_available():
         yield "mps", "available"
     for index in range(torch.cuda.device_count()):
-        gpu = torch.cuda.get_device_properties(index)
+        try:
+            gpu = torch.cuda.get_device_properties(index)
+        except RuntimeError as error:  # Counting GPUs works under any driver, and using them does not.
+            yield "cuda", _unusable(error)
+            return
         yield (
             f"cuda:{index}",
             f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB, capability {gpu.major}.{gpu.minor}",
@@ -49,6 +61,20 @@ def _devices() -> Iterator[tuple[str, str]]:
             "no GPU is visible" if torch.version.cuda else "this torch has no CUDA. For a GPU: make setup-gpu"
         )
         yield "cuda", built
+
+
+def _unusable(error: RuntimeError) -> str:
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        found = subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=30
+        ).stdout.split()[0]
+    except (OSError, subprocess.SubprocessError, IndexError):
+        found = "unknown"
+    cuda = torch.version.cuda or ""
+    needed = _OLDEST_DRIVERS.get(cuda.partition(".")[0])
+    need = f" This torch is built for CUDA {cuda}, which needs driver {needed} or later." if needed else ""
+    return f"a GPU is present, but torch cannot use it. The driver is {found}.{need} Torch says: {error}"
 
 
 def _conflicts(package: str) -> Iterator[str]:

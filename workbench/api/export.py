@@ -59,7 +59,8 @@ def _export_reward_model(source: Source, settings: Settings, folder: Path) -> Pa
         say(f"The run's reward is the mean of {len(others) + 1} models. This is the first.")
     with training_turn(), torch.random.fork_rng(devices=[]), atomic(folder) as scratch:
         model, adapted = stock.read_checkpoint(source.base, settings, None)
-        model.load_state_dict(weights, strict=False)
+        slope = weights.pop(SCORE)
+        stock.put_weights(model, weights, source.folder)
         model = adapted.merge_and_unload() if adapted else model
         # A classifier reads the last token that is not padding, and that must be the end token.
         tokenizer = stock.load_tokenizer(source)
@@ -69,7 +70,7 @@ def _export_reward_model(source: Source, settings: Settings, folder: Path) -> Pa
         try:
             classifier = AutoModelForSequenceClassification.from_config(model.config)
             classifier.base_model.load_state_dict(model.base_model.state_dict())
-            classifier.score.load_state_dict({"weight": weights[SCORE][None]})
+            classifier.score.load_state_dict({"weight": slope[None]})
         except (ValueError, AttributeError, RuntimeError):
             raise WorkbenchError(f"transformers has no classifier like {type(model).__name__}.") from None
         classifier.save_pretrained(scratch)

@@ -60,4 +60,5 @@ def grade(problem: Problem, responses: Sequence[str], **settings: Any) -> pd.Dat
         correct, error = task.judge(problem, response)
         samples.append(Answered(problem, response, (), correct, True, error))
     table = pd.DataFrame(samples, columns=Answered._fields)[["response", "correct"]]
-    return table.assign(**Rewards(resolved, task)(samples, 0).columns, error=[one.error for one in samples])
+    scored = Rewards(resolved, task)(samples, 0, resolved.steps or 1)
+    return table.assign(**scored.columns, error=[one.error for one in samples])

@@ -51,8 +51,12 @@ def resolve_hardware(settings: Settings) -> Settings:
     for name, package, otherwise in (("backend", "unsloth", "transformers"), ("sampler", "vllm", "builtin")):
         if getattr(settings, name) == "auto":
             wanted = settings.model_copy(update={name: package})
-            suits = kind == "cuda" and not is_built_in(settings) and not _obstacle(package, wanted)
-            settings = wanted if suits else settings.model_copy(update={name: otherwise})
+            suits = kind == "cuda" and settings.lora_rank and not is_built_in(settings)
+            settings = (
+                wanted
+                if suits and not _obstacle(package, wanted)
+                else settings.model_copy(update={name: otherwise})
+            )
     for name in ("unsloth", "vllm"):
         if name in (settings.backend, settings.sampler) and (obstacle := _obstacle(name, settings)):
             raise WorkbenchError(obstacle)
@@ -70,7 +74,7 @@ def _obstacle(package: str, settings: Settings) -> str | None:
     asked, instead = ("sampler vllm", "the built-in sampler (sampler builtin)")
     if package == "unsloth":
         asked, instead = ("backend unsloth", "backend transformers")
-    if not settings.lora_rank:
+    if package == "unsloth" and not settings.lora_rank:
         return f"{asked} serves LoRA runs only. For full fine-tuning (lora_rank 0), use {instead}."
     if not installed(package):
         return _missing(asked, package)
@@ -78,7 +82,7 @@ def _obstacle(package: str, settings: Settings) -> str | None:
         return f"{asked} runs on the first visible GPU. Choose that with CUDA_VISIBLE_DEVICES, not device."
     if package == "unsloth":
         return None
-    if settings.device != "cpu" and settings.precision != "bf16":
+    if settings.lora_rank and settings.device != "cpu" and settings.precision != "bf16":
         return f"vLLM's LoRA kernels do not take fp32. Use precision bf16, or {instead}."
     if settings.load_in_4bit and settings.backend != "unsloth":
         return f"vLLM samples 4-bit weights only where it shares them. Use backend unsloth, or {instead}."

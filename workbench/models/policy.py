@@ -26,6 +26,8 @@ from workbench.runs.settings import Settings
 MicroBatches = Sequence[Sequence[Row]]
 # Given a micro-batch's index and its scores, on the CPU, calls `backward` on its loss.
 Backward = Callable[[int, Scores], None]
+# A gigabyte in fp32. A loss on whole distributions holds about ten such tensors.
+MOST_LOGITS = 2**28
 
 
 class Policy:
@@ -36,14 +38,14 @@ class Policy:
         self._load = (unsloth if settings.backend == "unsloth" else stock).load
         with memory_for("loading"):
             self.network, self._adapted = self._load(source, settings)
-            self._vllm = VllmSampler(source, settings, self._adapted) if settings.sampler == "vllm" else None
+            model = self._adapted or self.network.model
+            self._vllm = VllmSampler(source, settings, model) if settings.sampler == "vllm" else None
         if self._vllm:
             self.network.positions = self._vllm.longest
         self._frozen: dict[str | None, Network] = {}
         self._blend: Blend = ()
         self.steer: Steer | None = None
         self._trainable = {name: w for name, w in self.network.model.named_parameters() if w.requires_grad}
-        model = self.network.model
         self.text = Text(
             stock.load_tokenizer(source),
             system_prompt=settings.system_prompt,
@@ -51,12 +53,14 @@ class Policy:
             use_chat_template=settings.use_chat_template,
             ending="" if settings.prompt_template else "\n",
             template_kwargs=settings.chat_template_kwargs,
-            stop_ids=[model.generation_config.eos_token_id, getattr(model.config, "eos_token_id", None)],
+            stop_ids=stock.stop_ids(source),
         )
 
     def engine(self) -> dict[str, Any]:
         """What serves this run, for its record."""
-        names = {"backend": self.settings.backend, "sampler": self.settings.sampler}
+        names: dict[str, Any] = {"backend": self.settings.backend, "sampler": self.settings.sampler}
+        if self._vllm or self.settings.backend == "unsloth":
+            names["longest_sequence"] = self.network.positions
         return names | {"path": self.network.path, "ruled_out": self.network.ruled_out}
 
     def trainable(self) -> dict[str, Tensor]:
@@ -110,7 +114,10 @@ class Policy:
             if model and stock.load_tokenizer(source).get_vocab() != self.text.tokenizer.get_vocab():
                 raise WorkbenchError(f"{model} has another vocabulary than {self.settings.model}.")
             with memory_for("loading"), torch.random.fork_rng(devices=[]):
-                self._frozen[model], _ = self._load(source, self.settings)
+                # Or Unsloth would start an engine for it, which nothing uses.
+                self._frozen[model], _ = self._load(
+                    source, self.settings.model_copy(update={"sampler": "builtin"})
+                )
             self._frozen[model].model.requires_grad_(False)
         return self._frozen[model]
 
@@ -153,6 +160,14 @@ class Policy:
     def pack(self, units: MicroBatches) -> list[range]:
         padded = self.network.path == "plain"
         return pack(units, self.settings.micro_batch_tokens, padded=padded, shares=self.settings.devices)
+
+    def pack_distributions(self, units: MicroBatches, width: int) -> list[range]:
+        """The same, cut further so that [rows, `width`, vocabulary] holds at most `MOST_LOGITS`."""
+        words = len(self.network.model.get_input_embeddings().weight)
+        most = max(1, MOST_LOGITS // (max(map(len, units), default=1) * width * words))
+        return [
+            span[start : start + most] for span in self.pack(units) for start in range(0, len(span), most)
+        ]
 
     def micro_batches(self, units: MicroBatches) -> list[list[Row]]:
         return [[row for index in span for row in units[index]] for span in self.pack(units)]

@@ -1,5 +1,6 @@
 """Reward models, and any run's model as a reward."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
+from workbench.models.backends.stock import fitted
 from workbench.models.policy import Policy
 from workbench.models.reader import Ids
 from workbench.models.scoring import Row, states_before
@@ -91,9 +93,11 @@ class RunReward:
         ):
             self._policy = Policy(source.base, own, (file.metadata() or {}).get("instruction", ""))
         self._beta = run.info["method"]["hyperparameters"].get("beta", 1.0)
-        self._members = members_of(source) if source.holds_a_reward_model else []
+        fit = functools.partial(fitted, own=self._policy.trainable(), folder=source.folder)
+        members = members_of(source) if source.holds_a_reward_model else []
+        self._members = [{SCORE: member.pop(SCORE)} | fit(member) for member in members]
         if not self._members:
-            self._policy.set_weights(load_file(source.folder / "weights.safetensors"))
+            self._policy.set_weights(fit(load_file(source.folder / "weights.safetensors")))
 
     @torch.no_grad()
     def __call__(self, replies: Sequence[Reply]) -> list[float]:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import date
 from typing import Any
 
 from jinja2 import TemplateError
@@ -13,6 +14,8 @@ from workbench.models.reader import Ids
 from workbench.tasks.task import History
 
 _REPLY, _OBSERVATION = "@reply@", "@observation@"
+# Some templates state today's date, which would give each day's run other prompts. This is Llama 3.1's own.
+_TODAY = date(2024, 7, 26)
 
 
 class Text:
@@ -80,7 +83,8 @@ class Text:
 
     def _chat(self, messages: list[tuple[str, str]]) -> str:
         chat = [{"role": role, "content": content} for role, content in messages]
-        options = {"tokenize": False, "add_generation_prompt": True}
+        asks = messages[-1][0] == "user"
+        options = {"tokenize": False, "add_generation_prompt": asks, "strftime_now": _TODAY.strftime}
         return str(self.tokenizer.apply_chat_template(chat, **{**self.template_kwargs, **options}))
 
     def encode(self, text: str) -> tuple[int, ...]:
@@ -104,21 +108,39 @@ class Text:
 
     def for_questions(self, instruction: str) -> "Text":
         """The same tokenizer, without the run's way of prompting. A model that would think first must not."""
-        text = Text(self.tokenizer, instruction=instruction, stop_ids=[list(self.stop_ids)])
-        text.template_kwargs["enable_thinking"] = False
-        return text
+        at_once = {"enable_thinking": False} if self.tokenizer.chat_template else {}
+        return Text(
+            self.tokenizer, instruction=instruction, template_kwargs=at_once, stop_ids=[list(self.stop_ids)]
+        )
 
     def asking(self, question: str) -> Ids:
         """A prompt to answer at once: any thought that the template opens is closed."""
-        return self.prompt_ids(question) + (self.encode("</think>\n\n") if self._opening else ())
+        return self.prompt_ids(question) + self.encode(self._before_an_answer)
 
     def reply_ids(self, response: str, *, ended: bool = True) -> Ids:
         """A response that came as text. Special tokens that it spells stay text."""
-        text = (response.lstrip() if self._has_template or self._ending else response).removeprefix(
-            self._opening
-        )
+        text = response.lstrip() if self._has_template or self._ending else response
+        lead = self._before_an_answer
+        if self._opening and (text.startswith("<think>") or "</think>" in text):
+            text, lead = text.removeprefix(self._opening).removeprefix("<think>"), ""
         ids = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
-        return (*ids, *self._end * ended)
+        return (*(() if lead in text else self.encode(lead)), *ids, *self._end * ended)
+
+    @functools.cached_property
+    def _before_an_answer(self) -> str:
+        """What stands between a prompt and a direct answer: the end of an opened thought, or a header."""
+        prompt = answered = ""
+        if self._has_template:
+            with suppress(TemplateError):
+                prompt, answered = (
+                    self._chat([("user", "a"), *more]) for more in ([], [("assistant", _REPLY)])
+                )
+        follows = answered.startswith(prompt) and _REPLY in answered
+        between = answered.removeprefix(prompt).partition(_REPLY)[0] if follows else ""
+        if self._opening:
+            return between if "</think>" in between else "</think>\n\n"
+        # Where the template opens no thought, a model is free to answer without one.
+        return between if between.strip() and "<think>" not in between else ""
 
     @functools.cached_property
     def _end(self) -> Ids:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from workbench.tasks.names import ENVIRONMENTS
+
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {
         "model": "micro",
@@ -90,7 +92,6 @@ _FOR_LONGER_RESPONSES: dict[str, dict[str, Any]] = {
     "small": {"max_new_tokens": 192, "prompts_per_step": 4, "eval_problems": 16, "eval_samples": 2},
     "gpu": {},
 }
-_ENVIRONMENTS = ("grid", "search", "calculator", "bandit")
 _FOR_TURNS: dict[str, dict[str, Any]] = {
     "smoke": {"max_new_tokens": 72},
     "tiny": {"max_new_tokens": 96, "steps": 60, "eval_every": 30, "eval_samples": 8},
@@ -124,7 +125,7 @@ _FOR_SENTIMENT: dict[str, dict[str, Any]] = {
 def room_for(preset: str, tasks: list[str], *, assisted: bool = False) -> dict[str, Any]:
     """`assisted` says that the tasks have tools or attempts."""
     longer = set(tasks).difference(_BRIEF_TASKS)
-    if (longer or assisted) and longer.issubset(_ENVIRONMENTS):
+    if (longer or assisted) and longer.issubset(ENVIRONMENTS):
         return _FOR_TURNS[preset] | _FOR_ONE_ENVIRONMENT.get((preset, "+".join(tasks)), {})
     if longer == {"sentiment"}:
         return _A_CONTINUATION | _FOR_SENTIMENT[preset]

@@ -21,7 +21,7 @@ from workbench.errors import WorkbenchError, unknown
 from workbench.runs.given import OF_ANY_TASK, as_stored, check_functions, check_tools
 from workbench.runs.mirror import check_mirror
 from workbench.runs.presets import PRESETS, room_for
-from workbench.tasks.names import check_task, names_in
+from workbench.tasks.names import ARENA, ENVIRONMENTS, check_task, is_function, names_in
 
 BUILT_MODELS = ("tiny", "micro")
 # These change what is stored, shown or held in memory, and are no part of a run's identity.
@@ -217,6 +217,13 @@ class Settings(BaseModel):
     @property
     def has_own_rewards(self) -> bool:
         return any(name not in OF_ANY_TASK for name in self.rewards or ())
+
+    @property
+    def may_take_turns(self) -> bool:
+        """Without loading the task. A user's code may be an environment."""
+        names = [*names_in(self.task), *names_in(self.eval_task)]
+        played = any(name in ENVIRONMENTS or name.startswith(ARENA) or is_function(name) for name in names)
+        return played or bool(self.tools or self.attempts)
 
     @property
     def judges_truncated(self) -> bool:

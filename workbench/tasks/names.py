@@ -24,6 +24,7 @@ BUILT_IN = {
     "bandit": "find and pull the best of five arms",
     "sentiment": "continue a review so that a sentiment classifier finds it positive",
 }
+ENVIRONMENTS = ("grid", "search", "calculator", "bandit")
 ARENA = "textarena:"
 # How a setting names the user's code: by its file, or by the name that an object was given.
 IN_A_FILE = re.compile(r"(.+\.py)(?::(\w*))?")

@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
+from workbench.models.backends.stock import fitted
 from workbench.models.policy import Policy
 from workbench.runs.lineage import REWARD_FILE
 from workbench.training.context import Context
@@ -53,10 +54,7 @@ class Checkpoint:
 
 
 def load_weights(policy: Policy, folder: Path) -> None:
-    weights, trainable = load_file(folder / "weights.safetensors"), policy.trainable()
-    if {name: w.shape for name, w in weights.items()} != {name: w.shape for name, w in trainable.items()}:
-        raise WorkbenchError(f"{folder} holds the weights of another model or LoRA rank.")
-    policy.set_weights(weights)
+    policy.set_weights(fitted(load_file(folder / "weights.safetensors"), policy.trainable(), folder))
 
 
 def load_checkpoint(context: Context, folder: Path) -> dict[str, Any]:

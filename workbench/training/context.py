@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -70,6 +71,17 @@ class Context:
     @property
     def has_built_in_model(self) -> bool:
         return is_built_in(self.settings)
+
+    @property
+    def planned_steps(self) -> int:
+        """Under a token budget alone: at the pace so far, or at first as if every response were cut off."""
+        settings = self.settings
+        if settings.steps is not None or settings.token_budget is None:
+            return settings.steps or 0
+        if self.step > 1 and self.progress:
+            return max(self.step, math.ceil((self.step - 1) / self.progress))
+        most_tokens = settings.prompts_per_step * settings.samples_per_prompt * settings.max_new_tokens
+        return math.ceil(settings.token_budget / most_tokens)
 
     def begin(self, step: int) -> None:
         self.step = step
@@ -235,7 +247,7 @@ class Context:
             return batch
         always = self.settings.judges_truncated
         samples = [Answered.of(one, always or not one.truncated) for one in batch.episodes]
-        scored = self.rewards(samples, max(self.step - 1, 0))
+        scored = self.rewards(samples, max(self.step - 1, 0), self.planned_steps)
         batch = batch.replace(score=scored.columns["score"])
         batch.log(**scored.columns, **scored.extras)
         return batch

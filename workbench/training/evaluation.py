@@ -38,7 +38,7 @@ def with_rewards(context: Context, table: pd.DataFrame, episodes: list[Episode])
     if context.rewards.are_verdicts:
         return table
     samples = [Answered.of(episode, not episode.truncated) for episode in episodes]
-    return table.assign(**context.rewards(samples, context.step).columns)
+    return table.assign(**context.rewards(samples, context.step, context.planned_steps).columns)
 
 
 def drift_from_start(context: Context, episodes: list[Episode]) -> np.ndarray:

@@ -97,5 +97,5 @@ def _mean_scores(context: Context, starts: list[Start], found: list[list[Continu
         for one in own
     ]
     with context.stopwatch.phase("reward"):
-        scores = context.rewards(samples, max(context.step - 1, 0)).columns["score"]
+        scores = context.rewards(samples, max(context.step - 1, 0), context.planned_steps).columns["score"]
     return torch.from_numpy(scores).reshape(len(starts), -1).nanmean(1).nan_to_num().tolist()

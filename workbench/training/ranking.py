@@ -101,7 +101,7 @@ def rating_by(scorer: str, context: Context) -> Rate:
 
     def rate(batch: Batch) -> Tensor:
         samples = [Answered.of(episode, not episode.truncated) for episode in batch.episodes]
-        return as_tensor(rewards(samples, 0).columns["score"])
+        return as_tensor(rewards(samples, 0, context.planned_steps).columns["score"])
 
     return rate
 

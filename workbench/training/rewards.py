@@ -49,9 +49,9 @@ class Rewards:
         if task.judge_models:
             self._parts.setdefault("task", self._part("task"))
 
-    def __call__(self, samples: Sequence[Answered], steps_done: int) -> Scored:
+    def __call__(self, samples: Sequence[Answered], steps_done: int, planned_steps: int) -> Scored:
         """A part that is NaN does not apply. Where none applies, the score is NaN."""
-        state = SimpleNamespace(global_step=steps_done, max_steps=self._settings.steps)
+        state = SimpleNamespace(global_step=steps_done, max_steps=planned_steps)
         parts = np.array([part(samples, state) if samples else [] for part in self._parts.values()], float)
         weighted = np.array(self.weights)[:, None] * parts[: len(self.labels)]
         columns = {"score": np.where(np.isnan(weighted).all(0), np.nan, np.nansum(weighted, 0))}

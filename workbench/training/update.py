@@ -137,7 +137,10 @@ class _Update:
         needed = matters.tolist()
         units = [unit for unit in candidates if any(needed[row] for row in unit)]
         sequences = [[sequence for row in unit for sequence in part.episodes[row].rows()] for unit in units]
-        spans = context.policy.pack(sequences)
+        if any("distribution" in needs_of(term) for term in terms):
+            spans = context.policy.pack_distributions(sequences, part.sampled.shape[1])
+        else:
+            spans = context.policy.pack(sequences)
         self.micro_batches = [torch.tensor([row for index in span for row in units[index]]) for span in spans]
         self._sequences = [[sequence for index in span for sequence in sequences[index]] for span in spans]
 

@@ -1,12 +1,15 @@
 """Load a model with transformers, and give it an adapter with PEFT."""
 
+import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch import Tensor
 
 from workbench.errors import WorkbenchError
 from workbench.files import atomic, cache_dir, locked
@@ -76,6 +79,17 @@ def load_tokenizer(source: Source) -> Any:
     return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
 
 
+def stop_ids(source: Source) -> list[int | list[int] | None]:
+    """From the model's folder, since a back end may rebuild the model without its generation config."""
+    if source.base is not None:
+        return stop_ids(source.base)
+    files = filter(Path.exists, (source.folder / "generation_config.json", source.folder / "config.json"))
+    configs = [json.loads(file.read_bytes()) for file in files]
+    return [
+        part.get("eos_token_id") for config in configs for part in (config, config.get("text_config") or {})
+    ]
+
+
 def read_merged(source: Source, dtype: torch.dtype) -> Any:
     if source.base is None:
         return _read(source.folder, dtype)
@@ -94,11 +108,33 @@ def read_checkpoint(start: Source, settings: Settings, checkpoint: Path | None) 
         model = read_merged(start, torch.float32).requires_grad_(not settings.lora_rank)
         adapted = add_lora(model, settings) if settings.lora_rank else None
     if checkpoint is not None:
-        weights = load_file(checkpoint / "weights.safetensors")
-        if weights.keys() != {name for name, weight in model.named_parameters() if weight.requires_grad}:
-            raise WorkbenchError(f"{checkpoint} holds the weights of another model.")
-        model.load_state_dict(weights, strict=False)
+        put_weights(model, load_file(checkpoint / "weights.safetensors"), checkpoint)
     return model, adapted
+
+
+@torch.no_grad()
+def put_weights(model: Any, stored: Mapping[str, Tensor], folder: Path) -> None:
+    """Give the model's trainable weights the values that a run `stored` in `folder`."""
+    own = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    for name, weight in fitted(stored, own, folder).items():
+        own[name].copy_(weight)
+
+
+def fitted(stored: Mapping[str, Tensor], own: Mapping[str, Tensor], folder: Path) -> dict[str, Tensor]:
+    """Values for the trainable weights `own` that make the very model which `stored` made on any back end.
+
+    Unsloth adapts fewer modules of some architectures, and loads others inside their multimodal wrapper.
+    """
+    names = {name.replace("language_model.", ""): name for name in own}
+    found = {names.get(name.replace("language_model.", "")): weight for name, weight in stored.items()}
+    misfit = any(name is None or weight.shape != own[name].shape for name, weight in found.items())
+    if misfit or not found or any(".lora_" not in name for name in own.keys() - found.keys()):
+        raise WorkbenchError(f"{folder} holds the weights of another model or LoRA rank.")
+    # An adapter whose B is 0 changes nothing.
+    return {
+        name: found[name] if name in found else w.detach() * (".lora_B." not in name)
+        for name, w in own.items()
+    }
 
 
 def _read(folder: Path, dtype: torch.dtype, **options: Any) -> Any:

@@ -21,6 +21,8 @@ from workbench.models.sources import Source
 from workbench.runs.settings import Settings
 
 _HIDDEN_STATES = "UNSLOTH_RETURN_HIDDEN_STATES"
+# PEFT gives these no adapter on their experts, and Unsloth would.
+_EXPERTS_LEFT_OUT = ("gpt_oss",)
 
 
 def import_unsloth(settings: Settings) -> Any:
@@ -42,7 +44,7 @@ def import_unsloth(settings: Settings) -> Any:
 
 
 def load(source: Source, settings: Settings) -> tuple[Network, Any]:
-    """The network and its PEFT model."""
+    """The network, and its PEFT model if it has an adapter. Only a run that serves as a reward has none."""
     api = import_unsloth(settings)
     folder, bf16 = whole_model(source), settings.precision == "bf16"
     longest = vllm.longest_sequence(folder, settings)
@@ -52,6 +54,8 @@ def load(source: Source, settings: Settings) -> tuple[Network, Any]:
             "gpu_memory_utilization": settings.vllm_memory_share,
             "max_lora_rank": vllm.allowed_rank(settings.lora_rank),
             "max_logprobs": settings.top_tokens,
+            # It takes exactly 256 to mean that it may choose, and then runs as few as 8 rows at once.
+            "max_num_seqs": settings.sample_batch_size + (settings.sample_batch_size == 256),
         }
         if settings.sampler == "vllm"
         else {}
@@ -71,19 +75,38 @@ def load(source: Source, settings: Settings) -> tuple[Network, Any]:
         **engine,
     )
     _check(model, settings)
+    if settings.lora_rank:
+        adapted = _with_adapter(api, model, settings, checkpointing)
+        model = adapted.get_base_model()
+    else:
+        adapted = None
+        model.requires_grad_(True)
+    _without_dropout(model)
+    api.for_inference(adapted or model)
+    readers = [functools.partial(_Reader, api, model, adapted or model, hidden) for hidden in (True, False)]
+    return Network(model, bf16=bf16, fastest="plain", plain=readers, longest=longest), adapted
+
+
+def _with_adapter(api: Any, model: Any, settings: Settings, checkpointing: str | bool) -> Any:
+    """On the language model's layers that backend transformers adapts, and so can load again.
+
+    Its own list has only Llama's names, and so leaves out half of Phi-3.
+    """
+    linear = (name for name, one in model.get_decoder().named_modules() if isinstance(one, torch.nn.Linear))
     adapted = api.get_peft_model(
         model,
         r=settings.lora_rank,
+        target_modules=sorted({name.rpartition(".")[2] for name in linear} - {"lm_head"}),
+        target_parameters=[] if model.config.model_type in _EXPERTS_LEFT_OUT else None,
         lora_alpha=settings.resolved_lora_alpha,
         lora_dropout=0.0,
         use_gradient_checkpointing=checkpointing,
         random_state=settings.seed,
     )
-    _prepare(adapted)
-    api.for_inference(adapted)
-    model = adapted.get_base_model()
-    readers = [functools.partial(_Reader, api, adapted, hidden) for hidden in (True, False)]
-    return Network(model, bf16=bf16, fastest="plain", plain=readers, longest=longest), adapted
+    for weight in adapted.parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.float()
+    return adapted
 
 
 def _check(model: Any, settings: Settings) -> None:
@@ -96,12 +119,9 @@ def _check(model: Any, settings: Settings) -> None:
         raise WorkbenchError("Unsloth started no vLLM engine for this model. Use sampler builtin.")
 
 
-def _prepare(adapted: Any) -> None:
-    for weight in adapted.parameters():
-        if weight.requires_grad:
-            weight.data = weight.data.float()
-    # Its kernels need training mode, in which dropout would make sampler and trainer disagree.
-    for module in adapted.modules():
+def _without_dropout(model: Any) -> None:
+    """Its kernels need training mode, in which dropout would make sampler and trainer disagree."""
+    for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
         for name, value in vars(module).items():
@@ -112,8 +132,7 @@ def _prepare(adapted: Any) -> None:
 class _Reader(PlainReader):
     """Right-padded rows with no mask for scoring, and a cache that is never edited for sampling."""
 
-    def __init__(self, api: Any, adapted: Any, hidden: bool) -> None:
-        model = adapted.get_base_model()
+    def __init__(self, api: Any, model: Any, adapted: Any, hidden: bool) -> None:
         super().__init__(model, Head.of(model) if hidden else None, "fixed")
         self._api, self._adapted = api, adapted
         api.for_training(adapted)

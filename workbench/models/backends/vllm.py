@@ -1,4 +1,4 @@
-"""Sample a LoRA policy with vLLM: an engine of our own, or the one that shares Unsloth's weights."""
+"""Sample with vLLM: an engine of our own, or the one that shares Unsloth's weights."""
 
 import hashlib
 import os
@@ -14,10 +14,13 @@ from workbench.models.backends.stock import whole_model
 from workbench.models.hardware import VLLM_RANKS, vllm_refuses
 from workbench.models.sampling import Request, Sample
 from workbench.models.sources import Source
+from workbench.progress import say
 from workbench.runs.settings import Settings
 
 # Engines set memory aside by their longest sequence, so a prompt gets this much unless a setting says.
 _PROMPT_TOKENS = 2048
+# What a chat template puts around an observation.
+_TOKENS_BETWEEN_TURNS = 32
 
 
 def set_environment() -> None:
@@ -35,37 +38,51 @@ def longest_sequence(folder: Path, settings: Settings) -> int:
 
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
     response = max(settings.max_new_tokens, settings.eval_token_limit)
-    wanted = max((settings.max_prompt_tokens or _PROMPT_TOKENS) + response, settings.max_context_tokens or 0)
+    wanted = (settings.max_prompt_tokens or _PROMPT_TOKENS) + response
+    if settings.max_context_tokens:
+        wanted = max(wanted, settings.max_context_tokens)
+    elif settings.may_take_turns:
+        wanted += (settings.max_turns - 1) * (settings.max_observation_tokens + _TOKENS_BETWEEN_TURNS)
     return min(wanted, getattr(config, "max_position_embeddings", None) or wanted)
 
 
 class VllmSampler:
     """Its samples have no entropies: vLLM returns too few log-probs for that."""
 
-    def __init__(self, source: Source, settings: Settings, adapted: Any) -> None:
-        self._adapted, self._shared, self._sleeps = (
-            adapted,
-            settings.backend == "unsloth",
-            settings.vllm_sleep,
+    def __init__(self, source: Source, settings: Settings, model: Any) -> None:
+        """`model` is the policy's, inside its PEFT model if it has an adapter."""
+        self._model, self._has_adapter = model, bool(settings.lora_rank)
+        self._shared = settings.backend == "unsloth"
+        # PEFT stores an adapter on a layer's experts as one tensor, which vLLM must be told.
+        self._fused_experts = any(
+            ".experts." in name and ".lora_" in name for name, _ in model.named_parameters()
         )
         folder = whole_model(source)
         self.longest = longest_sequence(folder, settings)
-        self._engine = adapted.vllm_engine if self._shared else _start(folder, settings, self.longest)
+        self._engine = (
+            model.vllm_engine if self._shared else _start(folder, settings, self.longest, self._fused_experts)
+        )
+        config = self._engine.llm_engine.model_config
+        # Unsloth never wakes an engine whose sleep mode it has turned off, as for a multimodal model.
+        self._sleeps = settings.vllm_sleep and config.enable_sleep_mode
+        if settings.vllm_sleep and not self._sleeps:
+            say("vllm_sleep has no effect: Unsloth keeps this model's engine awake.")
         # Short of memory, Unsloth shortens the engine's context, and responses would end early.
-        if (granted := self._engine.llm_engine.model_config.max_model_len) < self.longest:
+        if (granted := config.max_model_len) < self.longest:
             raise WorkbenchError(
                 f"vLLM has room for {granted} tokens a sequence, and {self.longest} are needed. "
-                "Raise vllm_memory_share, or lower max_prompt_tokens or max_new_tokens."
+                "Raise vllm_memory_share, set max_context_tokens, or lower max_prompt_tokens or max_new_tokens."
             )
         self._scratch = tempfile.TemporaryDirectory()
         self._version = 0
-        # While remembering: the adapter that every call is given. The prefix cache is keyed by it.
-        self._remembers, self._held = False, None
+        # While remembering, the engine stays awake with one version of the weights, and so one prefix cache.
+        self._remembers = self._is_current = False
+        self._lora_request: Any = None
         self._rest()
 
     def remember(self, on: bool) -> None:
         """Sleeping would empty the prefix cache too."""
-        awake, self._remembers, self._held = self._held is not None, on, None
+        awake, self._remembers, self._is_current = self._is_current, on, False
         if awake:
             self._rest()
 
@@ -91,29 +108,40 @@ class VllmSampler:
         prompts = [{"prompt_token_ids": list(prompt)} for prompt in request.prompts]
         torch.cuda.empty_cache()
         # Unsloth's engine wakes when it generates.
-        if self._sleeps and not self._shared and self._held is None:
+        if self._sleeps and not self._shared and not self._is_current:
             self._engine.wake_up()
         try:
-            generate = self._adapted.fast_generate if self._shared else self._engine.generate
-            adapter = self._held or self._adapter()
-            self._held = adapter if self._remembers else None
-            results = generate(prompts, sampling_params=parameters, lora_request=adapter, use_tqdm=False)
+            if not self._is_current:
+                self._lora_request = self._adapter() if self._has_adapter else self._send_weights()
+            self._is_current = self._remembers
+            generate = self._model.fast_generate if self._shared else self._engine.generate
+            results = generate(
+                prompts, sampling_params=parameters, lora_request=self._lora_request, use_tqdm=False
+            )
         finally:
-            if self._held is None:
+            if not self._is_current:
                 self._rest()
         return [_sample_of(result.outputs[0], request.top) for result in results]
 
     def _adapter(self) -> Any:
         """Without it the base model is sampled; under a name or id used before, an older adapter is."""
         if self._shared:
-            return self._adapted.load_lora(self._scratch.name, load_tensors=True)
+            return self._model.load_lora(self._scratch.name, load_tensors=True)
         from vllm.lora.request import LoRARequest
 
         shutil.rmtree(Path(self._scratch.name, str(self._version)), ignore_errors=True)
         self._version += 1
         folder = str(Path(self._scratch.name, str(self._version)))
-        self._adapted.save_pretrained(folder, save_embedding_layers=False)
-        return LoRARequest(f"policy-{self._version}", self._version, folder)
+        self._model.save_pretrained(folder, save_embedding_layers=False)
+        return LoRARequest(
+            f"policy-{self._version}", self._version, folder, is_3d_lora_weight=self._fused_experts
+        )
+
+    def _send_weights(self) -> None:
+        weights = [(name, weight.detach()) for name, weight in self._model.named_parameters()]
+        self._engine.apply_model(lambda model: model.load_weights(weights))
+        # Its keys and values were made by the earlier weights.
+        self._engine.reset_prefix_cache()
 
     def _rest(self) -> None:
         if self._sleeps:
@@ -124,7 +152,7 @@ class VllmSampler:
         self._engine.llm_engine.engine_core.shutdown()
 
 
-def _start(folder: Path, settings: Settings, longest: int) -> Any:
+def _start(folder: Path, settings: Settings, longest: int, fused_experts: bool) -> Any:
     set_environment()
     try:
         from vllm import LLM
@@ -132,14 +160,14 @@ def _start(folder: Path, settings: Settings, longest: int) -> Any:
         raise WorkbenchError(f"vllm is installed but does not import: {error}") from error
     return LLM(
         model=str(folder),
-        skip_tokenizer_init=True,
         trust_remote_code=False,
         dtype="bfloat16" if settings.precision == "bf16" else "float32",
         seed=settings.seed,
         max_model_len=longest,
         gpu_memory_utilization=settings.vllm_memory_share,
-        enable_lora=True,
+        enable_lora=bool(settings.lora_rank),
         max_lora_rank=allowed_rank(settings.lora_rank),
+        enable_mixed_moe_lora_format=fused_experts,
         enable_prefix_caching=True,
         enable_sleep_mode=settings.vllm_sleep,
         # The defaults are log-probs before temperature, and the checkpoint's own sampling settings.

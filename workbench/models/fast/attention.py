@@ -58,8 +58,8 @@ class _Bucket:
         window = rule.window if rule.window and rule.window < key.shape[2] else None
         causal = self.blocks[0].causal and not window and not rule.cap
         mask = None if causal else self._mask(window, query)
-        # With a mask, a GPU's fused kernels need as many key heads as query heads.
-        if rule.cap or not (causal or query.is_cpu):
+        # With a mask or in fp32, a GPU's fused kernels need as many key heads as query heads.
+        if rule.cap or not (query.is_cpu or (causal and query.dtype != torch.float32)):
             key, value = (rows.repeat_interleave(query.shape[1] // key.shape[1], 1) for rows in (key, value))
         if rule.cap and mask is not None:
             scores = (query @ key.mT * (rule.scale / rule.cap)).tanh() * rule.cap + mask

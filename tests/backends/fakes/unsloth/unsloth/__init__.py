@@ -10,9 +10,10 @@ from types import SimpleNamespace
 
 import peft
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, GenerationConfig
 
 LOADED = []
+LLAMAS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
 
 
 class FastLanguageModel:
@@ -32,7 +33,7 @@ class FastLanguageModel:
         max_lora_rank=64,
         **kwargs,
     ):
-        assert kwargs.keys() <= {"max_logprobs"}
+        assert kwargs.keys() <= {"max_logprobs", "max_num_seqs"}
         assert use_exact_model_name, "another repository may be loaded"
         assert os.environ.get("UNSLOTH_DISABLE_STATISTICS") == "1" and not full_finetuning
         model = AutoModelForCausalLM.from_pretrained(model_name, dtype=dtype)
@@ -45,13 +46,18 @@ class FastLanguageModel:
 
             assert os.environ.get("UNSLOTH_VLLM_MERGED_ROLLOUT") == "0", "the adapter would round away"
             assert os.environ.get("UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE") == "1", "the share may be ignored"
+            # The model is rebuilt around the engine's weights, from config.json alone.
+            model.generation_config = GenerationConfig.from_model_config(model.config)
+            sleeps = os.environ.get("UNSLOTH_VLLM_STANDBY", "0") != "0"
+            rows = kwargs.get("max_num_seqs", 256)
             model.vllm_engine = LLM(
                 model_name,
                 gpu_memory_utilization=gpu_memory_utilization,
                 max_model_len=max_seq_length if gpu_memory_utilization > 0.05 else 256,
                 enable_lora=True,
                 max_lora_rank=max_lora_rank,
-                enable_sleep_mode=os.environ.get("UNSLOTH_VLLM_STANDBY", "0") != "0",
+                enable_sleep_mode=sleeps and not hasattr(model.config, "vision_config"),
+                max_num_seqs=32 if rows == 256 else rows,
                 logprobs_mode="processed_logprobs",
                 max_logprobs=kwargs.get("max_logprobs", 0),
             )
@@ -60,11 +66,20 @@ class FastLanguageModel:
 
     @staticmethod
     def get_peft_model(
-        model, r=16, lora_alpha=16, lora_dropout=0.0, use_gradient_checkpointing="unsloth", random_state=3407
+        model,
+        r=16,
+        target_modules=None,
+        lora_alpha=16,
+        lora_dropout=0.0,
+        use_gradient_checkpointing="unsloth",
+        random_state=3407,
+        target_parameters=None,
     ):
+        if r <= 0:
+            raise TypeError(f"Unsloth: Rank of {r} must be larger than 0.")
         torch.manual_seed(random_state)
         config = peft.LoraConfig(
-            r=r, lora_alpha=lora_alpha, lora_dropout=lora_dropout, target_modules="all-linear"
+            r=r, lora_alpha=lora_alpha, lora_dropout=lora_dropout, target_modules=target_modules or LLAMAS
         )
         adapted = peft.get_peft_model(model, config, autocast_adapter_dtype=False)
         if use_gradient_checkpointing:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 ENGINES = []
 
@@ -57,6 +57,8 @@ class LLM:
         max_model_len=None,
         enable_lora=False,
         max_lora_rank=16,
+        enable_mixed_moe_lora_format=False,
+        max_num_seqs=None,
         enable_prefix_caching=None,
         enable_sleep_mode=False,
         logprobs_mode="raw_logprobs",
@@ -67,10 +69,12 @@ class LLM:
             raise ValueError("Free memory on startup is less than desired. Decrease gpu_memory_utilization.")
         assert max_lora_rank in (1, 8, 16, 32, 64, 128, 256, 320, 512)
         assert logprobs_mode in ("raw_logprobs", "processed_logprobs") and not trust_remote_code
+        multimodal = hasattr(AutoConfig.from_pretrained(model), "vision_config")
+        assert not (multimodal and skip_tokenizer_init), "its processor needs the tokenizer"
         self.options = SimpleNamespace(**locals())
         self.adapters, self.prefixes, self.seeds = {}, {}, []
         self.asleep = self.shut_down = False
-        self.naps = 0
+        self.naps, self.weights = 0, {}
         self.llm_engine = SimpleNamespace(
             engine_core=SimpleNamespace(shutdown=self._shutdown), model_config=self.options
         )
@@ -94,18 +98,33 @@ class LLM:
         assert self.asleep
         self.asleep = False
 
+    def apply_model(self, func):
+        assert not self.asleep, "its weights are not on the device"
+
+        def load_weights(weights):
+            self.weights |= {name: weight.clone() for name, weight in weights}
+
+        return [func(SimpleNamespace(load_weights=load_weights))]
+
+    def reset_prefix_cache(self):
+        self.prefixes.clear()
+        return True
+
     def _shutdown(self):
         self.shut_down = True
 
     def _model(self, request):
         base = AutoModelForCausalLM.from_pretrained(self.options.model, dtype=self.options.dtype)
         if request is None:
-            return base
+            assert not base.load_state_dict(self.weights, strict=False).unexpected_keys
+            return self.prefixes.setdefault(None, base)
         assert self.options.enable_lora
         # A known id is not loaded again, and the prefix cache knows an adapter by its name and path.
         if request.lora_int_id not in self.adapters or request.load_inplace:
             loaded = PeftModel.from_pretrained(base, request.lora_path)
             assert loaded.peft_config["default"].r <= self.options.max_lora_rank
+            if loaded.peft_config["default"].target_parameters:
+                assert self.options.enable_mixed_moe_lora_format and request.is_3d_lora_weight
             self.adapters[request.lora_int_id] = loaded
         return self.prefixes.setdefault(
             (request.lora_name, request.lora_path), self.adapters[request.lora_int_id]
