@@ -88,9 +88,10 @@ pictures: setup
 bench-scale: setup
 	$(BIN)/python benchmarks/scale.py
 
+# With the answer checker's packages, since TRL's side is rewarded by ours.
 .envs/trl/installed: constraints.txt
 	$(PYTHON) -m venv .envs/trl
-	.envs/trl/bin/pip install --quiet -c constraints.txt torch peft psutil trl==1.20.0
+	.envs/trl/bin/pip install --quiet -c constraints.txt torch peft psutil math-verify trl==1.20.0
 	touch $@
 
 # It sees .venv's packages, under whatever is installed over them.

@@ -30,7 +30,7 @@ _ROUNDS, _PROFILED_STEPS = 3, 10
 
 
 def request_for(policy: Policy, prompts: list[Ids], *, uneven: bool) -> Request:
-    """No token stops a row. `uneven` rows end at log-normal lengths, whose median is a quarter of the limit."""
+    """No token stops a row. `uneven` lengths are log-normal, with a median of a quarter of the limit."""
     rng, limit = np.random.default_rng(0), policy.settings.max_new_tokens
     limits = rng.lognormal(np.log(limit / 4), 0.6, len(prompts)).clip(1, limit).astype(int).tolist()
     draws = rng.random((len(prompts), limit), np.float32)

@@ -169,7 +169,8 @@ def test_unsloth_finds_a_pad_token_in_the_self_tests_model(tmp_path):
     code = """
 import transformers, unsloth
 from unsloth_zoo.pad_token import fix_pad_token
-tokenizer, config = transformers.AutoTokenizer.from_pretrained("."), transformers.AutoConfig.from_pretrained(".")
+tokenizer = transformers.AutoTokenizer.from_pretrained(".")
+config = transformers.AutoConfig.from_pretrained(".")
 print(fix_pad_token(tokenizer, model_config=config)["changed"])
 """
     done = in_unsloths_environment(

@@ -177,7 +177,8 @@ sizes = dict(CAP=50.0, GROUP=6, PADDED_GROUP=16, SIZE=128, PADDED_SIZE=128, ALIG
 sizes |= dict(HEADS=2, MOST_PARTS=16)
 for kernel in (kernels._store, kernels._attend_to_part, kernels._join_parts):
     signature = {name: "constexpr" if name in sizes else kinds.get(name, "i32") for name in kernel.arg_names}
-    source = triton.compiler.ASTSource(kernel, signature, {name: sizes[name] for name in sizes if name in signature})
+    constants = {name: sizes[name] for name in sizes if name in signature}
+    source = triton.compiler.ASTSource(kernel, signature, constants)
     for capability in (80, 90):
         print("mma" in triton.compile(source, GPUTarget("cuda", capability, 32)).asm["ptx"])
 """

@@ -8,7 +8,6 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
 from workbench.models.backends.stock import fitted
 from workbench.models.policy import Policy
 from workbench.runs.lineage import REWARD_FILE

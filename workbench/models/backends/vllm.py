@@ -71,7 +71,8 @@ class VllmSampler:
         if (granted := config.max_model_len) < self.longest:
             raise WorkbenchError(
                 f"vLLM has room for {granted} tokens a sequence, and {self.longest} are needed. "
-                "Raise vllm_memory_share, set max_context_tokens, or lower max_prompt_tokens or max_new_tokens."
+                "Raise vllm_memory_share, set max_context_tokens, "
+                "or lower max_prompt_tokens or max_new_tokens."
             )
         self._scratch = tempfile.TemporaryDirectory()
         self._version = 0
@@ -111,8 +112,10 @@ class VllmSampler:
         if self._sleeps and not self._shared and not self._is_current:
             self._engine.wake_up()
         try:
-            if not self._is_current:
-                self._lora_request = self._adapter() if self._has_adapter else self._send_weights()
+            if not self._is_current and self._has_adapter:
+                self._lora_request = self._adapter()
+            elif not self._is_current:
+                self._send_weights()
             self._is_current = self._remembers
             generate = self._model.fast_generate if self._shared else self._engine.generate
             results = generate(

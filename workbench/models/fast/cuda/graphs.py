@@ -15,7 +15,7 @@ Step = Callable[[], None]
 
 
 class Graphs:
-    """One network's graphs. They run one at a time, so they share the memory for what they make in passing."""
+    """One network's graphs. They run one at a time, so they share the memory for their temporaries."""
 
     def __init__(self, device: torch.device) -> None:
         self._stream = _capturing_stream(device)
@@ -32,7 +32,7 @@ class Graphs:
         """Record the step without running it. Returns what replays it."""
         graph = torch.cuda.CUDAGraph()
         with self._on_own_stream():
-            graph.capture_begin(self._latest and self._latest.pool(), capture_error_mode="thread_local")
+            graph.capture_begin(self._latest.pool() if self._latest else None, capture_error_mode="thread_local")
             try:
                 step()
             finally:

@@ -36,7 +36,7 @@ class PagedReader(FastReader):
             yield PagedDecoder(self, prompts, limit)
 
     def _layout(self) -> Layout:
-        shapes, layers = set(), []
+        shapes, layers = set[Any](), []
 
         def note(query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
             shapes.update((*rows.shape[1:], value.dtype) for rows in (key, value))
