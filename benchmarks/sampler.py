@@ -14,7 +14,6 @@ import torch
 
 from benchmarks.worker import move_adapter
 from benchmarks.workloads import questions
-from workbench.models.fast.choice import choose
 from workbench.models.fast.tree import Tree
 from workbench.models.hardware import resolve_hardware
 from workbench.models.policy import Policy
@@ -65,7 +64,7 @@ def halfway_through_decoding(policy: Policy, request: Request) -> tuple[str, flo
 
         def steps(count: int) -> None:
             for draws in request.draws.T[:count]:
-                tokens, _ = choose(decoder.logits, decoder.state, draws, 1.0, 1.0, request.top)
+                tokens, _ = network.reader.choose(decoder.logits, decoder.state, draws, 1.0, 1.0, request.top)
                 decoder.advance(np.ones(rows, bool), tokens[:, 0])
 
         steps(limit // 2)

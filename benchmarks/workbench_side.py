@@ -87,7 +87,7 @@ if job.trains:
         wb.train(method.replace(choose=InOrder()), runs_dir=folder, **settings)
 else:
     plan = make_plan(*resolve("grpo", settings))
-    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings))
+    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings, trains=False))
     turns.ready()
     for first in range(0, job.steps * job.prompts_per_step, job.prompts_per_step):
         prompts = map(context.prompt_ids, plan.task.train[first : first + job.prompts_per_step])

@@ -111,4 +111,4 @@ def source_digest(*parts: str) -> str:
     """A hash of some of this package's files and folders."""
     paths = [PACKAGE / part for part in parts]
     files = (file for path in paths for file in (path, *path.rglob("*")))
-    return digest_files(file for file in files if file.suffix in (".py", ".c"))
+    return digest_files(file for file in files if file.suffix in (".py", ".c", ".h"))

@@ -1,9 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 
 from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
-from workbench.models.fast import cache, choice, layers, native
+from workbench.models.fast import cache, choice, layers
+from workbench.models.fast.cpu import compiler
 from workbench.models.network import Network
 from workbench.models.sampling import Request, sample
 
@@ -43,6 +46,7 @@ def assert_samples_equal_a_plain_pass(network, prompts=PROMPTS, temperature=0.6,
 )
 def test_remembered_prefixes_change_no_log_prob(architecture, path):
     network, rng = Network(random_model(architecture), fastest=path), np.random.default_rng(0)
+    assert network.path == path, network.ruled_out
     network.reader.remember(True)
     prompts = PROMPTS
     for _ in range(3):
@@ -84,14 +88,37 @@ def test_so_do_those_of_the_native_kernel(architecture, adapt):
 
 @pytest.mark.parametrize("lanes", [4, 16])
 def test_the_kernel_is_right_at_other_processors_vector_widths(lanes, monkeypatch):
-    monkeypatch.setattr(native, "LANES", lanes)
+    monkeypatch.setattr(compiler, "LANES", lanes)
     network = Network(with_adapter(random_model("qwen3", head_dim=10)))
     assert network.path == "native", network.ruled_out
     assert_samples_equal_a_plain_pass(network, PROMPTS * 4)
 
 
-def test_the_kernels_threads_change_no_bit():
-    network = Network(with_adapter(random_model("llama")))
+@pytest.mark.parametrize(
+    ("lanes", "width", "adapted"), [(16, 64, True), (16, 64, False), (16, 40, True), (8, 40, True)]
+)
+def test_in_bf16_it_is_as_near_to_fp32_as_the_models_own_pass(lanes, width, adapted, monkeypatch):
+    """Where the processor has them, a width of 64 runs on AMX, and one of 40 on bf16 vectors."""
+    monkeypatch.setattr(compiler, "LANES", lanes)
+    model = random_model("qwen2", vocab_size=301, hidden_size=width, head_dim=16, initializer_range=0.1)
+    network = Network(with_adapter(model.bfloat16()) if adapted else model, bf16=True)
+    assert network.path == "native", network.ruled_out
+    prompts, exact, errors = PROMPTS * 4, copy.deepcopy(network.model).float(), []
+    for prompt, one in zip(prompts, draw(network, prompts, max_new_tokens=30, stop_ids=[5]), strict=True):
+        sampled = range(len(one.ids)), list(one.ids)
+        with network.autocast():
+            own = plain_log_probs(network.model, prompt, one.ids)[sampled]
+        found = torch.stack([torch.tensor(one.logprob), own])
+        errors.append((found - plain_log_probs(exact, prompt, one.ids)[sampled]).abs())
+    ours, theirs = torch.cat(errors, 1).mean(1)
+    assert ours < 1.1 * theirs < 0.05
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_the_kernels_threads_change_no_bit(bf16):
+    model = random_model("llama")
+    network = Network(with_adapter(model.bfloat16() if bf16 else model), bf16=bf16)
+    assert network.path == "native", network.ruled_out
     alone = draw(network, PROMPTS * 4)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "get_num_threads", lambda: 3)

@@ -7,6 +7,7 @@ import torch
 from benchmarks.largest import LargestTensor
 from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
 from workbench.models.fast import attention, head
+from workbench.models.fast.cpu import body, compiler
 from workbench.models.fast.tree import Tree
 from workbench.models.network import Network
 from workbench.models.scoring import Row, pack, score
@@ -52,7 +53,7 @@ def assert_scores_equal_a_plain_pass(network, rows, entropy):
 @pytest.mark.parametrize("entropy", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_pitfalls_7_and_24_scores_and_gradients_equal_a_plain_pass(architecture, entropy):
-    network = Network(random_model(architecture))
+    network = Network(random_model(architecture), fastest="fast")
     assert (network.path != "plain") == (architecture in FAST)
     assert_scores_equal_a_plain_pass(network, random_rows(), entropy)
 
@@ -60,18 +61,47 @@ def test_pitfalls_7_and_24_scores_and_gradients_equal_a_plain_pass(architecture,
 @pytest.mark.parametrize("entropy", [False, True])
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma2", "granite", "phi", "gpt2"])
 def test_so_do_those_of_an_adapter(architecture, entropy):
-    network = Network(with_adapter(random_model(architecture)))
-    assert network.path != "plain"
+    network = Network(with_adapter(random_model(architecture)), fastest="fast")
+    assert network.path == "fast"
     assert_scores_equal_a_plain_pass(network, random_rows(), entropy)
 
 
 @pytest.mark.parametrize("seed", range(1, 9))
 def test_any_tree_in_blocks_of_any_size_equals_a_plain_pass(seed, monkeypatch):
     monkeypatch.setattr(attention, "BLOCK_QUERIES", [1, 3, 10, 1000][seed % 4])
-    assert_scores_equal_a_plain_pass(Network(random_model("qwen2")), random_rows(seed), False)
+    network = Network(random_model("qwen2"), fastest="fast")
+    assert_scores_equal_a_plain_pass(network, random_rows(seed), False)
 
 
-@pytest.mark.parametrize("path", ["fast", "plain"])
+@pytest.mark.parametrize("adapt", [with_adapter, lambda model: model], ids=["lora", "full"])
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3"])
+def test_the_native_kernels_scores_and_gradients_equal_a_plain_pass(architecture, adapt, monkeypatch):
+    monkeypatch.setattr(body, "MOST_ROWS", 64)
+    network = Network(adapt(random_model(architecture)))
+    assert network.path == "native", network.ruled_out
+    for seed in range(3):
+        assert_scores_equal_a_plain_pass(network, random_rows(seed) + random_rows(seed + 3), seed == 0)
+
+
+@pytest.mark.parametrize("lanes", [4, 16])
+def test_they_do_at_other_processors_vector_widths(lanes, monkeypatch):
+    monkeypatch.setattr(compiler, "LANES", lanes)
+    network = Network(with_adapter(random_model("qwen3", head_dim=10)))
+    assert network.path == "native", network.ruled_out
+    assert_scores_equal_a_plain_pass(network, random_rows(), False)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_threads_change_no_bit_of_them(bf16, monkeypatch):
+    model, rows = random_model("llama"), random_rows() + random_rows(1)
+    network, found = Network(model, bf16=bf16), []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        found.append(torch.autograd.grad(score(network, rows, 1.0).logprob.sum(), list(model.parameters())))
+    assert network.path == "native" and all(map(torch.equal, *found))
+
+
+@pytest.mark.parametrize("path", ["native", "fast", "plain"])
 @pytest.mark.parametrize("adapt", [with_adapter, lambda model: model], ids=["lora", "full"])
 def test_gradient_checkpointing_keeps_less_and_changes_nothing(adapt, path):
     def kept(checkpointing):
@@ -98,8 +128,14 @@ def test_a_model_with_a_head_of_its_own_takes_the_plain_path_and_is_right():
 @pytest.mark.parametrize(
     "adapt", [lambda model: with_adapter(model.bfloat16()), lambda model: model], ids=["lora", "full"]
 )
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma2", "gpt2"])
-def test_bf16_takes_the_fast_path_and_stays_near_fp32(architecture, adapt):
+@pytest.mark.parametrize(
+    ("architecture", "path"),
+    [
+        *((name, "native") for name in ("llama", "qwen3")),
+        *((name, "fast") for name in ("llama", "qwen3", "gemma2", "gpt2")),
+    ],
+)
+def test_bf16_takes_a_tuned_path_and_stays_near_fp32(architecture, path, adapt):
     model, rows = adapt(random_model(architecture)), random_rows()
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
 
@@ -107,8 +143,8 @@ def test_bf16_takes_the_fast_path_and_stays_near_fp32(architecture, adapt):
         logprob = score(network, rows, 1.0).logprob
         return logprob, torch.cat([part.flatten() for part in torch.autograd.grad(logprob.sum(), trainable)])
 
-    network = Network(model, bf16=True)
-    assert network.path == "fast", network.ruled_out
+    network = Network(model, bf16=True, fastest=path)
+    assert network.path == path, network.ruled_out
     rounded = scores_and_gradient(network)
     exact = scores_and_gradient(Network(model.float(), fastest="plain"))
     assert 0 < (rounded[0] - exact[0]).abs().mean() < 0.05
@@ -121,13 +157,14 @@ def test_in_bf16_too_a_head_that_differs_mildly_is_noticed():
     assert Network(model, bf16=True).reader.head is None
 
 
-def test_a_window_that_only_a_mask_applies_rules_out_the_fast_path():
-    assert "window" in Network(random_model("llama", sliding_window=100)).ruled_out["fast"]
+def test_a_window_that_only_a_mask_applies_rules_out_the_tuned_paths():
+    ruled_out = Network(random_model("llama", sliding_window=100)).ruled_out
+    assert "window" in ruled_out["native"] and "window" in ruled_out["fast"]
 
 
 @pytest.mark.parametrize("entropy", [False, True])
 def test_pitfall_24_no_tensor_grows_with_tokens_times_vocabulary_or_a_groups_square(entropy):
-    network, chooser = Network(random_model("llama", vocab_size=2000)), random.Random(0)
+    network, chooser = Network(random_model("llama", vocab_size=2000), fastest="fast"), random.Random(0)
     rows = [Row((1,) * 20, tuple(chooser.choices(range(2000), k=100)), (True,) * 100) for _ in range(16)]
     with LargestTensor() as largest:
         score(network, rows, 1.0, entropy=entropy).logprob.sum().backward()

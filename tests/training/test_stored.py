@@ -48,13 +48,10 @@ def test_reference_log_probs_are_computed_once_and_no_other_pass_is_made(monkeyp
     assert len(passes) == 1 and second.ref_logprob.sum() == pytest.approx(first.ref_logprob.sum())
 
 
-def test_a_pair_reads_its_prompt_once(pairs, monkeypatch):
+def test_a_pair_reads_its_prompt_once(pairs):
     context, read = start("dpo", **pairs, watch_every=0, updates_per_batch=1), []
-    reader = context.policy.network.reader
-    real = reader.states
-    monkeypatch.setattr(
-        reader, "states", lambda tokens, *rest: read.append(len(tokens)) or real(tokens, *rest)
-    )
+    embedding = context.policy.network.model.get_input_embeddings()
+    embedding.register_forward_hook(lambda module, ids, _: read.append(ids[0].numel()))
     batch = train_step(context)[1]
     prompts = sum(len(one.turns[0].context) for one in batch.episodes)
     assert len(read) == 1 and read[0] <= prompts / 2 + batch.length.sum()

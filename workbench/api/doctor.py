@@ -9,7 +9,7 @@ from importlib import metadata
 import torch
 from packaging.requirements import Requirement
 
-from workbench.models.fast.native import has_compiler
+from workbench.models.fast.cpu.compiler import has_compiler
 from workbench.models.hardware import INSTALL, has_bf16, resolve_hardware
 from workbench.runs.settings import resolve_settings
 

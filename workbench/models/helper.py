@@ -25,5 +25,7 @@ _OF_A_HELPER: dict[str, Any] = {
 class Helper(Policy):
     def __init__(self, model: str, settings: Settings, instruction: str) -> None:
         with torch.random.fork_rng(devices=[]):
-            super().__init__(locate(model), settings.model_copy(update=_OF_A_HELPER), instruction)
+            super().__init__(
+                locate(model), settings.model_copy(update=_OF_A_HELPER), instruction, trains=False
+            )
         self.text = self.text.for_questions(instruction)

@@ -104,11 +104,18 @@ class Network:
 
 
 def _tuned_candidates(model: Any) -> dict[str, Sequence[Candidate]]:
-    native, fast = (functools.partial(FastReader, model, native=native) for native in (True, False))
+    fast = functools.partial(FastReader, model)
     if model.device.type != "cuda":
-        return {"native": [native], "fast": [fast]}
+        return {"native": [functools.partial(_native_reader, model)], "fast": [fast]}
     captured, paged = (functools.partial(_paged_reader, model, captured) for captured in (True, False))
     return {"native": [captured], "fast": [paged, fast]}
+
+
+def _native_reader(model: Any) -> Reader:
+    # It imports transformers, which Unsloth must patch first.
+    from workbench.models.fast.cpu.reader import NativeReader
+
+    return NativeReader(model)
 
 
 def _paged_reader(model: Any, captured: bool) -> Reader:

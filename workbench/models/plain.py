@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.models.fast.choice import choose
 from workbench.models.fast.head import Head
 from workbench.models.reader import Decoder, Ids, Scores
 
@@ -18,6 +19,8 @@ Caching = Literal["editable", "fixed", "none"]
 
 class PlainReader:
     """With a `head`, states are the body's output. Without, they are the model's whole logits."""
+
+    choose = staticmethod(choose)
 
     def __init__(self, model: Any, head: Head | None, caching: Caching) -> None:
         self.model, self.head, self.caching = model, head, caching

@@ -4,6 +4,7 @@ import gc
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -33,9 +34,11 @@ MOST_LOGITS = 2**28
 class Policy:
     """On one device. `parallel.py` shares `sample`, `logprobs` and `backpropagate` among several."""
 
-    def __init__(self, source: Source, settings: Settings, instruction: str = "") -> None:
+    def __init__(
+        self, source: Source, settings: Settings, instruction: str = "", *, trains: bool = True
+    ) -> None:
         self.source, self.settings = source, settings
-        self._load = (unsloth if settings.backend == "unsloth" else stock).load
+        self._load = unsloth.load if settings.backend == "unsloth" else partial(stock.load, trains=trains)
         with memory_for("loading"):
             self.network, self._adapted = self._load(source, settings)
             model = self._adapted or self.network.model

@@ -60,6 +60,11 @@ class Reader(Protocol):
     def decoding(self, prompts: Sequence[Ids], limit: int) -> AbstractContextManager[Decoder]:
         """A decoder for up to `limit` new tokens. The weights must not change while it is open."""
 
+    def choose(
+        self, logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float, top: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `choice.choose`."""
+
     def remember(self, on: bool) -> None:
         """While on, a decoder may start from what the last one read. No weight may change meanwhile."""
 

@@ -8,8 +8,7 @@ import torch
 
 from workbench.errors import BadStepError
 from workbench.models.blend import Blend, Steer, decoding
-from workbench.models.fast.choice import choose
-from workbench.models.reader import Decoder, Ids, Refillable
+from workbench.models.reader import Decoder, Ids, Reader, Refillable
 
 # Reading new prompts costs as much as several steps, so they wait until this share of the batch is free.
 _REFILL_SHARE = 1 / 4
@@ -76,7 +75,7 @@ def _decode(blend: Blend, drawn: "_Drawn", batch_size: int, steer: Steer | None)
     """Until no row is running. That is one batch, or more where the decoder can be refilled."""
     with decoding(blend, drawn.start(batch_size), drawn.limit, steer) as decoder:
         while True:
-            going, tokens = drawn.draw(decoder)
+            going, tokens = drawn.draw(blend[0][0].reader, decoder)
             if not going.any():
                 return
             decoder.advance(going, tokens)
@@ -102,11 +101,11 @@ class _Drawn:
         self.running = np.append(self.running, started)
         return [self._request.prompts[row] for row in started]
 
-    def draw(self, decoder: Decoder) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, reader: Reader, decoder: Decoder) -> tuple[np.ndarray, np.ndarray]:
         """Draw a token for each running row. Returns which of them go on, and the tokens."""
         request, rows = self._request, self.running
         at = rows, self._lengths[rows]
-        tokens, measured = choose(
+        tokens, measured = reader.choose(
             decoder.logits, decoder.state, request.draws[at], request.temperature, request.top_p, request.top
         )
         if not np.isfinite(measured[:, 0]).all():

@@ -18,7 +18,7 @@ from workbench.models.sources import Source
 from workbench.runs.settings import Settings
 
 
-def load(source: Source, settings: Settings) -> tuple[Network, Any]:
+def load(source: Source, settings: Settings, *, trains: bool = True) -> tuple[Network, Any]:
     """The network, and its PEFT model if it has an adapter."""
     if "unsloth" in sys.modules:
         raise WorkbenchError(
@@ -26,7 +26,8 @@ def load(source: Source, settings: Settings) -> tuple[Network, Any]:
             "Restart the kernel, or use backend unsloth with LoRA."
         )
     # Trainable weights stay fp32, where small updates do not round away; frozen ones need not.
-    dtype = torch.bfloat16 if settings.lora_rank and settings.precision == "bf16" else torch.float32
+    is_frozen = settings.lora_rank or not trains
+    dtype = torch.bfloat16 if is_frozen and settings.precision == "bf16" else torch.float32
     if settings.load_in_4bit:
         from transformers import BitsAndBytesConfig
 

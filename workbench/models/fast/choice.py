@@ -10,7 +10,7 @@ LOGITS_AT_ONCE = 2**20
 
 
 def choose(
-    logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float, top: int = 0
+    logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float, top: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each row, a token from its state's distribution.
 

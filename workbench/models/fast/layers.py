@@ -60,14 +60,19 @@ class Linear(nn.Module):
     def weight(self) -> Tensor:
         return self._layer[0].weight
 
-    def weights(self) -> Weights:
+    def uncast(self) -> Weights:
         (layer,) = self._layer
         base = getattr(layer, "base_layer", layer)
         if base is layer or layer.disable_adapters:
             return Weights(base.weight, base.bias)
         (name,) = layer.active_adapters
-        a, b = (part[name].weight.to(base.weight.dtype) for part in (layer.lora_A, layer.lora_B))
+        a, b = layer.lora_A[name].weight, layer.lora_B[name].weight
         return Weights(base.weight, base.bias, a, b, layer.scaling[name])
+
+    def weights(self) -> Weights:
+        weight, bias, a, b, scale = self.uncast()
+        a, b = (part if part is None else part.to(weight.dtype) for part in (a, b))
+        return Weights(weight, bias, a, b, scale)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.weights()(x)
@@ -78,7 +83,7 @@ class PreparedLinear(Linear):
 
     def __init__(self, layer: Any, dtype: torch.dtype) -> None:
         super().__init__(layer)
-        weight, bias, a, b, scale = super().weights()
+        weight, bias, a, b, scale = self.uncast()
         bias, a, b = (part if part is None else part.to(dtype) for part in (bias, a, b))
         self._weights = Weights(weight.to(dtype), bias, a, b, scale)
 

@@ -48,6 +48,9 @@ class Tree:
 
 
 def shared_length(one: Ids, other: Ids) -> int:
+    # Siblings part at their last token, and whole tuples compare far faster than a loop does.
+    if (last := min(len(one), len(other)) - 1) > 0 and one[:last] == other[:last]:
+        return last + (one[last] == other[last])
     for place, (mine, theirs) in enumerate(zip(one, other, strict=False)):
         if mine != theirs:
             return place

@@ -32,7 +32,9 @@ class Graphs:
         """Record the step without running it. Returns what replays it."""
         graph = torch.cuda.CUDAGraph()
         with self._on_own_stream():
-            graph.capture_begin(self._latest.pool() if self._latest else None, capture_error_mode="thread_local")
+            graph.capture_begin(
+                self._latest.pool() if self._latest else None, capture_error_mode="thread_local"
+            )
             try:
                 step()
             finally:

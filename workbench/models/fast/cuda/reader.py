@@ -25,7 +25,7 @@ SHRINK_BY, FEWEST_ROWS = 4, 16
 
 class PagedReader(FastReader):
     def __init__(self, model: Any, *, captured: bool) -> None:
-        super().__init__(model, native=False)
+        super().__init__(model)
         self.model, self.layout = model, self._layout()
         self.graphs = Graphs(self.device) if captured else None
 

@@ -1,0 +1,145 @@
+"""A model's weights as the C kernels take them. These structs mirror those of layers.h and products.h."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from ctypes import c_float, c_int64, c_void_p
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from workbench.models.fast.cpu import compiler
+from workbench.models.fast.cpu.compiler import Variant
+from workbench.models.fast.layers import GatedMLP, Weights
+from workbench.models.fast.memory import empty
+from workbench.models.fast.twin import window_of
+from workbench.models.reader import UnsupportedError
+
+_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+# On AMX, the inputs and outputs of a product come in this many.
+_TILE = 32
+LINEARS = 7
+
+
+def struct(**fields: Any) -> Any:
+    return type("Struct", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+def pointers(names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), c_void_p)
+
+
+def counts(names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), c_int64)
+
+
+def rounded_up(count: int, unit: int) -> int:
+    return count + -count % unit
+
+
+LinearStruct = struct(**pointers("weight a b bias"), **counts("outputs inputs rank"), scale=c_float)
+NormStruct = struct(weight=c_void_p, epsilon=c_float)
+LayerStruct = struct(linear=LinearStruct * LINEARS, norms=NormStruct * 4, window=c_int64, scale=c_float)
+
+
+class LayerWeights(NamedTuple):
+    """One layer as it is now, in the order of layers.h. Only some models have the last two norms."""
+
+    linears: list[Weights]
+    norms: list[Any]
+    window: int
+    scale: float
+
+    @classmethod
+    def of(cls, layer: Any) -> "LayerWeights":
+        attention, mlp = layer.self_attn, layer.mlp
+        linears = [getattr(attention, f"{name}_proj") for name in "qkvo"]
+        linears += [mlp.gate_proj, mlp.up_proj, mlp.down_proj]
+        norms = [layer.input_layernorm, layer.post_attention_layernorm]
+        norms += [getattr(attention, name, None) for name in ("q_norm", "k_norm")]
+        return cls([one.uncast() for one in linears], norms, window_of(attention) or 0, attention.scaling)
+
+
+class Kernel:
+    """The library for a model whose twin is `body`, in the precision that autocast now has."""
+
+    def __init__(self, model: Any, body: Any) -> None:
+        if not all(weight.is_cpu for weight in model.parameters()):
+            raise UnsupportedError("it is for a CPU or a CUDA device")
+        if model.config.model_type not in _FAMILIES or any(
+            type(one.mlp) is not GatedMLP for one in body.layers
+        ):
+            raise UnsupportedError("it is for Llama-shaped models")
+        attention, bf16 = body.layers[0].self_attn, torch.is_autocast_enabled("cpu")
+        sizes = [size for one in LayerWeights.of(body.layers[0]).linears for size in one.weight.shape]
+        if bf16 and math.gcd(*sizes) % 2:
+            raise UnsupportedError("in bf16 it is for layers of even width")
+        fits_tiles = math.gcd(*sizes) % _TILE == 0 and len(model.get_output_embeddings().weight) >= _TILE
+        tiles = bf16 and fits_tiles and compiler.LANES == 16 and torch.cpu._init_amx()
+        self.variant = Variant(
+            attention.head_dim, attention.num_key_value_groups, compiler.LANES, bf16, tiles
+        )
+        self.library = compiler.compiled(self.variant)
+        if self.library is None:
+            raise UnsupportedError("it needs a C compiler with OpenMP")
+        self.dtype = torch.bfloat16 if bf16 else torch.float32
+        self.panel, self.rank_unit = 2 * compiler.LANES, _TILE if tiles else 1 + bf16
+        self.padded_head = rounded_up(attention.head_dim, self.panel)
+        self._transposed: dict[Tensor, tuple[int, Tensor]] = {}
+        _align([one for one in model.parameters() if one.dtype == self.dtype and one.data_ptr() % 64])
+
+    def transposed(self, weight: Tensor) -> Tensor:
+        """A frozen weight's is made once."""
+        if weight.requires_grad:
+            return weight.detach().to(self.dtype).T.contiguous()
+        if self._transposed.get(weight, (None,))[0] != weight._version:
+            self._transposed[weight] = (
+                weight._version,
+                empty(weight.T.shape, weight.new_empty(0, dtype=self.dtype)).copy_(weight.T),
+            )
+        return self._transposed[weight][1]
+
+
+def _align(weights: Sequence[Tensor]) -> None:
+    """Weights that are mapped from their file straddle cache lines, and lie in small pages."""
+    if weights:
+        sizes = [rounded_up(one.numel(), 32) for one in weights]
+        for weight, room in zip(weights, empty([sum(sizes)], weights[0]).split(sizes), strict=True):
+            weight.data = room[: weight.numel()].view_as(weight).copy_(weight.data)
+
+
+class Addresses:
+    """Gives tensors' addresses, and keeps the tensors alive."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._held = kernel, list[Tensor]()
+
+    def of(self, tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> int | None:
+        if tensor is None:
+            return None
+        self._held.append(tensor.detach().to(dtype).contiguous())
+        return self._held[-1].data_ptr()
+
+    def room(self, size: int, dtype: torch.dtype = torch.float32) -> int | None:
+        """Memory is taken only as it is written."""
+        return self.of(torch.empty(size, dtype=dtype), dtype)
+
+    def linear(self, weights: Weights) -> Any:
+        weight, bias, a, b, scale = weights
+        rank, dtype = self.rank_of(weights), self._kernel.dtype
+        if a is not None and b is not None:
+            a, b = functional.pad(a, (0, 0, 0, rank - len(a))), functional.pad(b, (0, rank - len(a)))
+        matrices = (self.of(matrix, dtype) for matrix in (weight, a, b))
+        return LinearStruct(*matrices, self.of(bias), *weight.shape, rank, scale)
+
+    def rank_of(self, weights: Weights) -> int:
+        return 0 if weights.a is None else rounded_up(len(weights.a), self._kernel.rank_unit)
+
+    def norm(self, norm: Any) -> Any:
+        return NormStruct() if norm is None else NormStruct(self.of(norm.weight), norm.epsilon)
+
+    def layer(self, weights: LayerWeights) -> Any:
+        linears, norms = tuple(map(self.linear, weights.linears)), tuple(map(self.norm, weights.norms))
+        return LayerStruct(linears, norms, weights.window, weights.scale)
