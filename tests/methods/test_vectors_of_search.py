@@ -129,12 +129,14 @@ def test_guided_logits_and_the_value_loss(name, case):
     stage = dataclasses.replace(
         rollout(name, guided_tokens=params["top_k"] if params["top_k"] > 0 else 10**6)
     )
-    stage.values = SimpleNamespace(
-        of=lambda rows: torch.tensor([inputs["value_logits"][a][b] for a, b in rows])
-    )
+
+    def values_after(rows):
+        return torch.tensor([inputs["value_logits"][a][b] for a, b in rows])
+
+    stage.values = SimpleNamespace(model=SimpleNamespace(following=lambda: values_after))
     logits = torch.tensor(inputs["ref_logits"])
     for guide in ("q_sharp", "cd"):
-        guided = stage.steer(guide, 1 / params["inv_eta"], [(row,) for row in range(len(logits))], logits)
+        guided = stage.steer(guide, 1 / params["inv_eta"])([(row,) for row in range(len(logits))], logits)
         torch.testing.assert_close(guided, torch.tensor(expected[f"{guide}_logits"]))
     method = wb.method(name)
     batch = credited(method, wb.Batch.of(inputs["reward"], value=inputs["prefix_logits"]))

@@ -1,5 +1,6 @@
 """A second model that reads a number off any token: other trainable weights, and a head."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,8 +8,11 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from workbench.models.fast.reader import FastReader
+from workbench.models.fast.tree import Tree
 from workbench.models.hardware import memory_for
 from workbench.models.policy import Policy
+from workbench.models.reader import Ids
 from workbench.models.scoring import Row, states_before
 
 Units = Sequence[Sequence[Row]]
@@ -38,6 +42,32 @@ class ValueModel:
     def values(self, units: Units) -> Tensor:
         with memory_for("scoring"), self._in_place():
             return torch.cat([torch.zeros(0), *(values for _, values in self._passes(units))])
+
+    def after(self, sequences: Sequence[Ids]) -> Tensor:
+        """The value just after each sequence."""
+        places = {ids: place for place, ids in enumerate(sorted(set(sequences)))}
+        return self.values([[Row(ids, (0,), (True,))] for ids in places])[[places[ids] for ids in sequences]]
+
+    def following(self) -> Callable[[Sequence[Ids]], Tensor]:
+        """`after`, for sequences that grow: each call reads only what is new. No weight may change."""
+        network = self._policy.network
+        if not isinstance(network.reader, FastReader):
+            return self.after
+        reader = copy.copy(network.reader)
+        reader.remember(True)
+
+        @torch.no_grad()
+        def after(sequences: Sequence[Ids]) -> Tensor:
+            network.check_length(max(map(len, sequences)) + 1)
+            tree = Tree.of(sequences)
+            with memory_for("sampling"), self._in_place(), network.autocast():
+                states = reader.prefill(
+                    tree, lambda *_: None, [tree.chains[ids].path[-1] for ids in sequences]
+                )
+            with torch.autocast(network.device.type, enabled=False):
+                return self._of_states(states).cpu()
+
+        return after
 
     def backpropagate(
         self, units: Units, loss_of: Callable[[slice, Tensor], Tensor], max_norm: float

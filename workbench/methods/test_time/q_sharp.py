@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Literal
 
 import torch
@@ -12,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from workbench.methods.aggregation import sequence_mean
 from workbench.methods.bases import token_grpo
 from workbench.methods.self_training import right_paths, verdict
+from workbench.models.blend import Steer
 from workbench.models.reader import Ids
 from workbench.runs.settings import Count, Positive, Share, Whole
 from workbench.tasks.task import Problem
@@ -56,14 +56,20 @@ class GuidedRollIns:
         check_searchable(context.settings, context.task)
         self.values = PrefixValues(context.policy)
 
-    def steer(self, guide: Guide, eta: float, sequences: list[Ids], logits: Tensor) -> Tensor:
-        top = logits.topk(min(self.guided_tokens, logits.shape[1])).indices
-        after = [(*ids, token) for ids, own in zip(sequences, top.tolist(), strict=True) for token in own]
-        return logits.scatter_add(1, top, tilt(self.values.of(after), eta, guide).view_as(top).to(logits))
+    def steer(self, guide: Guide, eta: float) -> Steer:
+        """It holds until the values are next trained."""
+        values_after = self.values.model.following()
+
+        def tilted(sequences: list[Ids], logits: Tensor) -> Tensor:
+            top = logits.topk(min(self.guided_tokens, logits.shape[1])).indices
+            grown = [(*ids, token) for ids, own in zip(sequences, top.tolist(), strict=True) for token in own]
+            return logits.scatter_add(1, top, tilt(values_after(grown), eta, guide).view_as(top).to(logits))
+
+        return tilted
 
     def __call__(self, context: Context, problems: list[Problem]) -> list[Episode]:
         guided = context.progress >= self.unguided_share
-        with context.policy.steering(partial(self.steer, self.tilt_rule, self.eta) if guided else None):
+        with context.policy.steering(self.steer(self.tilt_rule, self.eta) if guided else None):
             episodes = context.sample(problems, origin=SEARCHED)
         if not guided:
             return episodes
@@ -98,7 +104,7 @@ class GuidedRollIns:
     def search_held_out(self, context: Context) -> Tables:
         guides: tuple[Guide, ...] = ("q_sharp", "cd")
         guided = [
-            Strategy(guide, eta, self.answer, partial(self.steer, guide, eta))
+            Strategy(guide, eta, self.answer, self.steer(guide, eta))
             for guide in guides
             for eta in sorted({self.eta, *self.other_etas}, reverse=True)
         ]

@@ -34,9 +34,7 @@ class PrefixValues(SideModel):
         return values
 
     def of(self, sequences: Sequence[Ids]) -> Tensor:
-        places = {ids: place for place, ids in enumerate(sorted(set(sequences)))}
-        values = self.model.values([[Row(ids, (0,), (True,))] for ids in places])
-        return values[[places[ids] for ids in sequences]]
+        return self.model.after(sequences)
 
     def of_nodes(self, nodes: Sequence[Node]) -> Tensor:
         return self.of([node.prompt + node.written.ids for node in nodes])
