@@ -5,7 +5,8 @@ import torch
 
 import workbench as wb
 from tests.helpers import random_model, workbench
-from workbench.api import doctor
+from workbench.api import doctor, plan
+from workbench.api.request import resolve
 from workbench.models import hardware, policy
 from workbench.models.hardware import resolve_hardware
 from workbench.runs.settings import resolve_settings
@@ -29,7 +30,7 @@ def two_gpus(monkeypatch):
         ({"backend": "unsloth"}, "pip install 'rl-workbench[unsloth]'"),
         ({"sampler": "vllm"}, "pip install 'rl-workbench[vllm]'"),
         ({"load_in_4bit": True}, "pip install 'rl-workbench[4bit]'"),
-        ({"preset": "gpu"}, "make setup-gpu"),
+        ({"preset": "gpu", "sampler": "vllm"}, "make setup-gpu"),
     ],
 )
 def test_a_missing_back_end_is_an_error_that_names_the_install_command(given, command, monkeypatch):
@@ -47,6 +48,19 @@ def test_auto_takes_them_for_lora_on_a_gpu_only(two_gpus, monkeypatch):
         assert resolved(**given) == ("transformers", "builtin")
     monkeypatch.setattr(hardware, "installed", lambda package: package == "vllm")
     assert resolved() == ("transformers", "vllm")
+
+
+@pytest.mark.parametrize(
+    "method", ["attention_rhythm", "implicit_vs_explicit_rm", "long_to_short", "mixing_po", "peo", "reta"]
+)
+def test_a_method_that_unsloth_cannot_serve_never_gets_it(method, two_gpus, monkeypatch, model_copy):
+    monkeypatch.setattr(hardware, "installed", lambda package: True)
+    monkeypatch.setattr(plan, "versions", lambda *packages: {})
+    given = {"preset": "gpu", "model": model_copy, "task": "sums"}
+    chosen = plan.make_plan(*resolve(method, given)).settings
+    assert (chosen.backend, chosen.sampler) == ("transformers", "vllm")
+    with pytest.raises(wb.WorkbenchError, match=f"{method} needs transformers' own model"):
+        plan.make_plan(*resolve(method, given | {"backend": "unsloth"}))
 
 
 def test_more_devices_than_there_are_is_refused(two_gpus):

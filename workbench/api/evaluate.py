@@ -10,10 +10,10 @@ import pandas as pd
 from workbench.api.plan import Plan, make_plan
 from workbench.api.request import as_method, checked
 from workbench.api.restore import (
-    HERE,
     acting_method,
     check_task_of,
     checkpoint_or_last,
+    here,
     source_of,
     trained_here,
     training_turn,
@@ -78,7 +78,7 @@ def evaluate(model_or_run: RunLike, *, checkpoint: Whole | None = None, **settin
 def _plan_for_run(run: Run, changes: dict[str, Any]) -> Plan:
     for name in changes.keys() & {"model", "seed", *FIXED_AT_START}:
         raise WorkbenchError(f"{name} is the run's own, and cannot change.")
-    own = run.weights_settings.model_dump() | HERE | {"runs_dir": run.path.parent, "mirror": None}
+    own = run.weights_settings.model_dump() | here(run) | {"runs_dir": run.path.parent, "mirror": None}
     own |= {"eval_max_new_tokens": None} if "max_new_tokens" in changes else {}
     # What describes the run's own task says nothing about another.
     own |= dict.fromkeys([*OF_THE_TASK, "rewards", "reward_weights"]) if "task" in changes else {}
@@ -133,7 +133,11 @@ def _facts_of_model(plan: Plan) -> dict[str, Any]:
 
 def _evaluated(plan: Plan, weights: Path | None, step: int) -> tuple[pd.DataFrame, dict[str, Any]]:
     check_pools(plan.task, plan.settings, plan.settings.eval_split)
-    with training_turn(), closing(Policy(plan.source, plan.settings, plan.task.instruction)) as policy:
+    trains = weights is not None  # A checkpoint is held as its run held it.
+    with (
+        training_turn(),
+        closing(Policy(plan.source, plan.settings, plan.task.instruction, trains=trains)) as policy,
+    ):
         if weights is not None:
             load_weights(policy, weights)
         task, dropped = without_overlong(dataclasses.replace(plan.task, train=()), policy, plan.settings)

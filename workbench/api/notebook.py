@@ -66,6 +66,8 @@ class Experiment:
             baseline, (settings, rest) = as_method(self.baseline), separate(changes)
             data = {name: value for name, value in self.method.hyperparameters.items() if name in OF_THE_DATA}
             shared = {name: value for name, value in (data | rest).items() if baseline.accepts(name)}
+            # `auto` may choose by the method, and the back end must not be what differs.
+            settings["backend"] = runs[0].settings.backend
             runs.append(train(baseline, **self.settings | settings | shared))
         return runs
 

@@ -32,7 +32,7 @@ from workbench.tasks.task import Task
 from workbench.training.method import Method
 from workbench.training.preflight import check_pools
 from workbench.training.rewards import with_judges
-from workbench.training.stages import hyperparameters_of, name_of
+from workbench.training.stages import hyperparameters_of, name_of, needs_of
 
 _CODE_AT_IMPORT = source_digest(*TRAINING_CODE)
 
@@ -76,6 +76,12 @@ def make_plan(
     method: Method, settings: Settings, source: Source | None = None, *, rewarded: bool = True
 ) -> Plan:
     """A plan that is not `rewarded` does not look for the reward functions until they are called."""
+    if any("stock_model" in needs_of(part.stage) for part in method.parts):
+        if settings.backend == "unsloth":
+            raise WorkbenchError(
+                f"{method.name} needs transformers' own model. Use backend transformers or auto."
+            )
+        settings = settings.model_copy(update={"backend": "transformers"})
     settings = resolve_hardware(settings)
     if settings.backend == "unsloth":
         import_unsloth(settings)

@@ -1,5 +1,6 @@
 """Bring a stored run's model back at a checkpoint, for the probes that sample from it."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -127,10 +128,16 @@ def acting_method(run: Run) -> Method:
     )
 
 
+def here(run: Run) -> dict[str, Any]:
+    """`HERE`, but a probe of another back end's run does not bring Unsloth into the process."""
+    is_stock = run.settings.backend == "transformers" and "unsloth" not in sys.modules
+    return HERE | ({"backend": "transformers"} if is_stock else {})
+
+
 def _plan_here(run: Run, settings: Settings, source: Source | None = None, **changes: str) -> Plan:
     return make_plan(
         acting_method(run),
-        settings.model_copy(update=HERE | changes),
+        settings.model_copy(update=here(run) | changes),
         source,
         rewarded=False,
     )

@@ -51,8 +51,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gpu": {
         "model": "Qwen/Qwen2.5-1.5B-Instruct",
         "task": "gsm8k",
-        "backend": "unsloth",
-        "sampler": "vllm",
         "steps": 200,
         "prompts_per_step": 32,
         "samples_per_prompt": 8,

@@ -35,6 +35,7 @@ NEEDS = {
     "several_updates": "more than one update per batch; the run warns without",
     "several_turns": "a task of more than one turn; the run warns without",
     "guided_model": "a model that reads hints; the run warns of a built-in one that has not learnt to",
+    "stock_model": "transformers' own model, for its attention maps or all of its weights; never Unsloth's",
 }
 LABELS = frozenset({"correct", "score", "step_score"})
 PERMITS = {

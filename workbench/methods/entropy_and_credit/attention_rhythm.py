@@ -17,10 +17,12 @@ from workbench.runs.settings import Count, NonNegative, PositiveShare, Share
 from workbench.training.batch import Batch, scatter
 from workbench.training.episode import only_turn
 from workbench.training.method import Card, Claim
+from workbench.training.stages import stage
 
 _LAYERS, _HEAD_SHARE = 5, 0.3
 
 
+@stage(needs=["stock_model"])
 @dataclass(frozen=True)
 class PreplanAndAnchor:
     """Multiply credit that is not negative by 1 + b on a share q of each response's tokens.

@@ -16,6 +16,7 @@ from workbench.training.context import Context
 from workbench.training.method import Card, Claim
 from workbench.training.procedure import Outcome, Procedure, Workshop
 from workbench.training.ranking import agreement, rated_responses, rating_by
+from workbench.training.stages import stage
 from workbench.training.stored import RESPONSES, StoredProblems
 
 
@@ -27,6 +28,7 @@ class OtherCategories(StoredProblems):
         return [one for one in context.task.train if one.category != self.left_out][: self.stored_problems]
 
 
+@stage(needs=["stock_model"])
 @dataclass(frozen=True)
 class UnderShift(FromDpo):
     """Neither scorer trains on `shifted_category`, by default the last. GRPO makes the other generator.

@@ -18,6 +18,7 @@ from workbench.training.evaluation import evaluate
 from workbench.training.method import Card, Claim
 from workbench.training.preflight import check_pools
 from workbench.training.procedure import Outcome, Procedure, Workshop
+from workbench.training.stages import stage
 
 Rule = Literal["task_arithmetic", "ties", "dare", "average"]
 _SWEPT: tuple[Rule, ...] = ("task_arithmetic", "ties", "dare")
@@ -31,6 +32,7 @@ def ties(vectors: Tensor, trim_rate: float) -> Tensor:
     return agreeing.sum(0) / (agreeing != 0).sum(0).clamp(min=1)
 
 
+@stage(needs=["stock_model"])
 @dataclass(frozen=True)
 class MergeWithTheBase:
     """θ_short + α·τ, where τ = θ_long − θ_short is whole, trimmed (`ties`) or thinned at random (`dare`).

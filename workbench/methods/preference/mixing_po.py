@@ -15,6 +15,7 @@ from workbench.training.evaluation import evaluate
 from workbench.training.method import Card, Claim
 from workbench.training.procedure import Outcome, Procedure, Workshop
 from workbench.training.ranking import rated_responses
+from workbench.training.stages import stage
 
 
 def max_min_weights(ratios: Tensor, steps: int, rate: float, generator: torch.Generator) -> Tensor:
@@ -29,6 +30,7 @@ def max_min_weights(ratios: Tensor, steps: int, rate: float, generator: torch.Ge
     return torch.stack(path)
 
 
+@stage(needs=["stock_model"])
 @dataclass(frozen=True)
 class MixLogits(OneForEachReward):
     """Each token comes from softmax(Σ λ_k·logits_k). λ is `mixing_weights`, or else the max-min weights."""

@@ -11,10 +11,12 @@ from workbench.tasks.task import Task
 from workbench.training.evaluation import evaluate
 from workbench.training.method import Card, Claim
 from workbench.training.procedure import Outcome, Procedure, Workshop
+from workbench.training.stages import stage
 
 _LARGEST_GRID = 10_000
 
 
+@stage(needs=["stock_model"])
 @dataclass(frozen=True)
 class Extrapolate(OneForEachReward):
     """θ = θ₀ + Σ (λ_i + φ_i)·(θ_i − θ₀), with λ on the simplex and each φ one of `extrapolations`.

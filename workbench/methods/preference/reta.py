@@ -16,6 +16,7 @@ from workbench.training.evaluation import evaluate
 from workbench.training.method import Card, Claim
 from workbench.training.procedure import Outcome, Procedure, Workshop
 from workbench.training.ranking import rated_responses, rating_by
+from workbench.training.stages import stage
 
 _HEADLINE, _POOLS = 0.25, 4
 
@@ -41,6 +42,7 @@ def reliability(
     return np.asarray(np.mean(tops, 0) / np.where(usual > 0, usual, np.nan))
 
 
+@stage(needs=["stock_model"])
 @dataclass(frozen=True)
 class Reliability:
     """RETA(η) = the oracle's mean over the top η of a prompt's samples, over its mean on all of them.
