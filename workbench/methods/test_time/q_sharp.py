@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import torch
@@ -104,7 +105,7 @@ class GuidedRollIns:
     def search_held_out(self, context: Context) -> Tables:
         guides: tuple[Guide, ...] = ("q_sharp", "cd")
         guided = [
-            Strategy(guide, eta, self.answer, self.steer(guide, eta))
+            Strategy(guide, eta, self.answer, partial(self.steer, guide, eta))
             for guide in guides
             for eta in sorted({self.eta, *self.other_etas}, reverse=True)
         ]

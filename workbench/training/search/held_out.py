@@ -38,7 +38,8 @@ class Strategy:
     name: str
     size: float
     answer: Callable[[Tree], Work[Node]]
-    steer: Steer | None = None
+    # Made when its turn comes, since one may hold a cache.
+    make_steer: Callable[[], Steer] | None = None
 
 
 def ladder(most: int) -> list[int]:
@@ -186,9 +187,11 @@ def _evaluate(
     attempts, tables = Attempts(context, problems), dict[Strategy, pd.DataFrame]()
     trees: dict[str, list[dict[str, Any]]] = {own.name: []}
     for strategy in strategies:
-        chosen: list[Node] = attempts.run(strategy.answer, strategy.steer)
+        chosen: list[Node] = attempts.run(
+            strategy.answer, strategy.make_steer() if strategy.make_steer else None
+        )
         tables[strategy], answers = attempts.table(strategy, chosen), list(map(attempts.episode, chosen))
-        if strategy.steer:
+        if strategy.make_steer:
             tables[strategy]["kl"] = _drift(context, answers)
         if strategy is own:
             episodes = answers
