@@ -5,24 +5,14 @@ import json
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.workloads import questions
+from workbench.api.memory import GPU_PRESET_CONFIG
 from workbench.models.backends.stock import load_tokenizer
 from workbench.models.sources import locate
 from workbench.runs.presets import PRESETS
 
-QWEN2_5_1_5B = {
-    "vocab_size": 151_936,
-    "hidden_size": 1536,
-    "intermediate_size": 8960,
-    "num_hidden_layers": 28,
-    "num_attention_heads": 12,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 32_768,
-    "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
-    "tie_word_embeddings": True,
-}
 _TO_REHEARSE = {"vocab_size": 49_152, "hidden_size": 96, "intermediate_size": 128, "num_hidden_layers": 2}
 
 
@@ -35,8 +25,8 @@ def gather(kit: Path, data: Path | None) -> None:
 def make_model(kit: Path, folder: Path) -> None:
     """Random weights in the shape of the gpu preset's model. Such a model hardly ever ends a response."""
     on_a_gpu, tokenizer = torch.cuda.is_available(), AutoTokenizer.from_pretrained(kit / "tokenizer")
-    shape = QWEN2_5_1_5B if on_a_gpu else QWEN2_5_1_5B | _TO_REHEARSE
-    config = Qwen2Config(**shape, bos_token_id=None, eos_token_id=tokenizer.eos_token_id)
+    shape = GPU_PRESET_CONFIG if on_a_gpu else GPU_PRESET_CONFIG | _TO_REHEARSE
+    config = AutoConfig.for_model(**shape, bos_token_id=None, eos_token_id=tokenizer.eos_token_id)
     torch.manual_seed(0)
     with torch.device("cuda" if on_a_gpu else "cpu"):
         AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)

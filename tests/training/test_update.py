@@ -20,7 +20,7 @@ from tests.helpers import (
 from workbench.methods.entropy_and_credit import pav, vineppo
 from workbench.methods.losses import ClippedRatio
 from workbench.training import update
-from workbench.training.step import train_step
+from workbench.training.step import assign_credit, train_step
 
 METHODS = [name for name in STAGED if name not in POLICY_FROZEN]
 METHODS += ["dr_grpo+forking_tokens", "kl_cov+seed_grpo"]
@@ -211,3 +211,20 @@ def test_weights_given_per_episode_go_to_that_episodes_tokens():
     method = wb.method("nsr").replace(aggregate=lambda batch: torch.tensor([1.0, 2.0]))
     batch = wb.Batch.of([0, 0], length=[2, 2])
     assert update.loss_weights(method, batch, batch.mask).objective.tolist() == [[1, 1], [2, 2]]
+
+
+def test_whole_distributions_are_made_a_few_rows_at_a_time_for_the_same_gradient(monkeypatch):
+    sizes = []
+
+    @wb.stage(needs=["distribution"], permits=["split"])
+    def negative_entropy(batch):
+        sizes.append(batch.distribution.numel())
+        return (batch.distribution.exp() * batch.distribution).sum(2)
+
+    context = start(wb.method("grpo").replace(objective=negative_entropy, penalties=()))
+    batch = assign_credit(context.collect())
+    at_once = gradients(batch)[0]
+    monkeypatch.setattr("workbench.models.policy.MOST_LOGITS", limit := max(sizes) // 4)
+    sizes.clear()
+    torch.testing.assert_close(gradients(batch)[0], at_once, rtol=1e-3, atol=1e-5)
+    assert at_once.any() and max(sizes) <= limit

@@ -9,8 +9,10 @@ from importlib import metadata
 import torch
 from packaging.requirements import Requirement
 
+from workbench.api import memory
+from workbench.api.request import as_method
 from workbench.models.fast.cpu.compiler import has_compiler
-from workbench.models.hardware import INSTALL, has_bf16, resolve_hardware
+from workbench.models.hardware import INSTALL, has_bf16, installed, resolve_hardware
 from workbench.runs.settings import resolve_settings
 
 _CORE = ("rl-workbench", "torch", "transformers", "peft", "huggingface-hub")
@@ -39,6 +41,10 @@ def examine() -> Iterator[tuple[str, str]]:
     chosen = resolve_hardware(resolve_settings({"preset": "small"}))
     names = ("device", "precision", "backend", "sampler")
     yield "auto, with LoRA", ", ".join(f"{name} {getattr(chosen, name)}" for name in names)
+    sampler = "vllm" if installed("vllm") else "builtin"
+    preset = resolve_settings({"preset": "gpu", "device": "cuda", "sampler": sampler})
+    yield "memory, gpu preset", f"grpo takes {memory.described(as_method('grpo'), preset)}"
+    yield "memory, any method", memory.described(None, preset)
 
 
 def _devices() -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.analysis.arms import UNTRAINED
+from workbench.api import memory
 from workbench.errors import WorkbenchError
 from workbench.files import locked
 from workbench.progress import counted
@@ -80,6 +81,7 @@ class SweepRun:
                 print(f"By earlier runs, the work takes {duration(total)} in all. {self._disk(earlier)}")
             if unknown:
                 print(f"No earlier run is like {unknown} of these, so their time and disk are unknown.")
+            self._print_memory()
             try:
                 self._check(pool)
             except WorkbenchError as error:
@@ -103,6 +105,15 @@ class SweepRun:
             command=command,
             tuning=tuning_table(self.items),
         )
+
+    def _print_memory(self) -> None:
+        """Of each run, on its device. A built-in model takes next to none."""
+        labels: dict[str, dict[str, None]] = {}
+        for item in self.items:
+            if not item.job.settings.builds_model:
+                labels.setdefault(memory.described(item.job.method, item.job.settings), {})[item.label] = None
+        for words, own in labels.items():
+            print(f"Memory for a run of {', '.join(own)}: {words}.")
 
     def _pool(self) -> Pool:
         if self.where.ray is None:
