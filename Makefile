@@ -6,7 +6,7 @@ SITE := import site; print(site.getsitepackages()[0])
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all test-gpu gpu-kit bench bench-report bench-scale bench-tasks bench-turns bench-views docs pictures recorded
+.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all test-gpu gpu-kit bench bench-report bench-scale bench-sweep bench-tasks bench-turns bench-views docs pictures recorded
 
 setup: .venv/installed
 
@@ -71,6 +71,9 @@ bench-views: setup
 
 bench-report: setup
 	$(BIN)/python benchmarks/report.py $(ARGS)
+
+bench-sweep: setup
+	$(BIN)/python benchmarks/sweep.py $(ARGS)
 
 bench-tasks: setup
 	$(BIN)/python benchmarks/tasks.py $(ARGS)

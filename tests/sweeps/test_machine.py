@@ -62,7 +62,7 @@ def test_what_can_never_fit_is_refused():
     with pytest.raises(wb.WorkbenchError, match="needs 2 GPUs on one machine, and has 1"):
         check_sharing(resolve_settings({"devices": 2}), 1, 1)
     with pytest.raises(wb.WorkbenchError, match="Lower vllm_memory_share"):
-        check_sharing(resolve_settings({"preset": "gpu"}), 1, 3)
+        check_sharing(resolve_settings({"sampler": "vllm"}), 1, 3)
 
 
 def test_the_users_choice_of_gpus_is_kept(monkeypatch):

@@ -1,6 +1,7 @@
 """Share one machine's CPU threads and GPUs among the jobs that run at once."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
@@ -13,6 +14,7 @@ from workbench.models.hardware import resolve_hardware
 from workbench.progress import counted
 from workbench.runs.settings import Settings
 from workbench.sweeps.orders import Attempt, Order, Result
+from workbench.sweeps.warm import ADDRESS, KernelServer
 
 
 class Started(Protocol):
@@ -43,6 +45,7 @@ class Machine:
         self.slots = jobs or max(1, len(self.gpus) * runs_per_gpu)
         self.threads = threads_each([_cores()], self.slots)
         self._held: dict[Started, Counter[str]] = {}
+        self._kernels: KernelServer | None = None
 
     def describe(self) -> str:
         return described(self.slots, self.threads, len(self.gpus), self.runs_per_gpu)
@@ -51,7 +54,8 @@ class Machine:
         check_sharing(settings, len(self.gpus), self.runs_per_gpu)
         # Asking a GPU about bf16 would hold some of its memory for the whole sweep.
         precision = "bf16" if settings.precision == "auto" else settings.precision
-        resolve_hardware(settings.model_copy(update={"precision": precision}))
+        resolved = resolve_hardware(settings.model_copy(update={"precision": precision}))
+        check_sharing(resolved, len(self.gpus), self.runs_per_gpu)  # `auto` may have chosen vLLM.
 
     def start(self, order: Order, settings: Settings) -> Started | None:
         self._held = {one: gpus for one, gpus in self._held.items() if one.poll() is None}
@@ -61,6 +65,10 @@ class Machine:
         environment = thread_limits(self.threads) if self.slots > 1 else {}
         if gpus and ":" not in settings.device:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        # A forked process can use neither CUDA nor macOS's libraries, and Unsloth must be imported first.
+        if sys.platform == "linux" and not self.gpus and settings.backend != "unsloth":
+            self._kernels = self._kernels or KernelServer(environment)
+            environment[ADDRESS] = self._kernels.address
         attempt = Attempt(order, environment)
         self._held[attempt] = gpus
         return attempt
@@ -76,7 +84,8 @@ class Machine:
         return Counter(dict.fromkeys(free, places)) if fits else None
 
     def close(self) -> None:
-        pass
+        if self._kernels:
+            self._kernels.close()
 
 
 def visible_gpus() -> list[str]:

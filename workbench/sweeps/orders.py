@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from workbench.progress import RELAY
+from workbench.sweeps.warm import ADDRESS
 
 
 class Order(NamedTuple):
@@ -48,7 +49,7 @@ class Attempt:
     def __init__(self, order: Order, environment: dict[str, str]) -> None:
         self._order = order
         self._result: Result | None = None
-        inherited = {name: value for name, value in os.environ.items() if name != RELAY}
+        inherited = {name: value for name, value in os.environ.items() if name not in (RELAY, ADDRESS)}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "workbench.sweeps.worker"],
             stdin=subprocess.PIPE,

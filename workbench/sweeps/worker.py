@@ -24,6 +24,7 @@ import nbformat
 import papermill
 import psutil
 from filelock import FileLock, Timeout
+from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat.sign import NotebookNotary
 from traitlets.config import Config
@@ -31,6 +32,7 @@ from traitlets.config import Config
 from workbench.files import RUN_JOB, RUN_LOCK, atomic, file_name, is_locked, write_text
 from workbench.progress import PROGRESS, RELAY, TERMINAL, announced_runs
 from workbench.sweeps.orders import Order, Result, end_strays
+from workbench.sweeps.warm import through_the_server
 
 _KILLED = (
     "its process was killed, which usually means that memory ran out. "
@@ -116,6 +118,11 @@ def _attempt(order: Order, stop: threading.Event, scratch: Path) -> Result:
     return result._replace(folder=str(folder) if folder else None, kept=str(kept) if kept else None)
 
 
+class _KernelManager(AsyncKernelManager):
+    def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
+        return through_the_server(super().format_kernel_cmd(extra_arguments))
+
+
 def _papermill(order: Order, scratch: Path, errors: list[BaseException]) -> None:
     # Sockets in a private folder: kernels that start together can pick the same TCP port.
     config = Config({"KernelManager": {"transport": "ipc", "ip": str(scratch / "kernel")}})
@@ -136,6 +143,7 @@ def _papermill(order: Order, scratch: Path, errors: list[BaseException]) -> None
             stderr_file=sys.stderr,
             start_timeout=300,
             config=config,
+            kernel_manager_class=_KernelManager,
         )
     except BaseException as error:
         errors.append(error)

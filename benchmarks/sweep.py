@@ -1,0 +1,53 @@
+"""What a sweep adds to a tiny run: its notebook under papermill, against `wb.train` in a warm process."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import yaml
+
+import workbench as wb
+from workbench.files import RUN_JOB
+
+MOST_RATIO = 1.2
+
+
+def in_this_process(seed: int, folder: Path) -> float:
+    started = time.perf_counter()
+    wb.train("grpo", seed=seed, runs_dir=folder / "warm", progress=False)
+    return time.perf_counter() - started
+
+
+def in_a_sweep(seeds: int, folder: Path) -> list[float]:
+    """From the command's start to the first run's end, and from each run's end to the next's."""
+    file = folder / "sweep.yaml"
+    file.write_text(yaml.safe_dump({"methods": ["grpo"], "seeds": list(range(seeds))}), encoding="utf-8")
+    started = time.time()
+    subprocess.run([sys.executable, "-m", "workbench", "sweep", file], cwd=folder, check=True)
+    ends = sorted(job.stat().st_mtime for job in folder.glob(f"runs/*/{RUN_JOB}"))
+    return [end - before for before, end in zip([started, *ends], ends, strict=False)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, choices=range(1, 11), default=3, metavar="1-10")
+    runs = parser.parse_args().runs
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        wb.train("grpo", steps=2, runs_dir=folder / "warm", progress=False)
+        first, *later = in_a_sweep(1 + runs, folder)
+        warm = [in_this_process(seed, folder) for seed in range(1, 1 + runs)]
+    ratios = [swept / alone for swept, alone in zip(later, warm, strict=True)]
+    print(
+        f"A run takes {median(warm):.1f} s in a warm process, and {median(later):.1f} s in a sweep: "
+        f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f}). A sweep's first takes {first:.1f} s."
+    )
+    sys.exit(f"It must be within {MOST_RATIO}×." if median(ratios) > MOST_RATIO else None)
+
+
+if __name__ == "__main__":
+    main()
