@@ -9,6 +9,7 @@ import torch
 
 from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
 from workbench.models.collective import Collective
+from workbench.models.fast.head import LOGITS_PER_BLOCK
 from workbench.models.network import Network
 from workbench.models.sampling import Request, sample
 from workbench.models.scoring import Row, score
@@ -46,7 +47,8 @@ def gradient(loss, model):
 
 @pytest.mark.parametrize("precision", WITHIN)
 @pytest.mark.parametrize(("architecture", "lora"), CASES)
-def test_scores_and_gradients_are_the_cpus(architecture, lora, precision):
+def test_scores_and_gradients_are_the_cpus(architecture, lora, precision, monkeypatch):
+    monkeypatch.setitem(LOGITS_PER_BLOCK, "cpu", 1)  # Or so few logits would be made whole.
     (model, network), rows = on_both(architecture, lora, precision), rows_of_many_lengths()
     plain = torch.cat([plain_log_probs(model, row.prompt, row.tail, 0.7) for row in rows])
     targets = [token for row in rows for token in row.tail]

@@ -29,7 +29,7 @@ _TO_SAVE_MEMORY = {
     ),
 }
 # Only CUDA's allocator has an exception of its own. These are the CPU's, MPS's, cuBLAS's and vLLM's words.
-_NO_MEMORY = ("can't allocate memory", "out of memory", "alloc_failed", "bad_alloc", "gpu_memory_utilization")
+_NO_MEMORY = ("allocate memory", "out of memory", "alloc_failed", "bad_alloc", "gpu_memory_utilization")
 
 
 def installed(package: str) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from workbench.models.fast.choice import choose
-from workbench.models.fast.head import Head
+from workbench.models.fast.head import Head, scores_of
 from workbench.models.reader import Decoder, Ids, Scores
 
 # editable: finished rows leave the cache. fixed: they stay. none: each token reads its row again.
@@ -45,12 +45,7 @@ class PlainReader:
     ) -> Scores:
         if self.head:
             return self.head.score(states, state, target, temperature, entropy)
-        log_probs = (states.float() / temperature).log_softmax(-1)
-        logprob = log_probs.flatten().index_select(0, state * log_probs.shape[1] + target)
-        if not entropy:
-            return Scores(logprob)
-        of_states = -(log_probs.exp() * log_probs).sum(-1), log_probs.detach().mean(-1)
-        return Scores(logprob, *(one.index_select(0, state) for one in of_states))
+        return scores_of(states.float() / temperature, state, target, entropy)
 
     def logits(self, states: Tensor) -> Tensor:
         return self.head.logits(states) if self.head else states.float()

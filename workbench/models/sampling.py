@@ -1,6 +1,7 @@
 """The built-in sampler. No `generation_config` plays a part in it."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,15 +121,13 @@ class _Drawn:
         return going, tokens[:, 0]
 
     def samples(self) -> list[Sample]:
-        return [
-            _sample_of(self._ids[row, :length], self._measures[row, :length], bool(self._finished[row]))
-            for row, length in enumerate(self._lengths.tolist())
-        ]
+        drawn = np.arange(self.limit) < self._lengths[:, None]
+        ids, measures, ends = self._ids[drawn], self._measures[drawn], self._lengths.cumsum()
 
+        def by_row(values: np.ndarray) -> list[tuple[Any, ...]]:
+            flat, bounds = tuple(values.ravel().tolist()), [0, *(ends * values.shape[1]).tolist()]
+            return [flat[start:stop] for start, stop in pairwise(bounds)]
 
-def _sample_of(ids: np.ndarray, measures: np.ndarray, finished: bool) -> Sample:
-    def flat(values: np.ndarray) -> tuple[Any, ...]:
-        return tuple(values.ravel().tolist())
-
-    sampled = flat(ids[:, 0]), flat(measures[:, 0]), flat(measures[:, -1])
-    return Sample(*sampled, finished, flat(ids[:, 1:]), flat(measures[:, 1:-1]))
+        sampled = by_row(ids[:, :1]), by_row(measures[:, :1]), by_row(measures[:, -1:])
+        alternatives = by_row(ids[:, 1:]), by_row(measures[:, 1:-1])
+        return list(map(Sample, *sampled, self._finished.tolist(), *alternatives))

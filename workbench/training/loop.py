@@ -1,5 +1,6 @@
 """The one loop: step, log, evaluate and checkpoint until the steps or the tokens run out."""
 
+import gc
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -90,6 +91,7 @@ class Trainer:
         label = f"{context.method.name}, seed {settings.seed}"
         with (
             writer.running(),
+            _collecting_only_new_objects(),
             self._keeping_a_ruinous_step(writer),
             bar(label, total or 0, unit=unit, initial=done(), show=settings.progress) as shown,
             self._rewound_and_saved_if_interrupted(writer),
@@ -185,6 +187,20 @@ class Trainer:
                     self.context.begin(step)
                     writer.add("tokens", step, records.token_table(self.context, episodes))
             raise
+
+
+@contextmanager
+def _collecting_only_new_objects() -> Iterator[None]:
+    """A full collection walks all that torch and transformers define, which takes several tiny steps."""
+    if gc.get_freeze_count():
+        yield
+        return
+    gc.collect()  # An earlier run's model must not be frozen with the rest.
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _warn_of_errors(writer: RunWriter, errors: Iterable[str]) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -52,7 +51,8 @@ def step_metrics(context: Context, collected: Batch, trained: Batch) -> dict[str
     metrics |= {
         name: _mean(part) for name, part in fresh.logged.items() if name.startswith(PREFIX) and part.ndim == 1
     }
-    metrics = _with(metrics, _facts(fresh.episodes).mean().to_dict())
+    if any(episode.was_played for episode in fresh.episodes):
+        metrics = _with(metrics, _facts(fresh.episodes).mean().to_dict())
     logged = collected.logged | trained.logged
     return _with(
         metrics, _OF_THE_UPDATE | {name: float(value) for name, value in logged.items() if not value.ndim}
@@ -145,12 +145,13 @@ def token_table(context: Context, batch: Batch) -> pd.DataFrame:
         "episode": episode.numpy(),
         "turn": batch.turn[batch.sampled].numpy(),
         "position": position.numpy(),
-        "token_id": [token for turn in turns for token in turn.sampled],
+        "token_id": np.array([token for turn in turns for token in turn.sampled], np.int64),
         "token": [piece for turn in turns for piece in context.policy.text.pieces(turn.sampled)],
         "given": [text for one in batch.episodes for text in _given(context, one)],
     }
-    numbers = {name: value[batch.sampled].float().numpy() for name, value in values.items()}
-    return pd.DataFrame(_with(keys | _alternatives(context, turns), numbers))
+    sampled = batch.sampled.numpy()
+    numbers = {name: value.float().numpy()[sampled] for name, value in values.items()}
+    return pd.DataFrame(_with(keys | _alternatives(context, turns), numbers), copy=False)
 
 
 def _given(context: Context, episode: Episode) -> Iterator[str]:
@@ -175,10 +176,12 @@ def _alternatives(context: Context, turns: list[Turn]) -> dict[str, Any]:
         ids += turn.top_ids if len(turn.top_ids) == count else [-1] * count
         logprobs += turn.top_logprobs if len(turn.top_ids) == count else [math.nan] * count
     distinct, index = np.unique(np.array(ids), return_inverse=True)
-    texts = pa.array(["" if token < 0 else context.policy.text.piece(token) for token in distinct.tolist()])
+    texts = pd.Series(
+        ["" if token < 0 else context.policy.text.piece(token) for token in distinct.tolist()]
+    ).array
     numbers, columns = np.array(logprobs, np.float32), {}
     for rank in range(top):
-        columns[f"top{rank + 1}_token"] = texts.take(index[rank::top]).to_pandas()
+        columns[f"top{rank + 1}_token"] = texts.take(index[rank::top])
         columns[f"top{rank + 1}_logprob"] = numbers[rank::top]
     return columns
 

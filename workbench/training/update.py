@@ -94,11 +94,13 @@ def optimise(
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     norms = []
     for update in chain.from_iterable(updates):
-        # Zeros rather than None: an update whose episodes were all skipped still moves by its momentum.
-        for parameter in parameters:
-            parameter.grad = torch.zeros_like(parameter)
+        optimizer.zero_grad()
         with memory_for("training"):
             update.backpropagate(trace)
+            # Zeros rather than None: an update whose episodes were all skipped still moves by its momentum.
+            for parameter in parameters:
+                if parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
         if also:
             also(batch[update.rows])
         trace.agreement.check()

@@ -40,17 +40,30 @@ class Head:
 
     def logits(self, states: Tensor) -> Tensor:
         raw = self.linear(states).float()
-        return self.scale * (self.cap * (raw / self.cap).tanh() if self.cap else raw)
+        capped = self.cap * (raw / self.cap).tanh() if self.cap else raw
+        return capped if self.scale == 1 else self.scale * capped
 
     def score(
         self, states: Tensor, state: Tensor, target: Tensor, temperature: float, entropy: bool
     ) -> Scores:
         device, weight = states.device.type, self.linear.weight
+        if len(states) * len(weight) <= LOGITS_PER_BLOCK["cpu"]:  # So few are quicker kept than made twice.
+            return scores_of(self.logits(states) / temperature, state, target, entropy)
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
         blocks = _Blocks(self, state, target, temperature, entropy)
         with torch.autocast(device, enabled=False):
             logprob, *of_states = _Score.apply(states.to(dtype), weight, self.linear.bias, blocks)
         return Scores(logprob, *(one.index_select(0, state) for one in of_states if entropy))
+
+
+def scores_of(logits: Tensor, state: Tensor, target: Tensor, entropy: bool) -> Scores:
+    """From each state's whole logits."""
+    log_probs = logits.log_softmax(-1)
+    logprob = log_probs.flatten().index_select(0, state * log_probs.shape[1] + target)
+    if not entropy:
+        return Scores(logprob)
+    of_states = -(log_probs.exp() * log_probs).sum(-1), log_probs.detach().mean(-1)
+    return Scores(logprob, *(one.index_select(0, state) for one in of_states))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ training pass grows the heap by nearly twice what it keeps. NumPy's blocks do fi
 """
 
 import math
+import mmap
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +25,13 @@ def empty(shape: Sequence[int], like: Tensor) -> Tensor:
     start = -block.ctypes.data % _ALIGNMENT
     storage = torch.from_numpy(block[start : start + size]).untyped_storage()
     return like.new_empty(0).set_(storage, 0, shape)  # type: ignore[call-overload]
+
+
+def reserved(count: int, dtype: torch.dtype) -> Tensor:
+    """Room of which little may be used. It takes memory only as it is written, and gives all of it back."""
+    if count * dtype.itemsize < 2 * _FEWEST_BYTES:
+        return torch.empty(count, dtype=dtype)
+    return torch.frombuffer(mmap.mmap(-1, count * dtype.itemsize, access=mmap.ACCESS_COPY), dtype=dtype)
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

@@ -47,15 +47,18 @@ class NativeBody(nn.Module):
     def __init__(self, kernel: Kernel, twin: Any) -> None:
         super().__init__()
         self._parts = kernel, twin  # In a tuple, so that the twin is no child.
-        self.layers = nn.ModuleList(map(_Layer, twin.layers))
+        self.layers = nn.ModuleList(_Layer() for _ in twin.layers)
 
     def forward(self, tree: Tree, store: Callable[[int, Tensor, Tensor], None] | None = None) -> Tensor:
         """Each node's state. Each layer's keys and values go to `store`."""
         (kernel, twin), count = self._parts, len(tree.tokens)
-        shared = _Shared(kernel, twin, tree)
-        residual = shared.in_panels(twin.embed_tokens(torch.from_numpy(np.array([tree.tokens])))[0])
+        weights = list(map(LayerWeights.of, twin.layers))
+        shared = _Shared(kernel, twin.rotary_emb, weights, tree)
+        embedded = twin.embed_tokens(torch.from_numpy(np.array([tree.tokens])))[0]
+        residual = nn.functional.pad(embedded.float(), (0, 0, 0, shared.nodes - count))
+        residual = residual.unflatten(0, (-1, kernel.panel)).mT.contiguous()
         for index, layer in enumerate(self.layers):
-            residual = layer(residual, shared)
+            residual = layer(residual, weights[index], shared)
             if store:
                 store(index, *shared.keys_and_values[:, :, :count, : kernel.variant.head].transpose(1, 2))
         return twin.norm(residual.mT.flatten(0, 1)[:count])
@@ -64,7 +67,7 @@ class NativeBody(nn.Module):
 class _Shared:
     """The tree, filled up to whole panels by lone nodes, and the buffers that every layer uses in turn."""
 
-    def __init__(self, kernel: Kernel, twin: Any, tree: Tree) -> None:
+    def __init__(self, kernel: Kernel, rotary_emb: Any, layers: list[LayerWeights], tree: Tree) -> None:
         self.kernel, self._addresses, count = kernel, (address := Addresses(kernel)), len(tree.tokens)
         self.nodes = nodes = rounded_up(count, kernel.panel)
         parents, ends, depths = np.arange(-1, nodes - 1), np.arange(1, nodes + 1), np.zeros(nodes, np.int64)
@@ -72,11 +75,13 @@ class _Shared:
         for path, shared, _ in tree.chains.values():
             parents[path[shared]] = path[shared - 1] if shared else -1
         shape = [torch.from_numpy(one) for one in (parents, ends, depths)]
-        angles = twin.rotary_emb(torch.zeros(0), shape[2][None])
+        # Both halves of a head turn by the same angles.
+        tables = rotary_emb(torch.zeros(0), torch.arange(depths.max() + 1)[None])
+        halves = (table[0, :, : kernel.variant.head // 2].numpy().T for table in tables)
+        angles = [torch.from_numpy(half.take(depths.reshape(-1, kernel.panel), 1)) for half in halves]
 
-        linears = LayerWeights.of(twin.layers[0]).linears
-        queries, keys, _, width, wide, *_ = (len(one.weight) for one in linears)
-        rank = max(address.rank_of(one) for layer in twin.layers for one in LayerWeights.of(layer).linears)
+        queries, keys, _, width, wide, *_ = (len(one.weight) for one in layers[0].linears)
+        rank = max(address.rank_of(one) for layer in layers for one in layer.linears)
         rows = rounded_up(math.ceil(nodes / math.ceil(nodes / MOST_ROWS)), kernel.panel)
         most_keys, threads = rounded_up(int(depths.max()) + kernel.panel, 16), torch.get_num_threads()
         self.keys_and_values = torch.empty(2, keys // kernel.variant.head, nodes, kernel.padded_head)
@@ -86,7 +91,7 @@ class _Shared:
         widest = rounded_up(max(queries, width, wide, rank), kernel.panel)
         self.struct = _Pass(
             *(address.of(one, torch.int32) for one in shape),
-            *(address.of(self.in_panels(one[0])) for one in angles),
+            *map(address.of, angles),
             nodes,
             most_keys,
             address.room(threads * most_keys * (4 * kernel.padded_head + 2 * kernel.panel + 1)),
@@ -97,18 +102,9 @@ class _Shared:
             *(address.room(rows * size) for size in (width, width, wide, wide, wide, width, rank, widest)),
         )
 
-    def in_panels(self, rows: Tensor) -> Tensor:
-        rows = nn.functional.pad(rows.float(), (0, 0, 0, self.nodes - len(rows)))
-        return rows.unflatten(0, (-1, self.kernel.panel)).mT.contiguous()
-
 
 class _Layer(GradientCheckpointingLayer):
-    def __init__(self, twin: Any) -> None:
-        super().__init__()
-        self._twin = (twin,)
-
-    def forward(self, residual: Tensor, shared: _Shared) -> Tensor:
-        weights = LayerWeights.of(self._twin[0])
+    def forward(self, residual: Tensor, weights: LayerWeights, shared: _Shared) -> Tensor:
         tensors = [tensor for linear in weights.linears for tensor in linear[:4]]
         tensors += [norm and norm.weight for norm in weights.norms]
         return _Through.apply(shared, weights, torch.is_grad_enabled(), residual, *tensors)

@@ -1,7 +1,7 @@
 // What choice.py does without top-p, in three passes over each state's logits.
 #include "numbers.h"
 
-#define BLOCK 256
+#define BLOCK 128
 
 // The first of `count` masses at which their sum reaches the goal, or the last that has any. Spends the goal.
 static int64_t reach(const float *masses, int64_t count, double *goal) {
@@ -18,13 +18,15 @@ static int64_t reach(const float *masses, int64_t count, double *goal) {
 // The `count` largest logits' words, largest first. Only blocks with a high peak can hold one.
 static void likeliest(int64_t *best, int64_t count, const float *logits, int64_t words, const float *peaks) {
     int64_t found = 0;
+    float bar = NAN;  // The last of a full list.
     for (int64_t start = 0; start < words; start += BLOCK) {
-        if (found == count && !(peaks[start / BLOCK] > logits[best[count - 1]])) continue;
+        if (peaks[start / BLOCK] <= bar) continue;
         for (int64_t word = start; word < least(start + BLOCK, words); word++) {
-            if (found == count && !(logits[word] > logits[best[count - 1]])) continue;
+            if (logits[word] <= bar) continue;
             int64_t at = found < count ? found++ : count - 1;
             for (; at && logits[word] > logits[best[at - 1]]; at--) best[at] = best[at - 1];
             best[at] = word;
+            if (found == count) bar = logits[best[count - 1]];
         }
     }
 }

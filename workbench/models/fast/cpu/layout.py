@@ -13,7 +13,7 @@ from torch.nn import functional
 from workbench.models.fast.cpu import compiler
 from workbench.models.fast.cpu.compiler import Variant
 from workbench.models.fast.layers import GatedMLP, Weights
-from workbench.models.fast.memory import empty
+from workbench.models.fast.memory import empty, reserved
 from workbench.models.fast.twin import window_of
 from workbench.models.reader import UnsupportedError
 
@@ -87,19 +87,14 @@ class Kernel:
         self.dtype = torch.bfloat16 if bf16 else torch.float32
         self.panel, self.rank_unit = 2 * compiler.LANES, _TILE if tiles else 1 + bf16
         self.padded_head = rounded_up(attention.head_dim, self.panel)
-        self._transposed: dict[Tensor, tuple[int, Tensor]] = {}
         _align([one for one in model.parameters() if one.dtype == self.dtype and one.data_ptr() % 64])
 
     def transposed(self, weight: Tensor) -> Tensor:
-        """A frozen weight's is made once."""
-        if weight.requires_grad:
-            return weight.detach().to(self.dtype).T.contiguous()
-        if self._transposed.get(weight, (None,))[0] != weight._version:
-            self._transposed[weight] = (
-                weight._version,
-                empty(weight.T.shape, weight.new_empty(0, dtype=self.dtype)).copy_(weight.T),
-            )
-        return self._transposed[weight][1]
+        source = weight.detach().to(self.dtype).contiguous()
+        target = empty(source.T.shape, source)
+        sizes = map(c_int64, (*source.shape, torch.get_num_threads()))
+        self.library.transpose(c_void_p(target.data_ptr()), c_void_p(source.data_ptr()), *sizes)
+        return target
 
 
 def _align(weights: Sequence[Tensor]) -> None:
@@ -119,17 +114,18 @@ class Addresses:
     def of(self, tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> int | None:
         if tensor is None:
             return None
-        self._held.append(tensor.detach().to(dtype).contiguous())
-        return self._held[-1].data_ptr()
+        if tensor.dtype != dtype or not tensor.is_contiguous():
+            tensor = tensor.detach().to(dtype).contiguous()
+        self._held.append(tensor)
+        return tensor.data_ptr()
 
     def room(self, size: int, dtype: torch.dtype = torch.float32) -> int | None:
-        """Memory is taken only as it is written."""
-        return self.of(torch.empty(size, dtype=dtype), dtype)
+        return self.of(reserved(size, dtype), dtype)
 
     def linear(self, weights: Weights) -> Any:
         weight, bias, a, b, scale = weights
         rank, dtype = self.rank_of(weights), self._kernel.dtype
-        if a is not None and b is not None:
+        if a is not None and b is not None and rank > len(a):
             a, b = functional.pad(a, (0, 0, 0, rank - len(a))), functional.pad(b, (0, rank - len(a)))
         matrices = (self.of(matrix, dtype) for matrix in (weight, a, b))
         return LinearStruct(*matrices, self.of(bias), *weight.shape, rank, scale)

@@ -28,6 +28,7 @@ typedef struct {
     float *attention_norm, *mlp_norm, *q_norm, *k_norm;
 } Gradients;
 
+#define LINE 16  // The words in a cache line.
 #define EACH_RUN_OF_ROWS \
     for (int64_t first = 0, rows; (rows = least(pass->rows_at_once, pass->tree.nodes - first)) > 0; first += rows)
 #define EACH_PANEL_AND_KEY_HEAD                              \
@@ -231,4 +232,16 @@ void backward(const Pass *pass, const Layer *layer, const Kept *kept, const Grad
         }
         end_products();
     }
+}
+
+// The backward pass reads each weight transposed. Keeping those would double the model's size.
+void transpose(Word *to, const Word *from, int64_t rows, int64_t columns, int64_t threads) {
+    int64_t across = columns / PER_WORD, down = rows / PER_WORD;
+#pragma omp parallel for schedule(static) num_threads(threads) if (rows * columns > 1 << 16)
+    for (int64_t first = 0; first < down; first += LINE)
+        for (int64_t column = 0; column < across; column++)
+            for (int64_t row = first; row < least(first + LINE, down); row++) {
+                Word one = from[row * PER_WORD * across + column], other = from[(row * PER_WORD + BF16) * across + column];
+                for (int e = 0; e < PER_WORD; e++) to[(column * PER_WORD + e) * down + row] = BF16 ? of_two_rows(one, other, e) : one;
+            }
 }

@@ -9,7 +9,7 @@
 // Nodes in depth-first order, filled up to whole panels. A root's parent is -1.
 typedef struct {
     const int32_t *parents, *ends, *depths;
-    const float *cos, *sin;  // [panel][HEAD][PANEL]
+    const float *cos, *sin;  // [HEAD / 2][node]
     int64_t nodes, most_keys;
     float *rooms;  // For each thread, most_keys × (4 × PADDED + 2 × PANEL + 1).
 } Tree;
@@ -117,9 +117,9 @@ static void attend_backwards(Head of_queries, Seen seen, Head queries, Head of_o
 
 // Scale x and rotate it by its nodes' positions: forwards, or with a `direction` of -1 back.
 static void turn(Head x, const Tree *tree, int64_t first, float scale, float direction) {
-    const float *cos = tree->cos + first * HEAD, *sin = tree->sin + first * HEAD;
+    const float *cos = tree->cos + first, *sin = tree->sin + first;
     for (int d = 0, e = HEAD / 2; e < HEAD; d++, e++) EACH_LANE {
-        float c = scale * cos[d * PANEL + i], s = scale * direction * sin[d * PANEL + i], one = x[d][i], other = x[e][i];
+        float c = scale * cos[d * tree->nodes + i], s = scale * direction * sin[d * tree->nodes + i], one = x[d][i], other = x[e][i];
         x[d][i] = one * c - other * s;
         x[e][i] = other * c + one * s;
     }
