@@ -113,6 +113,12 @@ def tune(workload: Workload, job: Job) -> dict[str, Any]:
     return best
 
 
+def losses_in_fp32(job: Job, trl_options: dict[str, Any]) -> list[float]:
+    """TRL's. Its own in bf16 are no standard: they move by 0.04 with the size of a micro-batch."""
+    with started("trl", dataclasses.replace(job, precision="fp32", options=trl_options)) as side:
+        return [side.ask()["loss"] for _ in range(job.rounds)]
+
+
 def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[str, Any]:
     sizes = {name: PRESETS["gpu"][name] for name in ("micro_batch_tokens", "sample_batch_size")}
     on_a_gpu = {} if job.device == "cpu" else sizes | {"backend": "transformers", "sampler": "builtin"}
@@ -137,12 +143,13 @@ def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[s
     ours, theirs = ([one[name] for one in rounds] for name in ("workbench", "trl"))
     speedups = [rate(one["workbench"]) / rate(one["trl"]) for one in rounds]
     gpu = torch.cuda.get_device_name() if job.device == "cuda" else None
+    losses = {name: [one[name]["loss"] for one in rounds] for name in sides if job.method == "dpo"}
+    if losses:
+        losses["fp32"] = losses["trl"] if job.precision == "fp32" else losses_in_fp32(job, trl_options)
     return {
         "speedup": median(speedups),
         "speedups": speedups,
-        "losses": [
-            (a["loss"], b["loss"]) for a, b in zip(ours, theirs, strict=True) if a["loss"] is not None
-        ],
+        "losses": losses,
         "memory_ratio": ours[-1]["peak_bytes"] / theirs[-1]["peak_bytes"],
         "product_share": median(one["operations"] / one["seconds"] / one["product_rate"] for one in ours),
         "tokens_per_second": {"workbench": median(map(rate, ours)), "trl": median(map(rate, theirs))},
@@ -153,6 +160,11 @@ def compare(workload: Workload, job: Job, trl_options: dict[str, Any]) -> dict[s
         "packages": versions("torch", "transformers", "peft"),
         "rounds": rounds,
     }
+
+
+def loss_error(result: dict[str, Any], side: str) -> float:
+    losses = result["losses"]
+    return float(max(abs(own - exact) for own, exact in zip(losses[side], losses["fp32"], strict=True)))
 
 
 def table(results: dict[str, Any]) -> str:
@@ -171,8 +183,9 @@ def table(results: dict[str, Any]) -> str:
         cells += [f"{result['memory_ratio']:.2f}", f"{result['product_share']:.0%}"]
         lines.append(f"| {' | '.join(cells)} |")
     for name, result in results.items():
-        if losses := [f"{ours:.5f} against {theirs:.5f}" for ours, theirs in result["losses"]]:
-            lines.append(f"\nThe losses on `{name}`, ours against TRL's: {'; '.join(losses)}.")
+        if result["losses"]:
+            ours, theirs = (loss_error(result, side) for side in ("workbench", "trl"))
+            lines.append(f"\nOn `{name}` our loss is within {ours:.2g} of fp32's, and TRL's {theirs:.2g}.")
     return "\n".join(lines)
 
 
@@ -181,9 +194,9 @@ def shortfalls(results: dict[str, Any]) -> Iterator[str]:
         workload = WORKLOADS[name]
         if result["speedup"] < workload.must_reach:
             yield f"{name} is {result['speedup']:.2f}× as fast, and must reach {workload.must_reach}×."
-        gap = max((abs(ours - theirs) for ours, theirs in result["losses"]), default=0)
+        gap = loss_error(result, "workbench") if result["losses"] else 0
         if gap > (limit := _LOSS_ROUNDING[result["job"]["precision"]]):
-            yield f"On {name}, the two losses differ by {gap:.2g}, and rounding explains only {limit}."
+            yield f"On {name}, our loss is {gap:.2g} from TRL's in fp32, and rounding explains only {limit}."
         if workload.most_memory and result["memory_ratio"] > workload.most_memory:
             yield f"{name} takes {result['memory_ratio']:.2f} of TRL's memory, above {workload.most_memory}."
 

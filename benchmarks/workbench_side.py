@@ -3,6 +3,7 @@
 import tempfile
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -44,9 +45,8 @@ class InOrder:
     def observe(self, batch: wb.Batch) -> None:
         turns.loss = float(batch.logged["loss"]) if job.method == "dpo" else None
         turns.sampling_seconds += batch.context.stopwatch.seconds["sample"]
-        turns.operations += operations(
-            batch.context, [(t.context, t.sampled) for e in batch.episodes for t in e.turns]
-        )
+        rows = [(turn.context, turn.sampled) for episode in batch.episodes for turn in episode.turns]
+        turns.operations.append(partial(operations, batch.context, rows))
         if batch.logged["skipped_share"] > 0:
             raise RuntimeError("An episode was skipped, so the two sides did different work.")
 
@@ -93,7 +93,6 @@ else:
         prompts = map(context.prompt_ids, plan.task.train[first : first + job.prompts_per_step])
         contexts = [ids for ids in prompts for _ in range(job.samples_per_prompt)]
         samples = context.generate(contexts)
-        turns.operations += operations(
-            context, [(c, one.ids) for c, one in zip(contexts, samples, strict=True)]
-        )
+        rows = [(prompt, sample.ids) for prompt, sample in zip(contexts, samples, strict=True)]
+        turns.operations.append(partial(operations, context, rows))
         turns.step_done(sum(len(one.ids) for one in samples))

@@ -6,6 +6,7 @@ import resource
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,7 +56,9 @@ class Turns:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Libraries print.
         self.job = Job(**json.loads(sys.stdin.readline()))
         self._steps = self._tokens = 0
-        self._started = self.sampling_seconds = self.operations = 0.0
+        self._started = self.sampling_seconds = 0.0
+        # Counted once the round's time has been taken.
+        self.operations: list[Callable[[], float]] = []
         self.loss: float | None = None
 
     def ready(self) -> None:
@@ -78,7 +81,7 @@ class Turns:
                 "tokens": self._tokens,
                 "seconds": seconds,
                 "sampling_seconds": self.sampling_seconds,
-                "operations": self.operations,
+                "operations": sum(count() for count in self.operations),
                 "peak_bytes": peak,
                 "loss": self.loss,
             }
@@ -88,7 +91,7 @@ class Turns:
         print(json.dumps(values), file=self._replies, flush=True)
         if not sys.stdin.readline():
             sys.exit()
-        self.sampling_seconds = self.operations = 0.0
+        self.sampling_seconds, self.operations = 0.0, []
         self._tokens, self._started = 0, time.perf_counter()
 
 

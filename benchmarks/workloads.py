@@ -34,6 +34,7 @@ class Workload:
     ours: dict[str, Any]
     # The fastest on the machines in docs/performance.md. `--tune` chooses again.
     trl: dict[str, Any]
+    # Where `--tune` starts on a GPU. They have not been timed.
     trl_on_a_gpu: dict[str, Any]
     most_memory: float | None = None
 
@@ -62,24 +63,24 @@ class Workload:
 WORKLOADS = {
     "gsm8k": Workload(
         _SHAPE,
-        must_reach=3,
-        aim=6,
-        most_memory=0.7,
-        ours={"kl_log_share": 0, "micro_batch_tokens": 1200},
+        must_reach=5,
+        aim=8,
+        most_memory=0.5,
+        ours={"kl_log_share": 0, "micro_batch_tokens": 640},
         trl={"micro_batch": 4},
         trl_on_a_gpu={"micro_batch": 32},
     ),
     "long_prompt": Workload(
         _SHAPE | {"max_new_tokens": 32},
-        must_reach=6,
-        aim=15,
+        must_reach=15,
+        aim=25,
         ours={"kl_log_share": 0, "micro_batch_tokens": 2048},
         trl={"micro_batch": 2, "continuous_batching": _PAGED},
         trl_on_a_gpu={"micro_batch": 32},
     ),
     "tiny": Workload(
         _SHAPE | {"prompts_per_step": 16, "max_new_tokens": 20, "lora_rank": 0, "steps_per_round": 10},
-        must_reach=2,
+        must_reach=3,
         aim=5,
         ours={},
         trl={"micro_batch": 128},
@@ -87,16 +88,17 @@ WORKLOADS = {
     ),
     "pass_at_k": Workload(
         _SHAPE | {"samples_per_prompt": 64, "lora_rank": 0, "trains": False},
-        must_reach=3,
-        aim=6,
-        ours={},
+        must_reach=5,
+        aim=8,
+        most_memory=1.0,
+        ours={"sample_batch_size": 64},
         trl={"batch": 64},
         trl_on_a_gpu={"batch": 256},
     ),
     "dpo": Workload(
         _SHAPE | {"method": "dpo", "prompts_per_step": 8, "samples_per_prompt": 2, "max_new_tokens": 1024},
-        must_reach=1.5,
-        aim=2,
+        must_reach=3,
+        aim=5,
         ours={"micro_batch_tokens": 1200},
         trl={"micro_batch": 1},
         trl_on_a_gpu={"micro_batch": 8},
