@@ -1,24 +1,32 @@
-"""What a sweep adds to a tiny run: its notebook under papermill, against `wb.train` in a warm process."""
+"""What a sweep adds to a tiny run: its notebook under papermill, against the same cells in a warm process."""
 
 import argparse
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 from statistics import median
 
+import nbformat
 import yaml
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
 
-import workbench as wb
 from workbench.files import RUN_JOB
 
+NOTEBOOK = Path(__file__).resolve().parent.parent / "notebooks/policy_gradient/grpo.ipynb"
 MOST_RATIO = 1.2
 
 
 def in_this_process(seed: int, folder: Path) -> float:
+    shell, cells = InteractiveShell.instance(), nbformat.read(NOTEBOOK, as_version=4).cells
     started = time.perf_counter()
-    wb.train("grpo", seed=seed, runs_dir=folder / "warm", progress=False)
+    with chdir(folder), capture_output():
+        for cell in (cell for cell in cells if cell.cell_type == "code"):
+            given = f"\nseed = {seed}" if "parameters" in cell.metadata.get("tags", ()) else ""
+            shell.run_cell(cell.source + given).raise_error()
     return time.perf_counter() - started
 
 
@@ -36,11 +44,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, choices=range(1, 11), default=3, metavar="1-10")
     runs = parser.parse_args().runs
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        wb.train("grpo", steps=2, runs_dir=folder / "warm", progress=False)
-        first, *later = in_a_sweep(1 + runs, folder)
-        warm = [in_this_process(seed, folder) for seed in range(1, 1 + runs)]
+    with tempfile.TemporaryDirectory() as here, tempfile.TemporaryDirectory() as swept_in:
+        _, *warm = (in_this_process(seed, Path(here)) for seed in range(1 + runs))
+        first, *later = in_a_sweep(1 + runs, Path(swept_in))
     ratios = [swept / alone for swept, alone in zip(later, warm, strict=True)]
     print(
         f"A run takes {median(warm):.1f} s in a warm process, and {median(later):.1f} s in a sweep: "

@@ -14,7 +14,7 @@ from workbench.sweeps.tuning import best_of
 
 # A worker or a machine that is lost is no fault of the run's, so it uses up none of its retries.
 _MOST_LOSSES = 3
-_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class Schedule:
