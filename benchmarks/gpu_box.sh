@@ -40,6 +40,6 @@ OMP_NUM_THREADS=1 part selftest 180 -m workbench doctor --selftest &
 OMP_NUM_THREADS=1 part tests 180 -m pytest --gpu -q -rfEs --tb=short --durations 10 -p no:cacheprovider "${tests[@]}" tests/gpu
 wait
 part sampler 90 -m benchmarks.sampler "$out" "${inputs[@]}"
-part trl 200 -m benchmarks.versus_trl "$workload" --json "$out/versus_trl.json" "${inputs[@]}"
+part trl 200 -m benchmarks.versus_trl "$workload" --rounds 2 --json "$out/versus_trl.json" "${inputs[@]}"
 
 [[ -s $out/summary.txt ]] && ! grep -q FAILED "$out/summary.txt"

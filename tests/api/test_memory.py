@@ -1,10 +1,12 @@
 import json
+import re
 
 import pytest
 
 from tests.helpers import ROOT, python, random_model
 from tests.sweeps.helpers import sweep_file
 from workbench.api import memory
+from workbench.api.doctor import examine
 from workbench.methods.catalog import catalog
 from workbench.runs.settings import resolve_settings
 from workbench.sweeps.sweep import SweepRun, Where
@@ -72,3 +74,7 @@ def test_it_holds_a_measured_peak(model_copy, tmp_path, method, changes):
         catalog()[method].load(), resolve_settings(given), memory.shape_of(given["model"])
     )
     assert 0.4 < int(done.stdout.split()[-1]) / estimate.peak < 1, (done.stdout, estimate)
+
+
+def test_doctor_shows_the_gpu_presets():
+    assert re.fullmatch(r"grpo takes up to \d+\.\d GB.*", dict(examine())["gpu preset"])

@@ -36,7 +36,7 @@ def test_the_real_model_trains_from_its_notebook(tmp_path):
     assert (metrics.grad_norm > 0).all() and metrics.kl[1] > metrics.kl[0]
 
 
-def test_the_real_model_takes_the_fast_path_in_bf16():
+def test_the_real_model_takes_the_native_path_in_bf16():
     code = """
 from tests.helpers import start
 for lora_rank in (16, 0):
@@ -45,7 +45,7 @@ for lora_rank in (16, 0):
     done = python("-c", code, cwd=ROOT, HF_HUB_OFFLINE="0")
     if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
         pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
-    assert done.stdout.split() == ["fast", "fast"], done.stderr
+    assert done.stdout.split() == ["native", "native"], done.stderr
 
 
 def test_pitfall_13_with_the_real_models_chat_template():

@@ -43,8 +43,8 @@ def examine() -> Iterator[tuple[str, str]]:
     yield "auto, with LoRA", ", ".join(f"{name} {getattr(chosen, name)}" for name in names)
     sampler = "vllm" if installed("vllm") else "builtin"
     preset = resolve_settings({"preset": "gpu", "device": "cuda", "sampler": sampler})
-    yield "memory, gpu preset", f"grpo takes {memory.described(as_method('grpo'), preset)}"
-    yield "memory, any method", memory.described(None, preset)
+    yield "gpu preset", f"grpo takes {memory.described(as_method('grpo'), preset)}"
+    yield "", f"any method takes {memory.described(None, preset)}"
 
 
 def _devices() -> Iterator[tuple[str, str]]:
