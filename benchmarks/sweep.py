@@ -13,6 +13,7 @@ import nbformat
 import yaml
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
+from traitlets.config import Config
 
 from workbench.files import RUN_JOB
 
@@ -21,12 +22,13 @@ MOST_RATIO = 1.2
 
 
 def in_this_process(seed: int, folder: Path) -> float:
-    shell, cells = InteractiveShell.instance(), nbformat.read(NOTEBOOK, as_version=4).cells
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
+    cells = nbformat.read(NOTEBOOK, as_version=4).cells
     started = time.perf_counter()
     with chdir(folder), capture_output():
         for cell in (cell for cell in cells if cell.cell_type == "code"):
             given = f"\nseed = {seed}" if "parameters" in cell.metadata.get("tags", ()) else ""
-            shell.run_cell(cell.source + given).raise_error()
+            shell.run_cell(cell.source + given, store_history=True).raise_error()
     return time.perf_counter() - started
 
 

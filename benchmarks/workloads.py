@@ -32,7 +32,7 @@ class Workload:
     must_reach: float
     aim: float
     ours: dict[str, Any]
-    # The fastest on the machines in docs/performance.md. `--tune` chooses again.
+    # The fastest on the machine in docs/performance.md. `--tune` chooses again.
     trl: dict[str, Any]
     # Where `--tune` starts on a GPU. They have not been timed.
     trl_on_a_gpu: dict[str, Any]
