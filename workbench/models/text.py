@@ -1,6 +1,7 @@
 """Between text and token ids: prompts, stop tokens and decoding."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
@@ -16,6 +17,7 @@ from workbench.tasks.task import History
 _REPLY, _OBSERVATION = "@reply@", "@observation@"
 # Some templates state today's date, which would give each day's run other prompts. This is Llama 3.1's own.
 _TODAY = date(2024, 7, 26)
+_NOW = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class Text:
@@ -84,7 +86,11 @@ class Text:
     def _chat(self, messages: list[tuple[str, str]]) -> str:
         chat = [{"role": role, "content": content} for role, content in messages]
         asks = messages[-1][0] == "user"
-        options = {"tokenize": False, "add_generation_prompt": asks, "strftime_now": _TODAY.strftime}
+        own = self.template_kwargs
+        template = self.tokenizer.get_chat_template(own.get("chat_template"), own.get("tools"))
+        # In its text, since transformers may pass no function to a template.
+        dated = _NOW.sub(lambda call: repr(_TODAY.strftime(call[2])), template)
+        options = {"tokenize": False, "add_generation_prompt": asks, "chat_template": dated}
         return str(self.tokenizer.apply_chat_template(chat, **{**self.template_kwargs, **options}))
 
     def encode(self, text: str) -> tuple[int, ...]:
