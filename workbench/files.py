@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,15 @@ def atomic(path: Path) -> Iterator[Path]:
     # The leading dot hides an unfinished table part from pandas.
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode
+        scratch.unlink()
         yield scratch
         for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+            if file.stat().st_nlink > 1:  # Another folder's, and so on disk already.
+                continue
+            with suppress(OSError):  # Some file systems have no modes.
+                file.chmod(usual_mode)  # safetensors ignores the umask.
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
         scratch.replace(path)
@@ -78,6 +85,19 @@ def remove(path: Path) -> None:
         shutil.rmtree(path.replace(path.with_name(f".{uuid.uuid4().hex[:8]}.partial")))
     else:
         path.unlink(missing_ok=True)
+
+
+def share(source: Path, target: Path) -> None:
+    """Copy a file or a folder that never changes, by hard links where it can."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        for member in source.iterdir():
+            share(member, target / member.name)
+        return
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def file_name(text: str) -> str:

@@ -49,9 +49,14 @@ def copy_project(folder: Path) -> tuple[list[Path], list[Path]]:
     return copied, kept
 
 
+def own_project() -> Path | None:
+    """The project that the current folder is in."""
+    return next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / TOUR).is_file()), None)
+
+
 def editable_project() -> Path:
-    """The project that the current folder is in, or else the clone."""
-    for folder in (Path.cwd(), *Path.cwd().parents, *[SHIPPED] * IS_CLONE):
-        if (folder / TOUR).is_file():
-            return folder
-    raise WorkbenchError("There are no notebooks here. Copy them with `workbench init DIR`, and go there.")
+    if (folder := own_project()) is None and not IS_CLONE:
+        raise WorkbenchError(
+            "There are no notebooks here. Copy them with `workbench init DIR`, and go there."
+        )
+    return folder or SHIPPED

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from workbench.runs.fingerprint import UnfingerprintableError, fingerprint
+from workbench.methods.catalog import catalog
+from workbench.runs.fingerprint import fingerprint
 
 
 @pytest.fixture
@@ -52,6 +53,7 @@ def of(tmp_path, monkeypatch):
 )
 def test_whatever_a_function_depends_on_changes_its_fingerprint(of, source):
     assert of(source.format(1)) == of(source.format(1)) != of(source.format(2))
+    assert not of(source.format(1)).doubt
 
 
 @pytest.mark.parametrize(
@@ -81,13 +83,34 @@ def test_comments_lines_and_unrelated_values_do_not_count(of):
         "import os\ndef rule(b): return os.environ['SCALE']",
         "import pandas\ndef rule(b): return pandas.read_csv('scale.csv')",
         "from os import getenv as setting\ndef rule(b): return setting('SCALE')",
-        "numbers = iter(range(9))\ndef rule(b): return next(numbers)",
+        "numbers = (n for n in range(9))\ndef rule(b): return next(numbers)",
+        "import configparser\ndef rule(b): return configparser.ConfigParser()",
+        "def rule(b):\n  import shelve\n  return shelve",
+        "from pathlib import Path\nFILE = Path('a')\ndef rule(b): return FILE.stat()",
+        "import time\ndef rule(b): return time.time()",
+        "import numpy\ndef rule(b): return numpy.loadtxt('a')",
+        "from torch import load as read\ndef rule(b): return read('a')",
+        "read = open\ndef rule(b): return read('a')",
+        "import workbench as wb\ndef rule(b): return wb.load_problems('a.csv')",
+        "import sqlite3\nclass Rule:\n  database = sqlite3.connect(':memory:')\nrule = Rule()",
         "def rule(b): return globals()['scale']",
     ],
 )
-def test_what_cannot_be_followed_is_refused(of, source):
-    with pytest.raises(UnfingerprintableError):
-        of(source)
+def test_what_may_reach_outside_leaves_a_doubt_and_still_counts_by_its_code(of, source):
+    assert of(source).doubt and of(source) == of(source)
+
+
+def test_code_in_doubt_counts_by_the_variables_that_it_names(of, monkeypatch):
+    source, found = "import os\ndef rule(b): return os.environ['SCALE']", set()
+    for scale in ("1", "1", "2"):
+        monkeypatch.setenv("SCALE", scale)
+        found.add(of(source).digest)
+    assert len(found) == 2
+
+
+def test_no_built_in_method_leaves_a_doubt():
+    methods = [entry.load() for entry in catalog().values()]
+    assert [one.name for one in methods if fingerprint([part.stage for part in one.parts]).doubt] == []
 
 
 def test_a_submodule_that_is_imported_as_the_function_runs_counts(of, tmp_path):
@@ -100,12 +123,3 @@ def test_a_submodule_that_is_imported_as_the_function_runs_counts(of, tmp_path):
         return of("def rule(b):\n  from their_package import part\n  return part.SCALE")
 
     assert with_scale(1) == with_scale(1) != with_scale(2)
-
-
-def test_a_library_from_another_environment_counts_by_its_version(of, tmp_path, monkeypatch):
-    (folder := tmp_path / "other/site-packages").mkdir(parents=True)
-    (folder / "borrowed.py").write_text("__version__ = '1'\ndef scale(): return globals()['__version__']")
-    monkeypatch.syspath_prepend(folder)
-    first = of(source := "from borrowed import scale\ndef rule(b): return scale()")
-    sys.modules["borrowed"].__version__ = "2"
-    assert first != of(source)

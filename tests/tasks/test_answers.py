@@ -11,10 +11,10 @@ from workbench.tasks.bounded import ExceededError, Worker
 from workbench.tasks.checking.answers import final_answer
 from workbench.tasks.task import Task
 
-# Both files are model-labelled.
+# These files are model-labelled.
 CASES = [
     json.loads(line)
-    for name in ("answer_cases.jsonl", "answer_kinds.jsonl")
+    for name in ("answer_cases.jsonl", "answer_kinds.jsonl", "answer_faults.jsonl")
     for line in Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()
 ]
 

@@ -5,9 +5,8 @@ import workbench as wb
 from tests.helpers import ROOT, write_jsonl
 from workbench.runs.inputs import task_of
 from workbench.runs.settings import resolve_settings
-from workbench.tasks.data.rows import content_key
 from workbench.tasks.loading import load_task
-from workbench.tasks.task import POOLS
+from workbench.tasks.task import POOLS, content_key
 
 
 def rows(numbers):

@@ -19,13 +19,14 @@ from workbench.analysis.estimators import (
 )
 from workbench.errors import WorkbenchError
 from workbench.files import digest
-from workbench.runs.fingerprint import UNKNOWN
 from workbench.runs.functions import label_of, without_seed
 from workbench.runs.lineage import began_from_a_run, hashes_of, root_of
 from workbench.runs.run import Run
 from workbench.runs.settings import BY_CONTENTS, INCIDENTAL
 
 UNTRAINED = "untrained"
+# In format 1, this began the random stand-in for the hash of code that could not be vouched for.
+_UNKNOWN = "unknown-"
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,12 +195,20 @@ def reward_of(run: Run) -> str:
     return digest([recipe.get(name) for name in ("rewards", "reward_weights", "rewards_hash")])
 
 
+def unverified(run: Run) -> set[str]:
+    """Which of `method` and `rewards` may read what no hash covers."""
+    hashes = run.info["determinants"].items()
+    return {*run.info.get("unverified", ()), *(name for name, value in hashes if value.startswith(_UNKNOWN))}
+
+
 def _recipe(run: Run) -> dict[str, Any]:
     hashes = hashes_of(run)
-    if hashes["method"].startswith(UNKNOWN):
+    if hashes["method"].startswith(_UNKNOWN):
         hashes["method"] = digest(run.info["method"])
-    if hashes.get("rewards", "").startswith(UNKNOWN):
+    if hashes.get("rewards", "").startswith(_UNKNOWN):
         del hashes["rewards"]
+    elif "behaviour" in run.info and "rewards" in hashes:
+        hashes["rewards"] = digest([hashes["rewards"], run.info["behaviour"]])
     resumed = [(event["step"], event["changes"]) for event in run.info["history"]]
     hashes["history"] = digest(resumed)
     recipe = training_settings(run) | {

@@ -16,17 +16,19 @@ from workbench.analysis.arms import (
     reward_of,
     scorer_of,
     training_settings,
+    unverified,
 )
 from workbench.analysis.findings import amount, setting_of
 from workbench.analysis.seeds import spending
-from workbench.runs.fingerprint import UNKNOWN
+from workbench.privacy import shortened
 from workbench.runs.functions import was_given, without_seed
 from workbench.runs.presets import PRESETS
 from workbench.runs.run import Run
-from workbench.runs.settings import departures
+from workbench.runs.settings import Settings, departures
 
 _UNEQUAL_TOKENS = 1.25
 _UNSET = {"start": "the untrained model", "reference": "its own start"}
+_READERS = {"method": "stages", "rewards": "rewards"}
 _VERSIONED = {"training_code": "the workbench's training code", "packages": "the versions of their packages"}
 
 
@@ -60,7 +62,7 @@ def cautions(runs: list[Run]) -> list[str]:
         said.append("Entropy and length are compared only between runs that were scored alike.")
     if len({reward_of(run) for run in runs if run.origin != "imported"}) > 1:
         said.append("These runs have different rewards, so their scores are not compared.")
-    return said + _unequal_spending(found)
+    return list(map(shortened, said + _unequal_spending(found)))
 
 
 def why_apart(run: Run, others: list[Run]) -> list[str]:
@@ -91,11 +93,10 @@ def _about(arm: Arm) -> list[str]:
     if served := info.get("lineage", {}).get("runs"):
         roles = [f"{without_seed(name)} ({role})" for role, names in served.items() for name in names]
         said.append(f"{arm.label} builds on {', '.join(roles)}. What those runs spent is not in its cost.")
-    if len(arm.runs) > 1 and info["determinants"]["method"].startswith(UNKNOWN):
-        said.append(f"{arm.label} cannot be fingerprinted. Its seeds are taken to have run the same code.")
-    if len(arm.runs) > 1 and info["determinants"].get("rewards", "").startswith(UNKNOWN):
+    for name in sorted(unverified(arm.runs[0]) & _READERS.keys()) if len(arm.runs) > 1 else ():
         said.append(
-            f"The rewards of {arm.label} cannot be fingerprinted. They are taken to be alike by name."
+            f"The {_READERS[name]} of {arm.label} may read files or servers. "
+            "Its seeds are taken to have read the same."
         )
     if all(manages_context(run) and evaluated_untrained(run) for run in arm.runs):
         start = Arm(arm.label, arm.runs, untrained=True).table("pass@1").stack().mean()
@@ -140,11 +141,22 @@ def command_for(run: Run) -> str | None:
         }
         target, parameters = method["name"], departures(run.settings) | own | {"baseline": None}
     elif {"target", "parameters"} <= job.keys():
-        target, parameters = job["target"], job["parameters"]
+        # Free text that is no setting may be a key.
+        known = {*Settings.model_fields, "method", "baseline"}
+        shown = [value for value in method["hyperparameters"].values() if isinstance(value, str)]
+        target, parameters = (
+            job["target"],
+            {
+                name: value
+                if name in known or value in shown or isinstance(value, int | float | None)
+                else "…"
+                for name, value in job["parameters"].items()
+            },
+        )
     else:
         return None
     words = [word for name, value in parameters.items() for word in ("-p", name, _as_typed(value))]
-    return shlex.join(["workbench", "run", target, *words])
+    return shlex.join(map(shortened, ["workbench", "run", target, *words]))
 
 
 def _as_typed(value: Any) -> str:

@@ -85,9 +85,15 @@ def baseline_arm(found: list[Arm], baseline: str | None) -> Arm:
     if baseline is None:
         has_rivals = "grpo" in by_label and rivals_of(by_label["grpo"], found)
         return by_label["grpo"] if has_rivals else found[0]
-    if baseline not in by_label:
+    if baseline in by_label:
+        return by_label[baseline]
+    namesakes = [arm for arm in found if not arm.untrained and arm.runs[0].name == baseline]
+    if not namesakes:
         raise unknown("baseline", baseline, by_label)
-    return by_label[baseline]
+    if len(namesakes) > 1:
+        labels = " or ".join(repr(arm.label) for arm in namesakes)
+        raise WorkbenchError(f"{baseline} ran in {len(namesakes)} ways. Choose the baseline {labels}.")
+    return namesakes[0]
 
 
 def rivals_of(base: Arm, found: list[Arm]) -> list[Arm]:

@@ -1,6 +1,7 @@
 """Held-out samples from any model, adapter or checkpoint, with no training."""
 
 import dataclasses
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -18,20 +19,19 @@ from workbench.api.restore import (
     trained_here,
     training_turn,
 )
+from workbench.api.reuse import reusable
 from workbench.errors import WorkbenchError
 from workbench.files import atomic, digest, locked
 from workbench.models.policy import Policy
-from workbench.progress import counted, say
+from workbench.progress import say
 from workbench.runs import store
 from workbench.runs.functions import is_at_hand
-from workbench.runs.inputs import task_of
+from workbench.runs.keeping import with_tables_kept
 from workbench.runs.lineage import REWARD_FILE
 from workbench.runs.run import MANIFEST, Run, RunLike, load_run
 from workbench.runs.settings import FIXED_AT_START, OF_THE_TASK, Whole, resolve_settings
 from workbench.runs.writer import as_episodes, write_manifest, write_rows
-from workbench.tasks.data.rows import content_key
-from workbench.tasks.names import title_of
-from workbench.tasks.task import POOLS, Task
+from workbench.tasks.names import is_generated, names_in, title_of
 from workbench.training import evaluation
 from workbench.training.checkpoints import load_weights
 from workbench.training.context import Context
@@ -60,15 +60,17 @@ def evaluate(model_or_run: RunLike, *, checkpoint: Whole | None = None, **settin
             )
         preset = _PRESET_OF.get(str(model_or_run), "small")
         resolved = resolve_settings({"preset": preset, "model": model_or_run} | settings)
-        step, weights, plan = 0, None, make_plan(as_method("grpo"), resolved)
+        step, weights, plan = 0, None, _of_whole_tables(make_plan(as_method("grpo"), resolved), settings)
         facts = _facts_of_model(plan)
     runs_dir = Path(plan.settings.runs_dir).expanduser()
     with locked(runs_dir / ".locks" / facts["identity"], "making this evaluation"):
-        if folder := store.find(runs_dir, facts["identity"]):
+        if folder := reusable(plan, runs_dir, facts["identity"]):
             say(f"Loaded the evaluation {folder}.")
         else:
             samples, manifest = _evaluated(plan, weights, step)
             with atomic(folder := store.free_folder(runs_dir, manifest | facts)) as scratch:
+                scratch.mkdir()
+                manifest["settings"] = with_tables_kept(scratch, manifest["settings"])
                 write_manifest(scratch, manifest | facts)
                 write_rows(scratch, "evaluations", samples)
                 write_rows(scratch, "episodes", as_episodes(samples))
@@ -85,26 +87,26 @@ def _plan_for_run(run: Run, changes: dict[str, Any]) -> Plan:
     if own["rewards"] and not all(map(is_at_hand, run.settings.rewards or ())):
         say("The run's reward functions are not at hand, so only correctness is evaluated.")
         own |= {"rewards": None, "reward_weights": None}
-    plan = make_plan(acting_method(run), resolve_settings(own | changes), source_of(run))
+    plan = make_plan(acting_method(run), resolve_settings(own | changes), source_of(run), of=run)
     if changes.keys().isdisjoint(OF_THE_TASK):
         check_task_of(run, plan)
+    return _of_whole_tables(plan, changes)
+
+
+def _of_whole_tables(plan: Plan, given: dict[str, Any]) -> Plan:
+    """A table that was given to be evaluated is not cut to a preset's size."""
+    settings = plan.settings
+    names = names_in(settings.eval_task or settings.task)
+    if (
+        given.get("eval_problems")
+        or not (given.keys() & {"task", "eval_task"})
+        or all(map(is_generated, names))
+    ):
         return plan
-    return dataclasses.replace(plan, task=_untrained_on(plan.task, run))
-
-
-def _untrained_on(task: Task, run: Run) -> Task:
-    """Without the held-out problems that were in the run's training pool."""
-    try:
-        seen = set(map(content_key, task_of(run.settings, judges=False).train))
-    except WorkbenchError:
-        seen = {" ".join(prompt.split()) for prompt in run.read("episodes", ["prompt"]).prompt}
-    pools: dict[str, Any] = {
-        pool: tuple(one for one in getattr(task, pool) if content_key(one) not in seen) for pool in POOLS[1:]
-    }
-    if not (lost := len(task.validation + task.test) - sum(map(len, pools.values()))):
-        return task
-    note = f"{counted(lost, 'held-out problem')} left out, which {run.path.name} could train on."
-    return dataclasses.replace(task, **pools, notes=(*task.notes, note))
+    sizes = Counter(problem.source for problem in getattr(plan.task, settings.eval_split))
+    return dataclasses.replace(
+        plan, settings=settings.model_copy(update={"eval_problems": max(sizes.values(), default=1)})
+    )
 
 
 def _facts_of_run(run: Run, plan: Plan, step: int, asked: int | None) -> dict[str, Any]:
@@ -119,7 +121,7 @@ def _facts_of_run(run: Run, plan: Plan, step: int, asked: int | None) -> dict[st
         "method": run.info["method"] | {"card": None},
         "determinants": run.info["determinants"] | {"task": plan.task.digest},
         "history": run.info["history"],
-    }
+    } | {name: run.info[name] for name in ("behaviour", "unverified") if name in run.info}
 
 
 def _facts_of_model(plan: Plan) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from workbench.models.backends import stock
 from workbench.models.reward import SCORE, members_of
 from workbench.models.sources import Source, checkpoint_of
 from workbench.progress import say
+from workbench.runs import trained_on
 from workbench.runs.lineage import REWARD_FILE
 from workbench.runs.run import Run
 from workbench.runs.settings import Settings
@@ -44,6 +45,7 @@ def export(run: Run, folder: Path, *, merged: bool = False, checkpoint: int | No
             adapted.save_pretrained(scratch, save_embedding_layers=False)
             (scratch / "README.md").unlink(missing_ok=True)  # PEFT's blank form.
         stock.load_tokenizer(source).save_pretrained(scratch)
+        trained_on.write_hashes(scratch, trained_on.of_run(run))
     if settings.load_in_4bit:
         say("For the run's log-probs, load the base model in 4 bits (NF4) under this adapter.")
     return folder

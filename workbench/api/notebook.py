@@ -55,20 +55,25 @@ class Experiment:
             as_method(chosen.baseline)
         return cls(resolve(method, rest).method, separate(rest)[0], chosen.baseline, chosen.fresh)
 
-    def train(self, method: Method | None = None, **changes: Any) -> list[Run]:
+    def train(self, method: Method | None = None, *, fresh: bool | None = None, **changes: Any) -> list[Run]:
         """The primary run, then the baseline's: the same settings and data, and its own hyperparameters.
 
-        `changes` are further settings for both, and hyperparameters for each that has them.
+        `changes` are further settings for both, and hyperparameters for each that has them. `fresh`
+        holds for both, in place of the notebook's parameter.
         """
         announce_primary()
-        runs = [train(method or self.method, fresh=self.fresh, **self.settings | changes)]
+        runs = [
+            train(
+                method or self.method, fresh=self.fresh if fresh is None else fresh, **self.settings | changes
+            )
+        ]
         if self.baseline is not None:
             baseline, (settings, rest) = as_method(self.baseline), separate(changes)
             data = {name: value for name, value in self.method.hyperparameters.items() if name in OF_THE_DATA}
             shared = {name: value for name, value in (data | rest).items() if baseline.accepts(name)}
             # `auto` may choose by the method, and the back end must not be what differs.
             settings["backend"] = runs[0].settings.backend
-            runs.append(train(baseline, **self.settings | settings | shared))
+            runs.append(train(baseline, fresh=bool(fresh), **self.settings | settings | shared))
         return runs
 
 

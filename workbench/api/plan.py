@@ -3,12 +3,13 @@
 import copy
 import dataclasses
 import functools
-import uuid
-from collections.abc import Callable
-from contextlib import suppress
+import typing
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
+import numpy as np
 import torch
 
 from workbench.api.tiny import tiny_folder, tiny_model
@@ -18,22 +19,26 @@ from workbench.methods import catalog
 from workbench.models.backends.unsloth import import_unsloth
 from workbench.models.hardware import resolve_hardware
 from workbench.models.sources import Source, locate
-from workbench.progress import say
-from workbench.runs.fingerprint import TRAINING_CODE, UNKNOWN, UnfingerprintableError, fingerprint
+from workbench.privacy import without_texts
+from workbench.runs import trained_on
+from workbench.runs.fingerprint import TRAINING_CODE, Fingerprint, fingerprint
 from workbench.runs.functions import function_named, identity_of, label_of
 from workbench.runs.given import OF_ANY_TASK
 from workbench.runs.inputs import judging_code, task_of
+from workbench.runs.keeping import with_inputs_kept
 from workbench.runs.lineage import is_run, recipe_of, root_of, run_and_step
 from workbench.runs.provenance import environment, now, numerical_packages, versions
-from workbench.runs.run import FORMAT_VERSION
-from workbench.runs.settings import BY_CONTENTS, INCIDENTAL, Settings
+from workbench.runs.run import FORMAT_VERSION, Run
+from workbench.runs.settings import BY_CONTENTS, INCIDENTAL, OF_THE_TASK, Settings
 from workbench.tasks.names import CHECKERS, is_function
 from workbench.tasks.task import Task
-from workbench.training.method import Method
+from workbench.training.method import Method, Part
 from workbench.training.preflight import check_pools
 from workbench.training.rewards import with_judges
-from workbench.training.stages import hyperparameters_of, name_of, needs_of
+from workbench.training.stages import definition, hyperparameters_of, name_of, needs_of
 
+# Stands for the stages and the loop among a plan's doubts.
+METHOD = "method"
 _CODE_AT_IMPORT = source_digest(*TRAINING_CODE)
 
 
@@ -46,6 +51,10 @@ class Plan:
     determinants: dict[str, str]
     # Empty unless other runs serve this one.
     lineage: dict[str, Any]
+    # Hashes of the problems that its models could train on before.
+    inherited: set[int]
+    # By its name in the settings, why a piece of code may do otherwise today than it did before.
+    doubts: dict[str, str]
 
     @property
     def identity(self) -> str:
@@ -62,20 +71,36 @@ class Plan:
             "identity": self.identity,
             "created": now(),
             "settings": self.settings.model_dump(),
-            "method": _describe(self.method, self.determinants["method"]),
+            "method": _describe(self.method),
             "determinants": self.determinants,
             "environment": machine,
             "engine": engine,
             "warnings": [],
             "incidents": [],
             "history": [],
+            "unverified": sorted({METHOD if name == METHOD else "rewards" for name in self.doubts}),
         } | ({"lineage": self.lineage} if self.lineage else {})
+
+    def settle_in(self, folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
+        """Give the run's folder all that it needs of other runs. Returns the manifest that names those."""
+        trained_on.write_hashes(
+            folder, self.inherited | trained_on.of_task(self.task) | trained_on.hashes_in(folder)
+        )
+        return with_inputs_kept(folder, manifest, self.source.folder if self.settings.builds_model else None)
 
 
 def make_plan(
-    method: Method, settings: Settings, source: Source | None = None, *, rewarded: bool = True
+    method: Method,
+    settings: Settings,
+    source: Source | None = None,
+    *,
+    rewarded: bool = True,
+    of: Run | None = None,
 ) -> Plan:
-    """A plan that is not `rewarded` does not look for the reward functions until they are called."""
+    """A plan that is not `rewarded` does not look for the reward functions until they are called.
+
+    `of` is the stored run that it goes on with, or probes.
+    """
     if any("stock_model" in needs_of(part.stage) for part in method.parts):
         if settings.backend == "unsloth":
             raise WorkbenchError(
@@ -85,8 +110,11 @@ def make_plan(
     settings = resolve_hardware(settings)
     if settings.backend == "unsloth":
         import_unsloth(settings)
-    task = with_judges(task_of(settings), settings)
-    return plan_for(method, settings, task, source or source_for(settings, task), rewarded=rewarded)
+    settled = of is not None and all(
+        getattr(of.settings, name) == getattr(settings, name) for name in OF_THE_TASK
+    )
+    task = with_judges(task_of(settings, settled=settled or not rewarded), settings)
+    return plan_for(method, settings, task, source or source_for(settings, task), rewarded=rewarded, of=of)
 
 
 def source_for(settings: Settings, task: Task | None = None) -> Source:
@@ -98,49 +126,53 @@ def source_for(settings: Settings, task: Task | None = None) -> Source:
 
 
 def plan_for(
-    method: Method, settings: Settings, task: Task, source: Source, *, rewarded: bool = True
+    method: Method,
+    settings: Settings,
+    task: Task,
+    source: Source,
+    *,
+    rewarded: bool = True,
+    of: Run | None = None,
 ) -> Plan:
     """`settings` hold no `auto`."""
-    try:
-        method_code = _fingerprint(method)
-    except UnfingerprintableError as reason:
-        say(f"{method.name} cannot be fingerprinted, so it trains afresh each time: {reason}.")
-        method_code = f"{UNKNOWN}{uuid.uuid4().hex}"
-    training_code = source_digest(*TRAINING_CODE)
-    if training_code != _CODE_AT_IMPORT:
-        # Which of the two versions is running depends on what has been reloaded.
-        say("The workbench's code changed after it was imported. Until a restart, runs train afresh.")
-        training_code = f"{UNKNOWN}{uuid.uuid4().hex}"
-    determinants = {
-        "method": method_code,
-        "task": task.digest,
-        "training_code": training_code,
-        "packages": digest(versions(*numerical_packages(settings))),
-    }
     # A classifier is named with its label.
     find = functools.cache(lambda name: locate(name if is_run(name) else name.partition("#")[0]))
     helpers = [name for names in method.hooks("other_models") for name in names]
     others = {"reference": [settings.reference] if settings.reference else [], "helpers": helpers}
     others["judges"] = task.judge_models
+    judging = [*(settings.rewards or ()), *judging_code(settings)] if rewarded else []
+    code = {name: identity_of(function_named(name)) for name in filter(is_function, judging)}
 
-    def of_models(hash_of: Callable[[Source], str]) -> dict[str, str]:
+    def hashes_by(hash_of: Callable[[Source], str]) -> dict[str, str]:
         hashes = {role: digest([hash_of(find(name)) for name in own]) for role, own in others.items() if own}
-        if rewarded and (settings.rewards or judging_code(settings)):
-            hashes["rewards"] = _rewards_identity(settings, lambda name: hash_of(find(name)))
-        return {"model": hash_of(source)} | hashes
+        if judging:
+            hashes["rewards"] = digest(list(_rewards(judging, code, lambda name: hash_of(find(name)))))
+        renamed = _renamed(method, {name: hash_of(find(name)) for name in helpers})
+        return {"method": _fingerprint(renamed).digest, "model": hash_of(source)} | hashes
 
-    determinants |= of_models(lambda one: one.identity)
     named = {"start": [settings.model], "reward": settings.rewards if rewarded else ()} | others
     served = {role: runs for role, own in named.items() if (runs := list(filter(is_run, own or ())))}
+    models = {
+        source,
+        *(find(name) for own in (*served.values(), helpers, others["reference"]) for name in own),
+    }
+    inherited = set[int]().union(*(one.trained_on for one in models), trained_on.of_run(of) if of else ())
+    task = trained_on.held_out_from(task, inherited)
+
+    training_code, packages = source_digest(*TRAINING_CODE), digest(versions(*numerical_packages(settings)))
+    doubts = {name: one.doubt for name, one in (code | {METHOD: _fingerprint(method)}).items() if one.doubt}
+    if training_code != _CODE_AT_IMPORT:
+        # Which of the two versions is running depends on what has been reloaded.
+        doubts[METHOD] = "the workbench's code changed after it was imported"
+        training_code = digest([_CODE_AT_IMPORT, training_code])
+    determinants = {"task": task.digest, "training_code": training_code, "packages": packages}
     lineage: dict[str, Any] = {}
     if served:
-        lineage = {"runs": served, "determinants": of_models(lambda one: one.recipe or one.identity)}
-        with suppress(UnfingerprintableError):
-            recipes = {name: find(name).recipe for name in served.get("helpers", ())}
-            lineage["determinants"]["method"] = _fingerprint(_renamed(method, recipes))
+        lineage = {"runs": served, "determinants": hashes_by(lambda one: one.recipe or one.identity)}
         if "start" in served:
             lineage["root"] = root_of(run_and_step(settings.model)[0])
-    return Plan(method, settings, task, source, determinants, lineage)
+    determinants |= hashes_by(lambda one: one.identity)
+    return Plan(method, settings, task, source, determinants, lineage, inherited, doubts)
 
 
 def _renamed(method: Method, names: dict[str, Any]) -> Method:
@@ -155,26 +187,20 @@ def _renamed(method: Method, names: dict[str, Any]) -> Method:
     return dataclasses.replace(method, parts=tuple(parts))
 
 
-def _rewards_identity(settings: Settings, hash_of: Callable[[str], str]) -> str:
-    """All code that judges is here, since only a determinant that is unknown makes a run train afresh."""
-    parts = []
-    for name in [*(settings.rewards or ()), *judging_code(settings)]:
-        if is_function(name):
-            try:
-                parts.append([label_of(name), identity_of(function_named(name))])
-            except UnfingerprintableError as reason:
-                say(
-                    f"{label_of(name)} cannot be fingerprinted, so its runs train afresh each time: {reason}."
-                )
-                return f"{UNKNOWN}{uuid.uuid4().hex}"
+def _rewards(
+    names: list[str], code: dict[str, Fingerprint], hash_of: Callable[[str], str]
+) -> Iterator[list[str]]:
+    """What identifies each reward, and each piece of the user's code that has a say in verdicts."""
+    for name in names:
+        if name in code:
+            yield [label_of(name), code[name].digest]
         elif name in (*OF_ANY_TASK, *CHECKERS):
-            parts.append([name])
+            yield [name]
         elif is_run(name):
             # Its settings say how it is prompted.
-            parts.append([hash_of(name), recipe_of(*run_and_step(name))])
+            yield [hash_of(name), recipe_of(*run_and_step(name))]
         else:
-            parts.append([hash_of(name), name.partition("#")[2]])
-    return digest(parts)
+            yield [hash_of(name), name.partition("#")[2]]
 
 
 def source_at_hand(settings: Settings, task: Task) -> Source | None:
@@ -188,20 +214,21 @@ def source_at_hand(settings: Settings, task: Task) -> Source | None:
         return None
 
 
-def _fingerprint(method: Method) -> str:
+def _fingerprint(method: Method) -> Fingerprint:
     return fingerprint((method.label_free, tuple((part.role, part.stage) for part in method.parts)))
 
 
-def _describe(method: Method, method_code: str) -> dict[str, Any]:
+def _describe(method: Method) -> dict[str, Any]:
     try:
         defaults = catalog.method(method.name).hyperparameters
-        built_in = _fingerprint(catalog.method(method.name, **method.hyperparameters)) == method_code
-    except (WorkbenchError, UnfingerprintableError):
+        built_in = _fingerprint(catalog.method(method.name, **method.hyperparameters)) == _fingerprint(method)
+    except WorkbenchError:
         defaults, built_in = {}, False
+    shown = [text for part in method.parts for text in _public_values(part)]
     return {
         "name": method.name,
         "built_in": built_in,
-        "hyperparameters": method.hyperparameters,
+        "hyperparameters": {name: _recorded(value, shown) for name, value in method.hyperparameters.items()},
         "defaults": defaults,
         "card": method.card and dataclasses.asdict(method.card),
         "manages_context": bool(method.hooks("manage_context")),
@@ -210,8 +237,34 @@ def _describe(method: Method, method_code: str) -> dict[str, Any]:
                 "role": part.role,
                 "name": name_of(part.stage),
                 "from": part.owner,
-                "source": part.source,
+                "source": part.source if _is_ours(part) else without_texts(part.source or "?"),
             }
             for part in method.parts
         ],
     }
+
+
+def _is_ours(part: Part) -> bool:
+    return str(definition(part.stage).__module__).startswith("workbench.")
+
+
+def _public_values(part: Part) -> Iterator[Any]:
+    for field, kind in hyperparameters_of(part.stage).items():
+        if _is_ours(part) or typing.get_origin(kind) is Literal:
+            yield getattr(part.stage, field)
+
+
+def _recorded(value: Any, public: list[Any]) -> Any:
+    """Free text in the user's own stage may be a key, so only its hash is stored."""
+    if isinstance(value, list | tuple):
+        return [
+            _recorded(one, [*public, *value] if any(value is own for own in public) else public)
+            for one in value
+        ]
+    if (
+        value is None
+        or isinstance(value, int | float)
+        or (isinstance(value, str) and any(value is own for own in public))
+    ):
+        return value
+    return value.item() if isinstance(value, np.number) else f"hash {fingerprint(value).digest[:8]}"

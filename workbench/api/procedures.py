@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from workbench.api.plan import Plan
 from workbench.api.request import as_method
 from workbench.api.restore import training_turn
+from workbench.api.reuse import record_behaviour
 from workbench.files import atomic, remove
 from workbench.progress import announce_run
 from workbench.runs.parts import TABLES, columns_of, table_parts
@@ -24,7 +25,11 @@ from workbench.training.procedure import UNDER_WAY, Outcome, Workshop
 
 def carry_out(plan: Plan, folder: Path, manifest: dict[str, Any], train: Callable[..., Run]) -> None:
     announce_run(folder)
-    workshop = Workshop(plan.settings, plan.task, plan.source, folder, as_method("grpo"), train)
+    manifest = plan.settle_in(folder, manifest)
+    kept = {name: manifest["settings"][name] for name in ("model", "reference", "rewards")}
+    workshop = Workshop(
+        plan.settings.model_copy(update=kept), plan.task, plan.source, folder, as_method("grpo"), train
+    )
     writer = RunWriter(folder, manifest)
     with training_turn(), writer.running():
         outcome: Outcome = plan.method.parts[0].stage(workshop)
@@ -47,6 +52,7 @@ def carry_out(plan: Plan, folder: Path, manifest: dict[str, Any], train: Callabl
         manifest["merged"] = outcome.weights is not None
     if (folder / UNDER_WAY).exists():
         remove(folder / UNDER_WAY)
+    record_behaviour(plan, folder)
 
 
 def _join(workshop: Workshop, outcome: Outcome) -> tuple[int, dict[Path, int]]:

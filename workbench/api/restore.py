@@ -13,7 +13,7 @@ from workbench.api.request import as_method
 from workbench.errors import BusyError, WorkbenchError
 from workbench.methods.catalog import catalog
 from workbench.models.policy import Policy
-from workbench.models.sources import Source
+from workbench.models.sources import Source, start_of
 from workbench.progress import say
 from workbench.runs.run import Run
 from workbench.runs.settings import Settings
@@ -140,24 +140,32 @@ def _plan_here(run: Run, settings: Settings, source: Source | None = None, **cha
         settings.model_copy(update=here(run) | changes),
         source,
         rewarded=False,
+        of=run,
     )
 
 
 def source_of(run: Run) -> Source:
-    """The model that the run began with. A built-in one belongs to the run's own task."""
-    if (source := source_for(run.settings)).identity != run.info["determinants"]["model"]:
-        built = " The built-in models differ from one processor to another." * run.settings.builds_model
-        raise WorkbenchError(f"{_not_the_one(run, 'model')}{built} Train a run here to use its weights.")
-    return source
+    """The model that the run began with. A built-in one that format 1 left in a cache is built again."""
+    try:
+        return start_of(run)
+    except WorkbenchError:
+        if not run.settings.builds_model:
+            raise
+    source_for(run.settings)
+    return start_of(run)
 
 
 def check_task_of(run: Run, plan: Plan) -> None:
-    if plan.determinants["task"] != run.info["determinants"]["task"]:
-        raise WorkbenchError(f"{_not_the_one(run, 'task')} Put it back, or train a run on it as it is.")
-
-
-def _not_the_one(run: Run, name: str) -> str:
-    return f"The {name} {getattr(run.settings, name)} here is not the one that {run.path.name} used."
+    if plan.determinants["task"] == run.info["determinants"]["task"]:
+        return
+    # Format 1 dropped parts of some questions, so its task's hash may differ for the same table.
+    held_out = {problem.id for problem in getattr(plan.task, run.settings.eval_split)}
+    evaluated = set(run.read("evaluations", ["problem_id"]).problem_id)
+    if run.info["format_version"] > 1 or run.settings.split_version > 1 or not evaluated <= held_out:
+        raise WorkbenchError(
+            f"The task {run.settings.task} here is not the one that {run.path.name} used. "
+            "Put it back, or train a run on it as it is."
+        )
 
 
 def _forget() -> None:

@@ -7,14 +7,24 @@ from typing import Any
 from workbench.api.plan import Plan, make_plan
 from workbench.api.procedures import carry_out
 from workbench.api.request import resolve, stored_method
-from workbench.api.restore import trained_here
+from workbench.api.restore import source_of, trained_here
 from workbench.api.train import BUSY, run_in, train, trainer_for
 from workbench.errors import WorkbenchError
 from workbench.files import RUN_LOCK, digest, locked
+from workbench.models.sources import locate
 from workbench.progress import say
 from workbench.runs import store
+from workbench.runs.parts import last_step
 from workbench.runs.provenance import now
-from workbench.runs.run import Run, RunLike, checkpoints, is_procedure, load_run, read_manifest
+from workbench.runs.run import (
+    FORMAT_VERSION,
+    Run,
+    RunLike,
+    checkpoints,
+    is_procedure,
+    load_run,
+    read_manifest,
+)
 from workbench.runs.settings import BUILT_MODELS, EVALUATION, FIXED_AT_START, INCIDENTAL, Settings
 from workbench.training.checkpoints import encode_memory
 from workbench.training.encoding import holds_episodes
@@ -37,7 +47,7 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
         inherited = checkpoints(folder)[-1:] if step is None else store.history_up_to(folder, step)
         if step is None and not inherited and before["status"] == "finished":
             raise WorkbenchError(f"{folder} is finished and has no checkpoint to go on from.")
-        plan = _replan(before, method, changes)
+        plan = _replan(Run(folder), method, changes)
         # Everything that can refuse comes before the first write.
         trainer = model.enter_context(trainer_for(plan, *inherited[:1]))
         parent = None if step is None else folder.name
@@ -52,7 +62,7 @@ def resume(run: RunLike, *, step: int | None = None, method: Method | None = Non
             )
             held.close()
             held.enter_context(locked(folder / RUN_LOCK, BUSY))
-        run_in(trainer, folder, manifest)
+        run_in(plan, trainer, folder, manifest)
     return Run(folder)
 
 
@@ -64,19 +74,25 @@ def _resume_procedure(run: Run, step: int | None, method: Method | None, changes
         )
     with locked(run.path / RUN_LOCK, BUSY):
         if (manifest := read_manifest(run.path))["status"] != "finished":
-            if (plan := _replan(manifest, None, {})).identity != manifest["identity"]:
-                raise WorkbenchError(f"Code or data has changed since {run.path.name} began. Use wb.train.")
+            if (plan := _replan(run, None, {})).determinants["task"] != manifest["determinants"][
+                "task"
+            ] and manifest["format_version"] > 1:
+                raise WorkbenchError(f"The data has changed since {run.path.name} began. Use wb.train.")
+            if plan.identity != manifest["identity"]:
+                say("Code has changed since it began, so its parts are trained again.")
+                manifest = manifest | {
+                    "identity": plan.identity,
+                    "determinants": plan.determinants,
+                    "format_version": FORMAT_VERSION,
+                }
             carry_out(plan, run.path, manifest, train)
     return Run(run.path)
 
 
-def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, Any]) -> Plan:
-    settings, method = (
-        Settings.model_construct(**before["settings"]).model_dump(),
-        method or stored_method(before),
-    )
+def _replan(run: Run, method: Method | None, changes: dict[str, Any]) -> Plan:
+    settings, method = run.settings.model_dump(), method or stored_method(run.info)
     if method is None:
-        name = before["method"]["name"]
+        name = run.info["method"]["name"]
         raise WorkbenchError(f"{name} is your own method. Pass it again: wb.resume(run, method=...).")
     # A new limit takes the place of the old one, which has usually been reached.
     if changes.keys() & {"steps", "token_budget"}:
@@ -85,6 +101,9 @@ def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, An
     limit = settings["eval_max_new_tokens"] or settings["max_new_tokens"]
     if "max_new_tokens" in changes:
         settings["eval_max_new_tokens"] = limit
+    start = None if "model" in changes else source_of(run)
+    if start and start.run and locate(settings["model"]).identity != start.identity:
+        settings["model"] = f"{start.run.path}#{last_step(start.folder)}"
     request = resolve(method, settings | changes)
     # A model or a file may be named anew when it has moved. A built-in model belongs to its task.
     for name in FIXED_AT_START + (("model", "task") if settings["model"] in BUILT_MODELS else ()):
@@ -95,7 +114,10 @@ def _replan(before: dict[str, Any], method: Method | None, changes: dict[str, An
         moved.append("eval_max_new_tokens")
     if moved:
         raise WorkbenchError(f"{moved[0]} cannot change when a run resumes: step 0 was evaluated without it.")
-    return make_plan(*request)
+    plan = make_plan(*request, start, of=run)
+    if plan.source.identity != run.info["determinants"]["model"]:
+        raise WorkbenchError("That model's weights are not those that the run began with. Start a new run.")
+    return plan
 
 
 def _continued(
@@ -114,10 +136,6 @@ def _continued(
         return before | {"settings": after["settings"], "engine": after["engine"]}
     if after["settings"]["steps"] is not None and step > after["settings"]["steps"]:
         raise WorkbenchError(f"The run is already at step {step}, beyond steps={after['settings']['steps']}.")
-    if "model_hash" in changed and (
-        "model" in changed or (after["settings"]["model"] in BUILT_MODELS and "task_hash" in changed)
-    ):
-        raise WorkbenchError("That model's weights are not those that the run began with. Start a new run.")
     if "reference_hash" in changed:
         raise WorkbenchError(
             "The reference cannot change when a run resumes. Give this run as the model of another."

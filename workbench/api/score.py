@@ -25,7 +25,8 @@ from workbench.runs.provenance import now
 from workbench.runs.run import Run
 from workbench.runs.settings import OF_THE_TASK, resolve_settings
 from workbench.runs.writer import write_manifest, write_rows
-from workbench.tasks.task import POOLS, History
+from workbench.tasks.chats import History
+from workbench.tasks.task import POOLS
 
 # With an adapter, which starts as no change, the weights can be held in bf16.
 _PLAIN = {"preset": "small", "backend": "transformers", "sampler": "builtin", "lora_rank": 1}

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from itertools import accumulate, islice, repeat
 from pathlib import Path
@@ -11,18 +12,13 @@ from typing import Any
 import torch
 
 from workbench.files import atomic, cache_dir, digest, locked, source_digest
+from workbench.models.chat_template import END, REPLY, WITHOUT_SYSTEM
 from workbench.models.reader import Ids
 from workbench.models.scoring import Row
 from workbench.models.text import Text
 from workbench.progress import bar
 from workbench.tasks.task import Script, Task
 
-_END, _REPLY = "<end>", "<reply>"
-# The system message is left out: a model of one task needs no instruction, and short prompts are fast.
-_TEMPLATE = (
-    "{% for m in messages if m.role != 'system' %}{{ m.content }}"
-    f"{{{{ '{_END}' if m.role == 'assistant' else '{_REPLY}' }}}}{{% endfor %}}"
-)
 _WORD = r"</?[a-z]+>|\d+| ?[A-Za-z]+(?: (?=\d))?| [-+*] |\s|."
 _MOST_WORDS = 1000
 _MOST_PROBLEMS, _MOST_WITH_GUIDANCE = 10_000, 40_000
@@ -73,7 +69,10 @@ def tiny_model(size: str, task: Task, *, progress: bool = True) -> Path:
     folder = tiny_folder(size, task)
     with locked(folder.with_suffix(".lock"), f"building the {size} model"):
         if not folder.exists():
-            with atomic(folder) as scratch, torch.random.fork_rng(devices=[]):
+            with atomic(folder) as scratch, torch.random.fork_rng(devices=[]), ExitStack() as afterwards:
+                # More threads gain little here, collapse beside other work, and would round otherwise.
+                afterwards.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)
                 _build(RECIPES[size], task, scratch, f"Building the {size} model (once)", progress)
     return folder
 
@@ -164,7 +163,7 @@ def _texts(script: Script) -> tuple[str, ...]:
 def _row(text: Text, prompt: Ids, script: Script) -> Row:
     """Only the actions are imitated."""
     parts = [
-        text.observation_ids(one, ended=True, most=_POSITIONS) if index % 2 else text.encode(one + _END)
+        text.observation_ids(one, ended=True, most=_POSITIONS) if index % 2 else text.encode(one + END)
         for index, one in enumerate(_texts(script))
     ]
     return Row(prompt, sum(parts, ()), tuple(index % 2 == 0 for index, ids in enumerate(parts) for _ in ids))
@@ -209,5 +208,5 @@ def _tokenizer(texts: list[str]) -> Any:
     tokenizer = Tokenizer(models.BPE(vocabulary, merges=[], ignore_merges=True))
     tokenizer.pre_tokenizer = splitter
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens([_END, _REPLY])
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, chat_template=_TEMPLATE)
+    tokenizer.add_special_tokens([END, REPLY])
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END, chat_template=WITHOUT_SYSTEM)

@@ -10,6 +10,7 @@ from workbench.api.plan import Plan, make_plan
 from workbench.api.procedures import carry_out
 from workbench.api.request import resolve
 from workbench.api.restore import training_turn
+from workbench.api.reuse import record_behaviour, reusable
 from workbench.files import RUN_LOCK, locked
 from workbench.models.parallel import ParallelPolicy
 from workbench.models.policy import Policy
@@ -17,6 +18,7 @@ from workbench.progress import announce_run, has_live_front_end, say
 from workbench.runs import store
 from workbench.runs.run import Run, checkpoints, read_manifest
 from workbench.runs.writer import RunWriter
+from workbench.training.checkpoints import train_only_what_it_did
 from workbench.training.loop import Trainer
 from workbench.training.method import Method
 
@@ -31,7 +33,7 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
     plan = make_plan(*resolve(method, parameters))
     runs_dir = Path(plan.settings.runs_dir).expanduser()
     with locked(runs_dir / ".locks" / plan.identity, BUSY), ExitStack() as held:
-        folder = None if fresh else store.find(runs_dir, plan.identity)
+        folder = None if fresh else reusable(plan, runs_dir, plan.identity)
         if folder is not None:
             held.enter_context(locked(folder / RUN_LOCK, BUSY))
         # While we waited, a resume may have made that folder into another run.
@@ -50,8 +52,8 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
     return Run(folder, plan.method.name)
 
 
-def run_in(trainer: Trainer, folder: Path, manifest: dict[str, Any]) -> None:
-    writer = RunWriter(folder, manifest)
+def run_in(plan: Plan, trainer: Trainer, folder: Path, manifest: dict[str, Any]) -> None:
+    writer = RunWriter(folder, plan.settle_in(folder, manifest))
     announce_run(folder)
     with ExitStack() as shown:
         if trainer.context.settings.progress and has_live_front_end():
@@ -59,6 +61,7 @@ def run_in(trainer: Trainer, folder: Path, manifest: dict[str, Any]) -> None:
 
             writer.on_step = shown.enter_context(watching(Watch(Run(folder), writer.unwritten)))
         trainer.run(writer)
+    record_behaviour(plan, folder)
 
 
 @contextmanager
@@ -72,7 +75,7 @@ def _ready(
         yield {}, partial(carry_out, plan, train=train)
         return
     with trainer_for(plan, checkpoint) as trainer:
-        yield trainer.context.policy.engine(), partial(run_in, trainer)
+        yield trainer.context.policy.engine(), partial(run_in, plan, trainer)
 
 
 @contextmanager
@@ -82,4 +85,6 @@ def trainer_for(plan: Plan, checkpoint: Path | None = None) -> Iterator[Trainer]
     with training_turn(), closing(kind(plan.source, settings, plan.task.instruction)) as policy:
         if because := policy.network.ruled_out.get("fast"):
             say(f"{settings.model} takes the slower plain path: {because}.")
+        if checkpoint and settings.lora_rank and settings.devices == 1:
+            train_only_what_it_did(policy, checkpoint)
         yield Trainer(plan.method, settings, plan.task, policy, checkpoint)

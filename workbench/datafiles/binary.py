@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.datafiles import table as limits
-from workbench.datafiles.table import IsColumn, Suspect, Table, as_header, as_text, beyond, header_score
+from workbench.datafiles.table import IsColumn, Table, as_header, as_text, beyond, header_score, suspect
 from workbench.errors import WorkbenchError, unknown
 
 
@@ -111,7 +111,7 @@ def _shown(cell: Any) -> str:
     """The cell as its author sees it, but never rounded."""
     value = cell.value
     if cell.data_type == "e":
-        return _suspect(value, "is a formula's error")
+        return suspect(value, "is a formula's error")
     if isinstance(value, str):
         # A workbook escapes control characters.
         return (
@@ -133,10 +133,4 @@ def _shown(cell: Any) -> str:
         return as_text(float(f"{value:.15g}") if isinstance(value, float) else value)
     if isinstance(value, datetime.datetime) and "yyyy" in style.lower():
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    return _suspect(str(value), "was turned into a date or a time. Format the column as text, and retype it")
-
-
-def _suspect(text: str, cause: str) -> Suspect:
-    cell = Suspect(text)
-    cell.cause = cause
-    return cell
+    return suspect(str(value), "was turned into a date or a time. Format the column as text, and retype it")

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from workbench.datafiles import table as limits
 from workbench.datafiles.binary import read_parquet, read_workbook
+from workbench.datafiles.commas import settle_commas
 from workbench.datafiles.table import IsColumn, Table, beyond
-from workbench.datafiles.text import read_delimited, read_json
+from workbench.datafiles.text import Unheaded, read_delimited, read_json
 from workbench.errors import WorkbenchError
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
+_COMPRESSED = re.compile(r"(?<=[nlv])\.(?:gz|bz2|xz|zst)$", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -29,24 +31,38 @@ def file_and_sheet(name: str) -> tuple[Path, str]:
     return Path(named[1] if named else name).expanduser(), named[2] if named else ""
 
 
-def read_table(path: Path, is_column: IsColumn, sheet: str = "") -> Table:
-    suffix = path.suffix.lower()
+def unpacked(path: Path) -> Path:
+    """Its name without the suffix of a compressed text file."""
+    return path.with_name(_COMPRESSED.sub("", path.name)) if path.name else path
+
+
+def is_table_file(path: Path) -> bool:
+    return unpacked(path).suffix.lower() in SUFFIXES and path.is_file()
+
+
+def read_table(
+    path: Path, is_column: IsColumn, sheet: str = "", unheaded: Unheaded = lambda rows: None
+) -> Table:
+    suffix = unpacked(path).suffix.lower()
     try:
         if path.stat().st_size > limits.MOST_BYTES:
             raise beyond(str(path), limits.MOST_BYTES, "bytes")
-        if suffix not in SUFFIXES or not path.is_file():
+        if not is_table_file(path):
             raise WorkbenchError(f"{path} is not one of the kinds that can be read: {', '.join(SUFFIXES)}.")
         with in_bulk():
             if suffix == ".parquet":
                 table = read_parquet(path)
             elif suffix == ".xlsx":
                 table = read_workbook(path, is_column, sheet)
+            elif suffix.endswith("sv"):
+                table = read_delimited(path, is_column, unheaded)
             else:
-                table = (read_delimited if suffix.endswith("sv") else read_json)(path, is_column)
+                table = read_json(path, is_column)
     except OSError as error:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror or error}.") from None
     if not table.rows:
         raise WorkbenchError(f"{path} holds no rows.")
+    settle_commas(table)
     return table
 
 

@@ -85,6 +85,12 @@ class Suspect(str):
     cause = ""
 
 
+def suspect(text: str, cause: str) -> Suspect:
+    cell = Suspect(text)
+    cell.cause = cause
+    return cell
+
+
 def as_text(value: Any) -> str:
     """A single cell's value. A blank is "", and a whole number has no decimal point unless it was written."""
     if isinstance(value, float):

@@ -1,86 +1,78 @@
-"""JSON, JSONL, CSV and TSV files."""
+"""JSON, JSONL, CSV and TSV files, compressed or not."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from workbench.datafiles import table as limits
 from workbench.datafiles.table import IsColumn, Table, Written, as_header, beyond, check_depth, header_score
 from workbench.errors import WorkbenchError
-from workbench.progress import say
 
+# Given all rows' cells, the names of their columns if no row is a header. Otherwise None.
+Unheaded = Callable[[list[list[str]]], list[str] | None]
 _SPACE = re.compile(r"[\s\ufeff]*")
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', re.I)
-# A valid UTF-8 character means a damaged UTF-8 file, and a long run of high bytes another alphabet.
-_NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\xbf]{2}|[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]")
-_HEAD = 2**18
+_BLOCK, _SNIFFED = 2**24, 2**15
 
 
 def decoded(path: Path) -> str:
-    raw = path.read_bytes()
-    if raw.startswith((b"PK\x03\x04", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
-        raise WorkbenchError(
-            f"{path} is not text, but a spreadsheet, Parquet or an archive. Check its suffix."
-        )
+    from fsspec.implementations.local import LocalFileSystem
+
+    raw = bytearray()
     try:
-        return raw.decode(encoding := json.detect_encoding(raw))
+        with LocalFileSystem().open(str(path), compression="infer") as file:
+            while len(raw) <= limits.MOST_BYTES and (block := file.read(_BLOCK)):
+                raw += block
+    except Exception as error:  # Each decompressor has errors of its own.
+        raise WorkbenchError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    if len(raw) > limits.MOST_BYTES:
+        raise beyond(str(path), limits.MOST_BYTES, "bytes when unpacked")
+    try:
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        where = f"{path}, line {raw.count(10, 0, error.start) + 1}"
-    if encoding != "utf-8" or _NOT_WESTERN.search(raw):
-        raise WorkbenchError(f"{where}: not UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8.")
-    say(f"{where}: not UTF-8, so the file is read as Windows-1252.")
-    return raw.decode("cp1252")
+        raise WorkbenchError(
+            f"{path}, line {raw.count(10, 0, error.start) + 1}: not text in UTF-8 or UTF-16. "
+            'Save the file as UTF-8, which Excel calls "CSV UTF-8".'
+        ) from None
 
 
 def read_json(path: Path, is_column: IsColumn) -> Table:
-    """Objects one after another, however they are laid out, or an array of them."""
-    text = decoded(path)
-    text = text if "\n" in text else text.replace("\r", "\n")
+    """Objects one after another, or one value that holds them all."""
     table = Table(str(path), "line")
-    for line, row, size in _values(table, text):
-        if not table.rows and (inner := _unwrapped(row, is_column)) and size >= len(text.strip()):
-            return _items(table.name, inner)
+    values = list(_values(table, decoded(path)))
+    if len(values) == 1 and (rows := _rows_in(values[0][1], is_column)) is not None:
+        table.unit = "item"
+        values = [(place, row, len(repr(row))) for place, row in enumerate(rows, start=1)]
+    for place, row, size in values:
         if not isinstance(row, dict):
-            raise WorkbenchError(f"{table.at(line)}: each row must be a JSON object.")
+            raise WorkbenchError(f"{table.at(place)}: each row must be a JSON object.")
         if size > limits.LONGEST_ROW:
-            raise beyond(table.at(line), limits.LONGEST_ROW, "characters")
-        table.add(line, row)
-    # In a file of one line, a row is found by counting.
-    return _items(table.name, table.rows) if len(table.rows) > 1 == len(set(table.places)) else table
+            raise beyond(table.at(place), limits.LONGEST_ROW, "characters")
+        table.add(place, row)
+    return table
 
 
 def _values(table: Table, text: str) -> Iterator[tuple[int, Any, int]]:
-    """Each value with its line and its length. An array is read item by item."""
-    decode = json.JSONDecoder(parse_float=Written, parse_constant=lambda _: None, object_pairs_hook=_object)
-    end, counted, line, in_array = 0, 0, 1, False
+    """Each value with its line and its length."""
+    decoder = json.JSONDecoder(parse_float=Written, parse_constant=lambda _: None, object_pairs_hook=_object)
+    end, counted, line = 0, 0, 1
     while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        if text[start] in (",]" if in_array else "[,"):
-            in_array, end = {"[": True, "]": False}.get(text[start], in_array), start + 1
-            continue
         line, counted = line + text.count("\n", counted, start), start
         try:
-            value, end = decode.raw_decode(text, start)
+            value, end = decoder.raw_decode(text, start)
         except RecursionError:
             raise beyond(table.at(line), limits.DEEPEST, "levels of nesting") from None
         except json.JSONDecodeError as error:
-            # A line that lacks its end is only found out on the next.
-            spans_lines = in_array or text.startswith(("{\n", "{\r"), start)
-            at = min(error.lineno, text.rstrip().count("\n") + 1) if spans_lines else line
-            raise WorkbenchError(f"{table.at(at)}: not JSON ({error.msg}).") from None
+            found = f"line {error.lineno}, column {error.colno}" if text[error.pos :].strip() else "the end"
+            raise WorkbenchError(f"{table.at(line)}: not JSON ({error.msg} at {found}).") from None
         except ValueError as error:
             raise WorkbenchError(f"{table.at(line)}: {str(error).partition(':')[0]}.") from None
         if text.count("{", start, end) + text.count("[", start, end) > limits.DEEPEST:
             check_depth(value, table.at(line))
         yield line, value, end - start
-    if in_array:
-        raise WorkbenchError(
-            f"{table.at(line)}: not JSON (the array is never closed). Is the file cut short?"
-        )
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -90,60 +82,51 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _unwrapped(whole: Any, is_column: IsColumn) -> list[dict[str, Any]]:
-    """The rows inside {"data": [...]}, or those that pandas writes column by column."""
-    if not isinstance(whole, dict) or not whole:
-        return []
-    columns = list(whole.values())
-    if all(isinstance(one, dict) and one.keys() == columns[0].keys() for one in columns) and all(
-        map(str.isdecimal, columns[0])
-    ):
-        return [{name: column[key] for name, column in whole.items()} for key in columns[0]]
-    lists = [one for one in columns if isinstance(one, list) and all(isinstance(row, dict) for row in one)]
-    wraps = len(lists) == 1 and not header_score(whole, is_column)
-    return lists[0] if wraps and any(header_score(row, is_column) for row in lists[0][:1]) else []
+def _rows_in(whole: Any, is_column: IsColumn) -> list[Any] | None:
+    """An array, {"data": [...]}, rows by their ids, or pandas' columns. None for what is one row itself."""
+    if not isinstance(whole, dict):
+        return whole if isinstance(whole, list) else None
+    members = list(whole.values())
+    if members and all(isinstance(one, dict) for one in members):
+        if all(one.keys() == members[0].keys() for one in members) and all(map(str.isdecimal, members[0])):
+            return [{name: column[key] for name, column in whole.items()} for key in members[0]]
+        if not header_score(whole, is_column):
+            return [row if "id" in map(str.lower, row) else {"id": key} | row for key, row in whole.items()]
+    lists = [one for one in members if isinstance(one, list) and one and isinstance(one[0], dict)]
+    wraps = len(lists) == 1 and not header_score(whole, is_column) and header_score(lists[0][0], is_column)
+    return lists[0] if wraps else None
 
 
-def _items(name: str, rows: list[dict[str, Any]]) -> Table:
-    return Table(name, "item", rows, list(range(1, len(rows) + 1)))
+def read_delimited(path: Path, is_column: IsColumn, unheaded: Unheaded) -> Table:
+    import clevercsv
 
-
-def read_delimited(path: Path, is_column: IsColumn) -> Table:
-    """The header is the row near the top with the most names that `is_column` knows."""
     text = decoded(path)
+    dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED], delimiters=",;\t|")
+    table = Table(str(path), "line", textual=True, delimiter=(dialect and dialect.delimiter) or ",")
+    rows = list(_records(table, text, padded=False))
+    if (header := unheaded([cells for _, cells in rows])) is None and rows:
+        top = [cells for _, cells in rows[: limits.ROWS_ABOVE_A_HEADER + 1]]
+        names = max(top, key=lambda cells: header_score((one.strip(' "') for one in cells), is_column))
+        if names[1:] and all(name.startswith(" ") for name in names[1:]):
+            rows = list(_records(table, text, padded=True))
+        (_, names), *rows = rows[top.index(names) :]
+        header = as_header(names, table.name)
+    for line, cells in rows:
+        table.add_cells(line, header or [], cells)
+    return table
+
+
+def _records(table: Table, text: str, *, padded: bool) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with its first line. If `padded`, a space follows each delimiter."""
     csv.field_size_limit(max(limits.LONGEST_ROW, csv.field_size_limit()))
-    declared = _SEPARATOR_LINE.match(text)
-    delimiters = declared[1] if declared else "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
-    delimiter, read, cells = _header(text[:_HEAD], delimiters, is_column, bool(declared))
-    table = Table(str(path), "line", textual=True, delimiter=delimiter)
-    header, padded = as_header(cells, table.name), len(cells) > 1 and all(c[:1] == " " for c in cells[1:])
-    # Strict only from here, as a title may hold any quotes.
-    lines = islice(io.StringIO(text, newline=""), read, None)
-    reader, line = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=padded), read + 1
+    lines, line = io.StringIO(text, newline=""), 1
+    reader = csv.reader(lines, delimiter=table.delimiter, strict=True, skipinitialspace=padded)
     try:
         for cells in reader:
-            table.add_cells(line, header, cells)
-            line = read + reader.line_num + 1
+            if "".join(cells).strip():
+                yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
             raise beyond(table.at(line), limits.LONGEST_ROW, "characters") from None
         raise WorkbenchError(f"{table.at(line)}: not CSV ({error}). Check its quotes.") from None
-    return table
-
-
-def _header(head: str, delimiters: str, is_column: IsColumn, skip_first: bool) -> tuple[str, int, list[str]]:
-    """The delimiter, the number of lines up to the header's end, and its cells."""
-    lines, ranked = list(islice(io.StringIO(head, newline=""), 4 * limits.ROWS_ABOVE_A_HEADER)), []
-    for delimiter in delimiters:
-        for above in range(skip_first, min(len(lines), limits.ROWS_ABOVE_A_HEADER + 1)):
-            reader = csv.reader(lines[above:], delimiter=delimiter)
-            cells = [_unquoted(cell) for cell in next(reader)]
-            if named := sum(bool(cell.strip()) for cell in cells):
-                rank = -header_score(cells, is_column), above, -named
-                ranked.append((rank, (delimiter, above + reader.line_num, cells)))
-    return min(ranked, key=lambda pair: pair[0], default=((), (",", len(lines), [])))[1]
-
-
-def _unquoted(name: str) -> str:
-    """After a space, the csv module keeps a name's quotes."""
-    return re.sub(r'^( +)"(.*)" *$', r"\1\2", name)

@@ -50,9 +50,9 @@ def import_run(request: Request, runs_dir: Path | None = None) -> Run:
     runs_dir = Path(runs_dir or default_runs_dir()).expanduser()
     if (name := request.name or request.path.resolve().stem).strip() in ("", UNTRAINED):
         raise WorkbenchError(f"A run cannot be named {name!r}. Choose another name with --name.")
-    main = _read(request.path, request)
-    held_out = _read(request.evaluations, request) if request.evaluations else main
-    log = request.metrics or (trainers.metrics_file(request.path) if request.path.is_dir() else None)
+    log = request.metrics or trainers.metrics_file(request.path)
+    main = _read(request.path, request, log)
+    held_out = _read(request.evaluations, request, log) if request.evaluations else main
     logged, evaluated = trainers.logged_metrics(log) if log else (pd.DataFrame(), set())
 
     episodes = as_episodes(main.samples)
@@ -93,16 +93,16 @@ def import_run(request: Request, runs_dir: Path | None = None) -> Run:
     return Run(folder)
 
 
-def _read(path: Path, request: Request) -> _Read:
+def _read(path: Path, request: Request, log: Path | None) -> _Read:
     files, given = trainers.files_in(path.expanduser()), dict(request.columns)
     known = {name.lower() for name in (*given.values(), *USUAL["prompt"], *USUAL["response"])}
     rows = [row for file in files for row in read_rows(file, known.__contains__)]
     if trainers.is_trl(rows):
-        rows, given = trainers.with_trl_rewards(rows, given)
+        rows, given = trainers.with_trl_rewards(rows, given, log)
     columns = columns_of(rows, given)
     if request.pass_score is not None and "correct" not in given and "score" in columns:
         columns.pop("correct", None)
-    samples = samples_of(rows, columns)
+    samples = samples_of(rows, columns, prompt_was_named="prompt" in given)
     table, verdicts = judged(samples, columns, request.pass_score)
     used = ", ".join(f"{role} from {name}" for role, name in columns.items())
     say(f"{path}: {counted(table.problem_id.nunique(), 'problem')}, with {used}. {verdicts}")

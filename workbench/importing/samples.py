@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from workbench.datafiles.reading import Row, column_names, named
 from workbench.datafiles.table import as_text
 from workbench.errors import WorkbenchError, unknown
+from workbench.tasks.data.columns import USUAL as TABLE_NAMES
 
 # Each role's usual names. Of several in one file, the first counts.
 USUAL = {
@@ -20,7 +22,22 @@ USUAL = {
         *(f"{name}{s}" for name in ("response", "completion", "output", "generation") for s in ("", "s")),
         "samples",
     ),
-    "answer": ("gold", "gt", "gts", "ground_truth", "reward_model.ground_truth", "answer"),
+    "answer": (
+        "gold",
+        "gt",
+        "gts",
+        "ground_truth",
+        "reward_model.ground_truth",
+        "gold_answer",
+        "gold_label",
+        "gt_answer",
+        "expected_answer",
+        "correct_answer",
+        "reference_answer",
+        "true_answer",
+        "answer",
+        "target",
+    ),
     "correct": ("correct", "is_correct", "correctness", "acc"),
     "score": ("score", "scores", "reward", "rewards"),
     "step": ("step", "global_step"),
@@ -29,6 +46,8 @@ USUAL = {
     "truncated": ("truncated", "finish_reason"),
     "advantage": ("advantage",),
 }
+# Beside one of these, `answer` may be what the model said.
+_LIKE_A_GOLD = re.compile(r"(?:.*_)?(?:gold|golden|truth|expected|reference|target|label|true)s?(?:_.*)?")
 _OF_A_SAMPLE = ("response", "correct", "score", "length", "truncated", "advantage")
 _WORDS = dict.fromkeys(("true", "yes", "correct", "right"), 1.0) | dict.fromkeys(
     ("false", "no", "incorrect", "wrong"), 0.0
@@ -46,6 +65,13 @@ def columns_of(rows: list[Row], given: Mapping[str, str]) -> dict[str, str]:
         free = (name for name in names if name in present and name not in chosen.values())
         if role not in chosen and (name := next(free, "")):
             chosen[role] = name
+    grades_by_answer = chosen.get("answer") == "answer" and chosen.keys().isdisjoint({"correct", "score"})
+    rivals = filter(_LIKE_A_GOLD.fullmatch, sorted(present.keys() - chosen.values()))
+    for rival in rivals if grades_by_answer and "answer" not in given else ():
+        if any(as_text(_cell(row.cells, rival)) != as_text(row.cells.get("answer")) for row in rows):
+            raise WorkbenchError(
+                f"{rows[0].where}: the gold answer may be in answer or in {rival}. Name it with --answer."
+            )
     for role in ("prompt", "response"):
         if role not in chosen:
             raise WorkbenchError(
@@ -55,8 +81,17 @@ def columns_of(rows: list[Row], given: Mapping[str, str]) -> dict[str, str]:
     return chosen
 
 
-def samples_of(rows: list[Row], columns: Mapping[str, str]) -> pd.DataFrame:
-    """Columns are the roles that are present, `where` and `structured`. A blank number is NaN."""
+def samples_of(rows: list[Row], columns: Mapping[str, str], *, prompt_was_named: bool) -> pd.DataFrame:
+    """Columns are the roles that are present, `where`, `structured` and `rest`. A blank number is NaN.
+
+    `rest` is what else in the row may be part of its question.
+    """
+    asking = [
+        *USUAL["prompt"] * (not prompt_was_named),
+        *TABLE_NAMES["context"].split(),
+        *TABLE_NAMES["choices"].split(),
+    ]
+    asking = [name for name in dict.fromkeys(asking) if name not in columns.values()]
     rows = _with_lists_read(rows, columns)
     table = []
     for row in rows:
@@ -72,6 +107,7 @@ def samples_of(rows: list[Row], columns: Mapping[str, str]) -> pd.DataFrame:
             gold = sample.get("answer")
             table[-1] |= {
                 "where": row.where,
+                "rest": " ".join(str(row.cells[name]) for name in asking if name in row.cells),
                 "structured": isinstance(gold, list | dict) and _is_structure(gold),
             }
     return pd.DataFrame(table)

@@ -2,12 +2,13 @@
 
 import json
 import re
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from workbench.datafiles.reading import SUFFIXES, Row, read_rows
+from workbench.datafiles.reading import Row, is_table_file, read_rows, unpacked
 from workbench.errors import WorkbenchError
 from workbench.importing.samples import USUAL
 
@@ -27,6 +28,7 @@ _METRICS = {
     "time_step": ("timing_s/step",),
 }
 _STATE = "trainer_state.json"
+_ROWS_CONSULTED, _MOST_COLUMNS = 2000, 8
 _TRL_COLUMNS = {"step", "prompt", "completion", "advantage"}
 
 
@@ -35,8 +37,8 @@ def files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     folder = path / "completions" if (path / "completions").is_dir() else path
-    files = [file for file in folder.glob("[!.]*") if file.suffix.lower() in SUFFIXES and file.is_file()]
-    by_step = [file for file in files if re.fullmatch(r"(completions_)?\d+", file.stem)]
+    files = [file for file in folder.glob("[!.]*") if is_table_file(file)]
+    by_step = [file for file in files if re.fullmatch(r"(completions_)?\d+", unpacked(file).stem)]
     if not (chosen := by_step or [file for file in files if file.suffix.lower() != ".json"]):
         raise WorkbenchError(
             f"{path} holds no generations. TRL writes them with log_completions=True, "
@@ -47,6 +49,8 @@ def files_in(path: Path) -> list[Path]:
 
 def metrics_file(path: Path) -> Path | None:
     """TRL's longest history, which every checkpoint holds up to its own step."""
+    if not path.is_dir():
+        return None
     folder = path.parent if path.name == "completions" else path
     states = sorted(folder.glob(f"checkpoint-*/{_STATE}"), key=lambda state: (len(str(state)), state))
     return max([*folder.glob(_STATE), *states], key=lambda state: state.stat().st_size, default=None)
@@ -77,7 +81,9 @@ def is_trl(rows: list[Row]) -> bool:
     return rows[0].cells.keys() >= _TRL_COLUMNS
 
 
-def with_trl_rewards(rows: list[Row], given: dict[str, str]) -> tuple[list[Row], dict[str, str]]:
+def with_trl_rewards(
+    rows: list[Row], given: dict[str, str], log: Path | None
+) -> tuple[list[Row], dict[str, str]]:
     """TRL gives each reward function a column. Their sum is the score, and one of them may be the verdict."""
     rewards = [
         name
@@ -86,6 +92,16 @@ def with_trl_rewards(rows: list[Row], given: dict[str, str]) -> tuple[list[Row],
         and name not in (*USUAL["answer"], *USUAL["length"], given.get("answer"))
         and all(isinstance(row.cells.get(name), float | None) for row in rows)
     ]
+    # Columns from `log_extra` look the same. Only TRL's log names the reward functions.
+    keys = {
+        key.lower()
+        for row in (read_rows(log, "step".__eq__) if log else ())
+        for entry in _entries(row)
+        for key in entry
+    }
+    rewards = [name for name in rewards if f"rewards/{name}/mean" in keys] or _that_explain_the_advantage(
+        rows, rewards
+    )
     if not rewards:
         return rows, given
     total = json.dumps(rewards)
@@ -98,3 +114,19 @@ def with_trl_rewards(rows: list[Row], given: dict[str, str]) -> tuple[list[Row],
             f"Name one of {', '.join(likely)} with --correct."
         )
     return rows, {"score": total, "correct": likely[0]} | given
+
+
+def _that_explain_the_advantage(rows: list[Row], names: list[str]) -> list[str]:
+    """The most columns whose sum orders each group as its advantages do."""
+    if len(names) < 2:
+        return names
+    table = pd.DataFrame([row.cells for row in rows[:_ROWS_CONSULTED]])
+    groups = [table.step, table.prompt.map(str)]
+    wanted = table.advantage.astype(float).round(3).groupby(groups).rank()
+    for count in range(len(names), 0, -1) if len(names) <= _MOST_COLUMNS else ():
+        for some in combinations(names, count):
+            if table[list(some)].astype(float).sum(axis=1).round(5).groupby(groups).rank().equals(wanted):
+                return list(some)
+    raise WorkbenchError(
+        f"{rows[0].where}: which of {', '.join(names)} are rewards? Give TRL's {_STATE} with --metrics."
+    )

@@ -9,7 +9,7 @@ from workbench.errors import WorkbenchError
 from workbench.progress import counted
 from workbench.tasks.checking.answers import check_answer, final_answer
 from workbench.tasks.checking.commitments import reference_answer
-from workbench.tasks.task import stable_id
+from workbench.tasks.task import squeezed, stable_id
 
 _NO_VERDICT = "The file gives neither a verdict nor a gold answer."
 
@@ -50,7 +50,7 @@ def judged(
     table = pd.DataFrame(
         {
             "step": samples.get("step", 0),
-            "problem_id": samples.prompt.map(lambda prompt: stable_id(" ".join(prompt.split()))),
+            "problem_id": _problem_ids(samples, gold),
             "category": samples.get("category", ""),
             "prompt": samples.prompt,
             "gold": gold,
@@ -76,6 +76,18 @@ def judged(
         f"{counted(rows.sum(), 'sample')} {words}" for words, rows in counts.items() if rows.any()
     )
     return table.join(samples.filter(["advantage"])), f"{sentence}."
+
+
+def _problem_ids(samples: pd.DataFrame, gold: pd.Series) -> pd.Series:
+    """By the question, so that two files compare. If it has several golds or contexts, by those too."""
+    question, rest = samples.prompt.map(squeezed), samples.rest.map(squeezed)
+    own_gold = (
+        gold.mask(gold == "").groupby([question, rest]).transform("first").fillna("").where(gold == "", gold)
+    )
+    details = rest + " " + own_gold
+    return question.where(details.groupby(question).transform("nunique") == 1, question + " " + details).map(
+        stable_id
+    )
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from workbench.runs.settings import Settings
 _OF_A_HELPER: dict[str, Any] = {
     "reference": None,
     "open_ended": False,
+    "stop": None,
     "sampler": "builtin",
     "devices": 1,
     "temperature": 1.0,

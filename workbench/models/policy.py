@@ -22,6 +22,7 @@ from workbench.models.sampling import Request, Sample, sample
 from workbench.models.scoring import Row, pack, score, score_with_distribution
 from workbench.models.sources import Source, locate
 from workbench.models.text import Text
+from workbench.models.threads import Threads
 from workbench.runs.settings import Settings
 
 MicroBatches = Sequence[Sequence[Row]]
@@ -38,6 +39,7 @@ class Policy:
         self, source: Source, settings: Settings, instruction: str = "", *, trains: bool = True
     ) -> None:
         self.source, self.settings = source, settings
+        self._threads = Threads(adapts=settings.device == "cpu" and settings.devices == 1)
         self._load = unsloth.load if settings.backend == "unsloth" else partial(stock.load, trains=trains)
         with memory_for("loading"):
             self.network, self._adapted = self._load(source, settings)
@@ -57,6 +59,7 @@ class Policy:
             ending="" if settings.prompt_template else "\n",
             template_kwargs=settings.chat_template_kwargs,
             stop_ids=stock.stop_ids(source),
+            stops=settings.stop or (),
         )
 
     def engine(self) -> dict[str, Any]:
@@ -69,6 +72,10 @@ class Policy:
     def trainable(self) -> dict[str, Tensor]:
         return dict(self._trainable)
 
+    def freeze(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._trainable.pop(name).requires_grad_(False)
+
     def copy_of_weights(self) -> dict[str, Tensor]:
         return {name: weight.detach().clone() for name, weight in self._trainable.items()}
 
@@ -80,7 +87,7 @@ class Policy:
 
     def weights_of(self, model: str) -> dict[str, Tensor]:
         """Another model's or a run's, for a policy with no adapter. Theirs is merged into them first."""
-        own = dict(stock.read_merged(locate(model), torch.float32).named_parameters())
+        own = dict(stock.read_merged(locate(model)).named_parameters())
         if {name: w.shape for name, w in own.items()} != {
             name: w.shape for name, w in self._trainable.items()
         }:
@@ -194,12 +201,14 @@ class Policy:
     def _sample(self, request: Request) -> list[Sample]:
         if not request.prompts:
             return []
+        self._threads.adapt()
         self.network.check_length(max(map(operator.add, map(len, request.prompts), request.rooms)))
         with memory_for("sampling"):
             if self._vllm is None or self._blend:
                 blend = self._blend or [(self.network, 1)]
-                return sample(blend, request, self.settings.sample_batch_size, self.steer)
-            samples = self._vllm.sample(request)
+                ends = self.text.reaches_a_stop if self.text.stops else None
+                return sample(blend, request, self.settings.sample_batch_size, self.steer, ends)
+            samples = self._vllm.sample(request, self.text.stops)
         pairs = zip(request.prompts, samples, strict=True)
         rows = [Row(prompt, one.ids, (True,) * len(one.ids)) for prompt, one in pairs]
         entropies: list[float] = []
@@ -212,6 +221,7 @@ class Policy:
 
     def scores(self, rows: Sequence[Row], *, entropy: bool = False, network: Network | None = None) -> Scores:
         """At the run's temperature, on the CPU."""
+        self._threads.adapt()
         scores = score(network or self.network, rows, self.settings.temperature, entropy=entropy)
         return Scores(*(part.cpu() for part in scores if part is not None))
 
@@ -253,6 +263,7 @@ class Policy:
 
     def close(self) -> None:
         """Give a GPU's memory back, for the next run in this process."""
+        self._threads.restore()
         if self._vllm:
             self._vllm.close()
         on_gpu = self.network.device.type == "cuda"

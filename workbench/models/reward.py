@@ -17,7 +17,7 @@ from workbench.models.sources import Source
 from workbench.models.value import GAIN, ValueModel
 from workbench.runs.lineage import REWARD_FILE
 from workbench.runs.settings import Settings
-from workbench.tasks.task import History
+from workbench.tasks.chats import History
 
 SCORE = "score"
 _OF_THE_MACHINE = ("device", "precision", "backend", "fastest_path", "micro_batch_tokens")
@@ -93,7 +93,9 @@ class RunReward:
         ):
             self._policy = Policy(source.base, own, (file.metadata() or {}).get("instruction", ""))
         self._beta = run.info["method"]["hyperparameters"].get("beta", 1.0)
-        fit = functools.partial(fitted, own=self._policy.trainable(), folder=source.folder)
+        fit = functools.partial(
+            fitted, own=self._policy.trainable(), folder=source.folder, precision=own.precision
+        )
         members = members_of(source) if source.holds_a_reward_model else []
         self._members = [{SCORE: member.pop(SCORE)} | fit(member) for member in members]
         if not self._members:

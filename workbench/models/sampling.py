@@ -1,6 +1,6 @@
 """The built-in sampler. No `generation_config` plays a part in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from workbench.models.reader import Decoder, Ids, Reader, Refillable
 
 # Reading new prompts costs as much as several steps, so they wait until this share of the batch is free.
 _REFILL_SHARE = 1 / 4
+# Given a row's ids so far, whether its last token has completed a stop string.
+Ends = Callable[[np.ndarray], bool]
 
 
 class Sample(NamedTuple):
@@ -64,8 +66,10 @@ class Request(NamedTuple):
         return self._replace(prompts=self.prompts[rows], draws=self.draws[rows], limits=self.limits[rows])
 
 
-def sample(blend: Blend, request: Request, batch_size: int, steer: Steer | None = None) -> list[Sample]:
-    drawn = _Drawn(request)
+def sample(
+    blend: Blend, request: Request, batch_size: int, steer: Steer | None = None, ends: Ends | None = None
+) -> list[Sample]:
+    drawn = _Drawn(request, ends)
     with torch.no_grad(), blend[0][0].autocast():
         while drawn.waiting:
             _decode(blend, drawn, batch_size, steer)
@@ -88,7 +92,8 @@ def _decode(blend: Blend, drawn: "_Drawn", batch_size: int, steer: Steer | None)
 class _Drawn:
     """What has been drawn for a request so far. Its rows start in order."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, ends: Ends | None) -> None:
+        self._ends = ends
         self._request, (count, self.limit) = request, request.draws.shape
         self._stops, self._rooms = np.array(request.stop_ids), np.array(request.rooms)
         self._ids = np.zeros((count, self.limit, 1 + request.top), np.int64)
@@ -116,6 +121,8 @@ class _Drawn:
         self._ids[at], self._measures[at] = tokens, measured
         self._lengths[rows] += 1
         self._finished[rows] = (tokens[:, :1] == self._stops).any(1)
+        if self._ends:
+            self._finished[rows] |= [self._ends(self._ids[row, : self._lengths[row], 0]) for row in rows]
         going = ~self._finished[rows] & (self._lengths[rows] < self._rooms[rows])
         self.running = rows[going]
         return going, tokens[:, 0]

@@ -1,12 +1,15 @@
 """Find a model on disk, on the Hub or in a run, and say exactly which weights it holds."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from workbench.errors import OfflineError, WorkbenchError
-from workbench.files import cache_dir, digest, digest_files
+from workbench.files import digest, digest_files
+from workbench.runs import trained_on
+from workbench.runs.keeping import built_models
 from workbench.runs.lineage import REWARD_FILE, is_run, recipe_of, run_and_step
 from workbench.runs.run import Run
 from workbench.runs.store import checkpoint_at
@@ -31,6 +34,12 @@ class Source:
     @property
     def run(self) -> Run | None:
         return Run(self.folder.parent.parent) if self.recipe else None
+
+    @property
+    def trained_on(self) -> set[int]:
+        """Hashes of the problems that it could train on here. An export carries them along."""
+        own = trained_on.of_run(run) if (run := self.run) else trained_on.hashes_in(self.folder)
+        return own | (self.base.trained_on if self.base else set())
 
     @property
     def holds_a_reward_model(self) -> bool:
@@ -60,7 +69,7 @@ def locate(model: str, *, download: bool = True) -> Source:
 
 def checkpoint_of(run: Run, step: int, start: Source | None = None, *, download: bool = True) -> Source:
     """`start` is the model that the run began with, if that is known."""
-    start = start or _start_of(run, download)
+    start = start or start_of(run, download)
     if (folder := checkpoint_at(run.path, step)) is None:
         return start
     if run.settings.load_in_4bit:
@@ -70,14 +79,30 @@ def checkpoint_of(run: Run, step: int, start: Source | None = None, *, download:
     return Source(folder, identity, start, recipe_of(run, step))
 
 
-def _start_of(run: Run, download: bool) -> Source:
-    model, is_built = run.settings.model, run.settings.builds_model
-    names = [str(one) for one in cache_dir().glob(f"{model}-*") if one.is_dir()] if is_built else [model]
-    for name in names:
+def start_of(run: Run, download: bool = True) -> Source:
+    """The very weights that the run began with."""
+    for name in _names_of_the_start(run):
         if (source := locate(name, download=download)).identity == run.info["determinants"]["model"]:
             return source
-    built = " Built-in models are kept in the cache, and differ from one processor to another." * is_built
-    raise WorkbenchError(f"The model {model} that {run.path.name} began with is not here.{built}")
+    raise WorkbenchError(
+        f"The model {run.settings.model} here is not the one that {run.path.name} used: its weights differ. "
+        + (
+            "Built-in models differ from one processor to another."
+            if run.settings.builds_model
+            else "Put it back."
+        )
+    )
+
+
+def _names_of_the_start(run: Run) -> Iterator[str]:
+    if run.settings.builds_model:
+        yield from map(str, built_models(run))
+        return
+    yield run.settings.model
+    # Format 1 named another run by its folder, and that run may have gone on since.
+    if is_run(run.settings.model):
+        parent = run_and_step(run.settings.model)[0]
+        yield from (f"{parent.path}#{step}" for step in parent.checkpoint_steps)
 
 
 def _is_complete(folder: Path) -> bool:
@@ -99,7 +124,10 @@ def _from_hub(name: str, download: bool) -> Path:
         utils.validate_repo_id(name)
     except errors.HFValidationError:
         raise WorkbenchError(f"The model {name!r} is neither a folder nor a Hub name.") from None
-    files: dict[str, Any] = {"allow_patterns": _PATTERNS, "ignore_patterns": ["*/*"]}
+    files: dict[str, Any] = {
+        "allow_patterns": [*_PATTERNS, trained_on.TRAINED_ON],
+        "ignore_patterns": ["*/*"],
+    }
     try:
         cached = Path(hub.snapshot_download(name, local_files_only=True, **files))
         if _is_complete(cached) and any(cached.glob("tokenizer*")):

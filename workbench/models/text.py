@@ -1,23 +1,20 @@
 """Between text and token ids: prompts, stop tokens and decoding."""
 
 import functools
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import date
 from typing import Any
 
+import numpy as np
 from jinja2 import TemplateError
 
 from workbench.errors import WorkbenchError
+from workbench.models.chat_template import ChatTemplate
 from workbench.models.fast.tree import shared_length
 from workbench.models.reader import Ids
-from workbench.tasks.task import History
+from workbench.tasks.chats import History, with_prompt
 
 _REPLY, _OBSERVATION = "@reply@", "@observation@"
-# Some templates state today's date, which would give each day's run other prompts. This is Llama 3.1's own.
-_TODAY = date(2024, 7, 26)
-_NOW = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class Text:
@@ -33,16 +30,23 @@ class Text:
         ending: str = "\n",
         template_kwargs: Mapping[str, Any] | None = None,
         stop_ids: Iterable[int | list[int] | None] = (),
+        stops: Sequence[str] = (),
     ) -> None:
         """The system message is `system_prompt`, or else a chat's own, or else `instruction`.
 
-        Without a chat template, `ending` follows the prompt.
+        Without a chat template, `ending` follows a prompt that ends in no space of its own. `stops` are
+        strings that end a response.
         """
         self.tokenizer = tokenizer
         self.system_prompt, self._instruction, self._ending = system_prompt, instruction, ending
         self._has_template = use_chat_template and bool(tokenizer.chat_template)
         self.template_kwargs = dict(template_kwargs or {})
-        declared = [ids if isinstance(ids, list) else [ids] for ids in (*stop_ids, tokenizer.eos_token_id)]
+        self._template = ChatTemplate(tokenizer, self.template_kwargs)
+        turn_end = self._template.turn_end() if self._has_template else ""
+        turn_end_id = tokenizer.get_added_vocab().get(turn_end)
+        self.stops = (*stops, *[turn_end] * bool(turn_end and turn_end_id is None))
+        ends = (*stop_ids, tokenizer.eos_token_id, turn_end_id)
+        declared = [ids if isinstance(ids, list) else [ids] for ids in ends]
         self.stop_ids = frozenset(token for ids in declared for token in ids if token is not None)
         if self.template_kwargs and not self._has_template:
             raise WorkbenchError(
@@ -62,36 +66,16 @@ class Text:
         )
 
     def render(self, prompt: str, history: History = ()) -> str:
-        messages, system = [*history, ("user", prompt)], self._instruction
-        if messages[0][0] == "system":
-            system = messages.pop(0)[1]
+        chat, system = with_prompt(history, prompt), self._instruction
+        if chat[0][0] == "system":
+            chat, system = chat[1:], chat[0][1]
         system = system if self.system_prompt is None else self.system_prompt
-        if not self._has_template:
-            if len(messages) > 1:
-                turns = [f"{role.capitalize()}: {content}" for role, content in messages]
-                return "\n\n".join(filter(None, [system, *turns, "Assistant:"]))
-            return "\n\n".join(filter(None, [system, prompt])) + self._ending
-        if system:
-            try:
-                return self._chat([("system", system), *messages])
-            except TemplateError:  # Some templates have no system role.
-                messages[0] = messages[0][0], f"{system}\n\n{messages[0][1]}"
-        try:
-            return self._chat(messages)
-        except TemplateError as error:
-            raise WorkbenchError(
-                f"The chat template refuses the chat that ends in {prompt!r:.60}: {error}"
-            ) from None
-
-    def _chat(self, messages: list[tuple[str, str]]) -> str:
-        chat = [{"role": role, "content": content} for role, content in messages]
-        asks = messages[-1][0] == "user"
-        own = self.template_kwargs
-        template = self.tokenizer.get_chat_template(own.get("chat_template"), own.get("tools"))
-        # In its text, since transformers may pass no function to a template.
-        dated = _NOW.sub(lambda call: repr(_TODAY.strftime(call[2])), template)
-        options = {"tokenize": False, "add_generation_prompt": asks, "chat_template": dated}
-        return str(self.tokenizer.apply_chat_template(chat, **{**self.template_kwargs, **options}))
+        if self._has_template:
+            return self._template.prompt((("system", system), *chat) if system else chat)
+        if len(chat) > 1:
+            turns = [f"{role.capitalize()}: {content}" for role, content in chat]
+            return "\n\n".join(filter(None, [system, *turns, "Assistant:"]))
+        return "\n\n".join(filter(None, [system, prompt])) + self._ending * (not prompt[-1:].isspace())
 
     def encode(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
@@ -125,8 +109,7 @@ class Text:
 
     def reply_ids(self, response: str, *, ended: bool = True) -> Ids:
         """A response that came as text. Special tokens that it spells stay text."""
-        text = response.lstrip() if self._has_template or self._ending else response
-        lead = self._before_an_answer
+        text, lead = response, self._before_an_answer
         if self._opening and (text.startswith("<think>") or "</think>" in text):
             text, lead = text.removeprefix(self._opening).removeprefix("<think>"), ""
         ids = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
@@ -139,7 +122,7 @@ class Text:
         if self._has_template:
             with suppress(TemplateError):
                 prompt, answered = (
-                    self._chat([("user", "a"), *more]) for more in ([], [("assistant", _REPLY)])
+                    self._template.applied((("user", "a"), *more)) for more in ([], [("assistant", _REPLY)])
                 )
         follows = answered.startswith(prompt) and _REPLY in answered
         between = answered.removeprefix(prompt).partition(_REPLY)[0] if follows else ""
@@ -201,7 +184,23 @@ class Text:
         ]
 
     def response(self, ids: Sequence[int]) -> str:
-        return self._opening + self._decode(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
+        written = self._decode(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
+        return self._opening + self.before_a_stop(written)
+
+    def has_ended(self, ids: Sequence[int]) -> bool:
+        return ids[-1] in self.stop_ids or (bool(self.stops) and self.reaches_a_stop(ids))
+
+    def before_a_stop(self, text: str) -> str:
+        return min((text.partition(stop)[0] for stop in self.stops), key=len, default=text)
+
+    def reaches_a_stop(self, ids: Sequence[int] | np.ndarray) -> bool:
+        """Whether the last token completes a stop string."""
+        last = self.piece(int(ids[-1]))
+        if "\ufffd" not in last and not any(stop[-1] in last for stop in self.stops):
+            return False
+        # A token covers at least a byte.
+        tail = self._decode([*map(int, ids[-1 - max(len(stop.encode()) for stop in self.stops) :])])
+        return any(stop in tail for stop in self.stops)
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Each token's share of the text. A character split over tokens goes to the last of them."""

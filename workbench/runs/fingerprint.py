@@ -1,307 +1,187 @@
-"""A hash of what code does: its bytecode, and every helper and value that it refers to.
+"""A hash of what code does: its bytecode, and the helpers and values that it refers to.
 
-Bytecode rather than source, because a notebook's functions have no file and comments change nothing.
-Whatever cannot be followed raises `UnfingerprintableError`: a stale result is worse than a repeated run.
+Only plain values, the user's own code, and libraries that do nothing but compute are vouched for. Anything
+else may read a file, a server or a clock, and leaves a doubt.
 """
 
-import dataclasses
+import copyreg
 import dis
-import enum
 import functools
 import hashlib
-import importlib
+import importlib.util
 import os
 import re
-import site
 import sys
-import sysconfig
-from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from decimal import Decimal
-from fractions import Fraction
-from importlib import metadata
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
-import numpy as np
+from workbench.files import digest
 
-from workbench.files import digest, digest_files, source_digest
-
-# Begins the random stand-in for a fingerprint that could not be taken.
-UNKNOWN = "unknown-"
-# Names through which code reaches things that its bytecode does not show.
-_OPAQUE = re.compile(
-    r"open|eval|exec|globals|input|__import__|import_module|environ|getenv|urlopen|fromfile|from_pretrained"
-    r"|read_\w+|load|load_\w+|loadtxt|genfromtxt|subprocess|popen|requests|httpx|socket|sqlite3"
-)
 TRAINING_CODE = ("tasks", "models", "training")
-_CORE = tuple(f"workbench.{part}" for part in (*TRAINING_CODE, "errors"))
-_HARMLESS_ATTRIBUTES = {"eval", "load_state_dict", "input"}
-_CLASS_BOOKKEEPING = re.compile(
-    r"__(module|doc|dict|weakref|annotat\w+|dataclass\w+|firstlineno|static_attributes|match_args|slotnames"
-    r"|orig_bases|parameters|abstractmethods)__|_abc_impl"
+_COMPUTES = re.compile(
+    r"_*(?:abc|bisect|builtins|cmath|collections|copy|copyreg|dataclasses|decimal|difflib|enum|fractions"
+    r"|functools|future__|hashlib|heapq|itertools|json|math|numpy|operator|random|re|statistics|string|textwrap"
+    r"|torch|types|typing|unicodedata|warnings|workbench\.(?:training|models|errors|runs\.settings"
+    r"|tasks\.(?:checking|environments|task)))(?:\..*)?"
 )
-_LIBRARY_FOLDERS = tuple(
-    os.path.realpath(folder) + os.sep
-    for folder in {sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()}
+# The ways out of those libraries.
+_REACHES_OUT = re.compile(
+    r"open|input|eval|exec|globals|__import__|load(?:txt)?|genfromtxt|from_?file|fromregex|(?:open_)?memmap|hub"
 )
+_BOOKKEEPING = re.compile(r"_\w+_|_abc_impl")
 
 
-class UnfingerprintableError(Exception):
-    pass
+class Fingerprint(NamedTuple):
+    """Unless there is a `doubt`, two values with one `digest` do the same."""
+
+    digest: str
+    doubt: str = ""
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: Any) -> Fingerprint:
+    walk = _Walk()
     try:
-        return digest(_Walk().describe(value))
+        return Fingerprint(digest(walk.describe(value)), next(iter(walk.doubts), ""))
     except RecursionError:
-        raise UnfingerprintableError("it refers to a value that is nested too deeply") from None
+        return Fingerprint(digest(None), "it refers to a value that is nested too deeply")
 
 
 class _Walk:
     def __init__(self) -> None:
+        self.doubts: list[str] = []
         # Each object is kept alive beside its number, so that its id is not reused.
         self._seen: dict[int, tuple[int, Any]] = {}
 
-    def describe(self, value: Any) -> Any:
+    def describe(self, value: Any, names: Collection[str] | None = None) -> Any:
+        """Of a module, only the members with these `names` count."""
         kind = type(value)
-        if not isinstance(value, _BUILT_IN_VALUES) or _library(kind.__module__) or id(value) in self._seen:
-            return self._value(value)
-        # The user's own kind of number, enum or container has code and attributes beside its contents.
-        contents = self._value(value)
-        self._seen.setdefault(id(value), (len(self._seen), value))
-        return [contents, self.describe(kind), self.describe(getattr(value, "__dict__", None))]
-
-    def _value(self, value: Any) -> Any:
-        kind = type(value)
-        if isinstance(value, str | Path):
-            return [str(value), _file_contents(value)]
-        if value is dataclasses.MISSING:
-            return "missing"
-        if value is None or value is ... or isinstance(value, _SCALARS):
+        if value is None or kind in (bool, int, float, complex, str):
             return repr(value)
-        if isinstance(value, enum.Enum):
-            return [value.name, self.describe(value.value)]
-        if isinstance(value, re.Pattern):
-            return [repr(value.pattern), value.flags]
-        if kind is tuple:
-            return ["tuple", *map(self.describe, value)]
-        if isinstance(value, set | frozenset):
-            return ["set", *sorted(map(fingerprint, value))]
+        if kind is bytes:
+            return hashlib.sha256(value).hexdigest()
+        if kind in (tuple, set, frozenset):
+            members = value if kind is tuple else sorted(value, key=fingerprint)
+            return [kind.__name__, *map(self.describe, members)]
+        if isinstance(value, ModuleType) and (_is_library(value.__name__) or names is not None):
+            return self._module(value, names or ())
+        if isinstance(value, type) and _is_library(value.__module__):
+            return self._by_name(value.__module__, value.__qualname__)
         if id(value) in self._seen:
             return ["again", self._seen[id(value)][0]]
         self._seen[id(value)] = len(self._seen), value
-        return self._describe_once(value)
-
-    def _describe_once(self, value: Any) -> Any:
-        kind = type(value)
-        if isinstance(value, ModuleType):
-            members = {name: member for name, member in vars(value).items() if not name.startswith("__")}
-            return _library(value.__name__) or self.describe(members)
-        if isinstance(value, FunctionType):
-            return self._function(value)
-        if isinstance(value, MethodType):
-            return self.describe((value.__func__, value.__self__))
-        if isinstance(value, functools.partial):
-            return self.describe((value.func, value.args, value.keywords))
-        if isinstance(value, staticmethod | classmethod):
-            return self.describe(value.__func__)
-        if isinstance(value, property | functools.cached_property):
-            return self.describe(value.fget if isinstance(value, property) else value.func)
-        if isinstance(value, type):
-            return self._class(value)
-        if isinstance(value, Mapping):
-            items = [self.describe(item) for item in value.items()]
-            return [kind.__name__, items, self.describe(getattr(value, "default_factory", None))]
-        if isinstance(value, list | tuple | deque):
-            return [kind.__name__, getattr(value, "maxlen", None), *map(self.describe, value)]
-        if _is_tensor(value):
-            flat = value.detach().cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8)
-            return [str(value.dtype), list(value.shape), hashlib.sha256(flat.numpy()).hexdigest()]
-        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
-        return self._object(value)
+        return self._function(value) if kind is FunctionType else self._object(value)
 
     def _object(self, value: Any) -> Any:
         kind = type(value)
-        library = _library(kind.__module__)
-        plain = dataclasses.is_dataclass(value) or hasattr(value, "state_dict") or kind.__name__ in _PLAIN
-        if not library or plain:
-            slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ())]
-            state = getattr(value, "__dict__", {}) | {name: getattr(value, name, None) for name in slots}
-            return [self.describe(kind), self.describe(state)]
-        if kind.__name__ == "_lru_cache_wrapper":
+        if isinstance(value, ModuleType):
+            return self._module(value, [name for name in vars(value) if not name.startswith("__")])
+        if isinstance(value, type):
+            members = {name: one for name, one in vars(value).items() if _is_written(name, one)}
+            return self.describe((value.__bases__, members))
+        if isinstance(value, property | functools.cached_property):
+            return self.describe(value.fget if isinstance(value, property) else value.func)
+        if isinstance(value, staticmethod | classmethod) or hasattr(kind, "cache_info"):
             return self.describe(value.__wrapped__)
-        if kind.__name__ in _COMPILED_CALLABLES:
-            owner = getattr(value, "__self__", None)
-            # `random.random` is a method of the global generator, which every step seeds.
-            seeded = owner is sys.modules["random"]._inst
-            return [
-                getattr(value, "__module__", None),
-                value.__name__,
-                None if seeded else self.describe(owner),
-            ]
-        if kind.__name__ in _SAY_IT_ALL:
-            return [library, repr(value)]
-        raise UnfingerprintableError(f"it refers to a {kind.__module__}.{kind.__name__}")
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            flat = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+            return [str(value.dtype), list(value.shape), hashlib.sha256(flat.numpy()).hexdigest()]
+        if value is sys.modules["random"]._inst:  # Every step seeds it.
+            return "random"
+        described = self.describe(kind)
+        if _is_library(kind.__module__) and not _COMPUTES.fullmatch(kind.__module__):
+            return described
+        try:  # What `copy` would make it from.
+            parts = copyreg.dispatch_table.get(kind, lambda one: one.__reduce_ex__(4))(value)
+        except Exception:
+            self.doubts.append(f"it refers to a {kind.__name__}")
+            return described
+        if isinstance(parts, str):
+            return self._by_name(getattr(value, "__module__", None) or kind.__module__, parts)
+        contents = [tuple(one) if isinstance(one, Iterator) else one for one in parts[1:]]
+        is_a_method = parts[0] is getattr and hasattr(value, "__func__")
+        return [described, self.describe((*contents, value.__func__ if is_a_method else None))]
 
-    def _class(self, kind: type) -> Any:
-        if library := _library(kind.__module__):
-            return [library, kind.__qualname__]
-        members = {
-            name: member for name, member in vars(kind).items() if not _CLASS_BOOKKEEPING.fullmatch(name)
-        }
-        if dataclasses.is_dataclass(kind):
-            members = {name: member for name, member in members.items() if not _is_generated(member)}
-            members["fields"] = [
-                (f.name, f.init, f.default, f.default_factory) for f in dataclasses.fields(kind)
-            ]
-        return [self.describe(kind.__bases__), self.describe(members)]
+    def _module(self, module: ModuleType, names: Collection[str]) -> Any:
+        if _is_library(module.__name__) and module.__name__ != "workbench":
+            return self._by_name(module.__name__, "")
+        if "getattr" in names and module.__name__ != "workbench":
+            return self.describe(module)
+        members = {name: getattr(module, name) for name in sorted(names) if name in dir(module)}
+        return {name: self.describe(one, set(names) - {name}) for name, one in members.items()}
+
+    def _by_name(self, module: str, name: str) -> str:
+        whole = f"{module}.{name}".strip(".").removeprefix("builtins.")
+        if not _COMPUTES.fullmatch(module) or _REACHES_OUT.fullmatch(name):
+            self.doubts.append(f"it uses {whole}")
+        return whole
 
     def _function(self, function: FunctionType) -> Any:
-        cells = tuple(_contents(cell) for cell in function.__closure__ or ())
-        if library := _library(function.__globals__.get("__name__", "")):
-            # A library's decorator may wrap the user's function, or close over the user's values.
-            inside = cells if "<locals>" in function.__code__.co_qualname else ()
-            return [library, function.__code__.co_qualname, self.describe(inside)]
-        extras = (function.__defaults__, function.__kwdefaults__, vars(function), cells)
-        return [self._code(function.__code__, function), self.describe(extras)]
+        module, code = function.__globals__.get("__name__", ""), function.__code__
+        cells = tuple(cell.cell_contents for cell in function.__closure__ or () if cell != type(cell)())
+        if _is_library(module):
+            del self._seen[id(function)]
+            # A library's decorator may wrap the user's function.
+            return [
+                self._by_name(module, code.co_qualname),
+                self.describe(cells * ("<locals>" in code.co_qualname)),
+            ]
+        held = self.describe((function.__defaults__, function.__kwdefaults__, vars(function), cells))
+        doubts, steps = len(self.doubts), self._code(code, function.__globals__)
+        if module.startswith("workbench."):
+            del self.doubts[doubts:]
+        return [held, steps]
 
-    def _code(self, code: CodeType, function: FunctionType) -> Any:
-        _import_submodules(code)
-        steps = []
-        for instruction in dis.get_instructions(code):
-            name, argument = instruction.opname, instruction.argval
+    def _code(self, code: CodeType, namespace: dict[str, Any]) -> Any:
+        """Bytecode, because a notebook's functions have no file, and comments change nothing."""
+        steps: list[Any] = [code.co_varnames, code.co_argcount, code.co_exceptiontable.hex()]
+        for one in dis.get_instructions(code):
+            argument = code.co_consts[one.arg or 0] if one.opname == "KW_NAMES" else one.argval
             if isinstance(argument, CodeType):
-                argument = self._code(argument, function)
-            elif name in ("LOAD_GLOBAL", "LOAD_NAME", "IMPORT_NAME"):
-                argument = self._named(argument, function, imported=name == "IMPORT_NAME")
-            elif name in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM") and argument not in _HARMLESS_ATTRIBUTES:
-                _refuse_opaque(argument, function)
-            elif name == "KW_NAMES":
-                argument = code.co_consts[instruction.arg or 0]
+                described = self._code(argument, namespace)
+            elif one.opname in ("LOAD_GLOBAL", "LOAD_NAME") and argument in namespace:
+                described = self.describe(namespace[argument], code.co_names)
+            elif one.opname == "IMPORT_NAME":
+                described = self._imported(argument, code.co_names)
+            elif one.opcode in dis.hasname:
+                is_a_method = argument in ("eval", "input") and one.opname not in ("LOAD_GLOBAL", "LOAD_NAME")
+                described = argument if is_a_method else self._by_name("builtins", argument)
             else:
-                argument = self.describe(argument)
-            steps.append([name, argument])
-        arguments = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount]
-        return [arguments, code.co_exceptiontable.hex(), steps]
+                described = self.describe(argument)
+                # Two seeds that read other values of a variable are not seeds of one method.
+                if isinstance(argument, str) and {"environ", "getenv"} & set(code.co_names):
+                    described = [described, os.environ.get(argument)]
+            steps.append([one.opname, described])
+        return steps
 
-    def _named(self, name: str, function: FunctionType, *, imported: bool) -> Any:
-        if not imported:
-            value = function.__globals__.get(name)
-            # The user's functions are followed, whatever their name. Others count by their real name.
-            if not isinstance(value, FunctionType) or _library(value.__module__):
-                _refuse_opaque(getattr(value, "__name__", name), function)
-            return self.describe(value) if name in function.__globals__ else name
-        _refuse_opaque(name, function)
+    def _imported(self, name: str, names: tuple[str, ...]) -> Any:
+        if _is_library(name) and name != "workbench":
+            return self._by_name(name, "")
         try:
-            return self.describe((importlib.import_module(name), sys.modules[name.partition(".")[0]]))
+            return [self.describe(__import__(name, fromlist=own), names) for own in (names, ())]
         except (ImportError, ValueError):
-            raise UnfingerprintableError(f"{function.__name__} imports {name!r} as it runs") from None
+            return self._by_name(name, "")
 
 
-_SCALARS = (bool, int, float, complex, bytes, range, slice, Fraction, Decimal, np.generic)
-_BUILT_IN_VALUES = (*_SCALARS, str, enum.Enum, set, frozenset, Mapping, list, tuple, deque, np.ndarray)
-_COMPILED_CALLABLES = {
-    "builtin_function_or_method",
-    "method_descriptor",
-    "member_descriptor",
-    "ufunc",
-    "_ArrayFunctionDispatcher",
-}
-# Library objects whose attributes are all there is to them.
-_PLAIN = {"SimpleNamespace", "Namespace", "no_grad", "inference_mode"}
-# Immutable library values whose repr is all there is to them.
-_SAY_IT_ALL = {"dtype", "device", "_Feature", "GenericAlias", "UnionType", "_SpecialForm", "_tuplegetter"}
-_SAY_IT_ALL |= {"_LiteralGenericAlias", "_CallableGenericAlias"}
+def _is_written(name: str, member: Any) -> bool:
+    """Whether the class's author wrote this member, and not `dataclass` or the interpreter."""
+    while isinstance(member, FunctionType) and hasattr(member, "__wrapped__"):
+        member = member.__wrapped__
+    if isinstance(member, FunctionType):
+        return "__create_fn__" not in member.__code__.co_qualname
+    return not _BOOKKEEPING.fullmatch(name)
 
 
-def _library(module_name: str) -> list[str] | None:
-    """The name and version of installed code, which is not followed further. None for the user's code."""
-    top = module_name.partition(".")[0]
-    if top == "workbench":
-        # A method's code counts only where it is used, and the core's is in every run's identity already.
-        if module_name.startswith("workbench.methods."):
-            return None
-        return [module_name] if module_name.startswith(_CORE) else [module_name, _whole_package()]
-    module = sys.modules.get(top)
-    file = getattr(module, "__file__", None)
-    if top != "__main__" and (top in sys.builtin_module_names or (file and _is_installed(file))):
-        released = "" if top in _installed_from_source() else getattr(module, "__version__", "")
-        return [module_name, str(released or _files_of(top))]
-    return None
+def _is_library(module: str) -> bool:
+    """A built-in method's code is followed as the user's is, so that it counts only where it is used."""
+    if (top := module.partition(".")[0]) == "workbench":
+        return not module.startswith("workbench.methods.")
+    return top in sys.stdlib_module_names or not {"site-packages", "dist-packages"}.isdisjoint(_place_of(top))
 
 
-@functools.cache
-def _whole_package() -> str:
-    return source_digest(".")
-
-
-@functools.cache
-def _is_installed(file: str) -> bool:
-    # An environment may also see another's packages, as on a cluster with modules.
-    borrowed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
-    return borrowed or os.path.realpath(file).startswith(_LIBRARY_FOLDERS)
-
-
-@functools.cache
-def _installed_from_source() -> set[str]:
-    """Packages installed from a folder or a repository, whose version number need not follow their code."""
-    direct = [package for package in metadata.distributions() if package.read_text("direct_url.json")]
-    return {file.parts[0].removesuffix(".py") for package in direct for file in package.files or ()}
-
-
-def _files_of(top: str) -> str:
-    """Where a version number is missing or says too little, the files stand in."""
-    if top in sys.stdlib_module_names:
-        return ""
-    file = Path(str(sys.modules[top].__file__))
-    return digest_files(file.parent.rglob("*.py") if file.name == "__init__.py" else [file])
-
-
-def _import_submodules(code: CodeType) -> None:
-    """`from package import module` inside a function has not run yet, so the package lacks that member."""
-    package = ""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "IMPORT_NAME":
-            package = instruction.argval
-        elif instruction.opname == "IMPORT_FROM":
-            with suppress(ImportError, TypeError):
-                importlib.import_module(f"{package}.{instruction.argval}")
-
-
-def _refuse_opaque(name: str, function: FunctionType) -> None:
-    if _OPAQUE.fullmatch(name):
-        raise UnfingerprintableError(
-            f"{function.__name__} uses {name}, whose result cannot be known in advance"
-        )
-
-
-def _file_contents(path: str | Path) -> str | None:
-    return digest_files([Path(path)]) if os.path.isfile(path) else None  # noqa: PTH113 (never raises)
-
-
-def _is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
-def _is_generated(member: Any) -> bool:
-    """Whether `dataclass` wrote this method."""
-    return any(
-        code.co_filename == "<string>" and "__create_fn__" in code.co_qualname for code in _codes(member)
-    )
-
-
-def _codes(member: Any) -> Iterator[CodeType]:
-    while isinstance(member, FunctionType):
-        yield member.__code__
-        member = getattr(member, "__wrapped__", None)
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # Not assigned yet.
-        return None
+def _place_of(top: str) -> tuple[str, ...]:
+    if top in sys.modules:
+        return Path(str(getattr(sys.modules[top], "__file__", ""))).parts
+    found = importlib.util.find_spec(top) if top.isidentifier() else None
+    return Path(str(found and found.origin)).parts

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import re
 import runpy
 import sys
@@ -13,24 +14,24 @@ from typing import Any
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import digest_files, file_name
-from workbench.runs.fingerprint import UNKNOWN, UnfingerprintableError, fingerprint
+from workbench.privacy import quoted
+from workbench.runs.fingerprint import Fingerprint, fingerprint
 from workbench.tasks.environments.environment import Environment
 from workbench.tasks.names import GIVEN, IN_A_FILE, path_of
 
 # The objects that this process was given, by name.
 _given: dict[str, Callable[[], Any]] = {}
-# The folders of the files that were executed, each with the modules that had been imported before.
-_folders: dict[Path, set[str]] = {}
+# The folders of the files that were executed.
+_folders: set[Path] = set()
 
 
 def name_for(function: Any) -> str:
     """The same for the same code, so that a notebook which is run again can probe its earlier runs."""
     inner = function.func if isinstance(function, functools.partial) else function
     known = getattr(inner, "__name__", None) or Path(getattr(inner, "name_or_path", "")).name
-    try:
-        code = identity_of(function)[:12]
-    except UnfingerprintableError:
-        code = UNKNOWN + uuid.uuid4().hex[:12]
+    identity = identity_of(function)
+    # Two functions that are in doubt may differ in what cannot be seen.
+    code = f"unknown-{uuid.uuid4().hex[:12]}" if identity.doubt else identity.digest[:12]
     name = f"{file_name(known or type(inner).__name__).strip('_').replace('+', '_') or 'function'}@{code}"
     # A model that its owner has let go must not stay in memory.
     _given[name] = weakref.ref(function) if is_model(function) else lambda: function
@@ -85,7 +86,7 @@ def is_model(function: Any) -> bool:
     return hasattr(function, "config") and hasattr(function, "state_dict")
 
 
-def identity_of(function: Any) -> str:
+def identity_of(function: Any) -> Fingerprint:
     if is_model(function):
         return fingerprint((function.config.to_json_string(), dict(function.state_dict())))
     return fingerprint(function)
@@ -97,14 +98,13 @@ def forget_files() -> None:
 
 
 def _make_way_for(folder: Path) -> None:
-    """Two folders may each have their own `helpers.py`."""
-    for known, earlier in _folders.items():
-        for name in sys.modules.keys() - earlier:
-            top, file = name.partition(".")[0], getattr(sys.modules[name], "__dict__", {}).get("__file__")
-            is_neighbour = file and any(map(Path(file).is_relative_to, (known / top, known / f"{top}.py")))
-            if is_neighbour and top not in earlier:
-                del sys.modules[name]
-    _folders.setdefault(folder, set(sys.modules))
+    """Neighbours are read anew, even if a notebook has imported them. Two folders may share a name."""
+    _folders.add(folder)
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        beside = tuple(f"{known / top}{end}" for known in _folders for end in (os.sep, ".py"))
+        if file and top != "workbench" and os.path.abspath(file).startswith(beside):  # noqa: PTH100 (faster)
+            del sys.modules[name]
     others = {str(known) for known in _folders} - {str(folder)}
     place = next((index for index, entry in enumerate(sys.path) if entry in others), len(sys.path))
     if str(folder) not in sys.path[:place]:
@@ -119,4 +119,4 @@ def _executed(path: Path, contents: str) -> dict[str, Any]:
     try:
         return runpy.run_path(str(path), run_name="users_file")
     except (Exception, SystemExit) as error:
-        raise WorkbenchError(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
+        raise WorkbenchError(f"{path} cannot be imported: {quoted(error)}") from error

@@ -3,10 +3,18 @@
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
-from workbench.runs.fingerprint import UnfingerprintableError
-from workbench.runs.functions import file_of, forget_files, function_named, identity_of, label_of
+from workbench.runs.functions import (
+    file_of,
+    forget_files,
+    function_named,
+    identity_of,
+    is_at_hand,
+    is_model,
+    label_of,
+)
 from workbench.runs.given import SEARCH
 from workbench.runs.settings import OF_THE_TASK, Settings
+from workbench.tasks.calling import names_read_by
 from workbench.tasks.data.own import Checker
 from workbench.tasks.environments.calculator import CALCULATOR
 from workbench.tasks.environments.retrieval import search_in
@@ -17,8 +25,11 @@ from workbench.tasks.names import is_function, names_in, path_of
 from workbench.tasks.task import Problem, Task
 
 
-def task_of(settings: Settings, *, judges: bool = True) -> Task:
-    """The user's files are read anew from here. A task that never `judges` needs no checker at hand."""
+def task_of(settings: Settings, *, judges: bool = True, settled: bool = False) -> Task:
+    """The user's files are read anew from here. A task that never `judges` needs no checker at hand.
+
+    One that is `settled` is a stored run's, whose columns have been accepted.
+    """
     forget_files()
     is_absent = not judges and is_function(settings.checker or "")
     return load_task(
@@ -28,6 +39,9 @@ def task_of(settings: Settings, *, judges: bool = True) -> Task:
         checker=Checker(lambda response: False, "", "") if is_absent else _checker(settings.checker),
         template=settings.prompt_template,
         seed=settings.split_seed,
+        version=settings.split_version,
+        judged=_columns_judged(settings) if judges and not settled else (),
+        settled=settled or not judges,
         has_rewards=settings.has_own_rewards,
         tools=[_tool(name) for name in settings.tools or ()] if judges else (),
         attempts=settings.attempts,
@@ -86,8 +100,12 @@ def _checker(name: str | None) -> str | Checker | None:
 
 
 def _identity(name: str) -> str:
-    try:
-        return identity_of(function_named(name))
-    except UnfingerprintableError:
-        # Its runs train afresh. They can still be compared, as far as its name can tell.
-        return label_of(name)
+    return identity_of(function_named(name)).digest
+
+
+def _columns_judged(settings: Settings) -> set[str]:
+    names = (name for name in (settings.checker, *(settings.rewards or ())) if name and is_function(name))
+    functions = (function_named(name) for name in names if is_at_hand(name))
+    return {
+        column for one in functions if callable(one) and not is_model(one) for column in names_read_by(one)
+    }

@@ -25,13 +25,15 @@ from workbench.runs.parts import (
     rows_of,
     table_parts,
 )
+from workbench.runs.places import found_again, from_disk
 from workbench.runs.settings import Settings
+from workbench.tasks.names import BUILT_IN, names_in
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, PARTS = "run.json", "parts"
 # The role of a procedure's one stage.
 PROCEDURE = "procedure"
-WHOLE_WEIGHTS = {"lora_rank": 0, "backend": "transformers", "sampler": "builtin"}
+WHOLE_WEIGHTS = {"lora_rank": 0, "backend": "transformers", "sampler": "builtin", "precision": "fp32"}
 # Each key of a manifest, with the keys that it holds in turn.
 _KEYS: dict[str, tuple[str, ...]] = {
     "status": (),
@@ -74,7 +76,7 @@ class Run:
         """Those that a step was trained with. A model or a task that has moved keeps its new name."""
         names = Settings.model_fields.keys() - {"model", "task", "eval_task"}
         then = {name: old for name, old in self.changed_since(step).items() if name in names}
-        return self.weights_settings.model_copy(update=then)
+        return self.settings.model_copy(update=then | (WHOLE_WEIGHTS if self.info.get("merged") else {}))
 
     @property
     def status(self) -> str:
@@ -106,8 +108,8 @@ class Run:
 
     @property
     def last_step(self) -> int:
-        """The last step on disk."""
-        return max(map(last_step, table_parts(self.path, "metrics")), default=0)
+        """The last step on disk. A copy among another run's inputs has no tables, and states it."""
+        return max(map(last_step, table_parts(self.path, "metrics")), default=self.info.get("last_step", 0))
 
     @property
     def checkpoint_steps(self) -> list[int]:
@@ -271,7 +273,30 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     ]
     if missing:
         raise DamagedRunError(folder, f"{path} is damaged: it lacks {', '.join(missing[:5])}.")
-    return dict(manifest)
+    return (
+        _from_format_1(manifest, folder.resolve()) if version == 1 else from_disk(manifest, folder.resolve())
+    )
+
+
+def _from_format_1(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """It keeps the pools that it had, and finds the runs beside it wherever they have moved together."""
+    settings, method = dict(manifest["settings"]), manifest["method"]
+    tasks = {*names_in(settings["task"]), *names_in(settings.get("eval_task"))}
+    if not tasks <= BUILT_IN.keys() and manifest.get("origin", {}).get("kind") != "imported":
+        settings["split_version"] = 1
+    for name in settings.keys() & {"model", "reference", "task", "eval_task"}:
+        settings[name] = found_again(settings[name], folder)
+    if settings.get("rewards"):
+        settings["rewards"] = [found_again(name, folder) for name in settings["rewards"]]
+    hyperparameters = {name: found_again(value, folder) for name, value in method["hyperparameters"].items()}
+    return manifest | {"settings": settings, "method": method | {"hyperparameters": hyperparameters}}
+
+
+def precision_of(checkpoint: Path) -> str | None:
+    """That in which its weights were trained, if it lies in a run."""
+    if not (checkpoint.parent.parent / MANIFEST).is_file():
+        return None
+    return Run(checkpoint.parent.parent).settings_at(last_step(checkpoint)).precision
 
 
 def checkpoints(folder: Path) -> list[Path]:

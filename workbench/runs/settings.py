@@ -56,6 +56,7 @@ OF_THE_TASK = (
     "checker",
     "prompt_template",
     "split_seed",
+    "split_version",
     "tools",
     "attempts",
 )
@@ -71,6 +72,7 @@ EVALUATION = (
     "eval_temperature",
     "eval_top_p",
     "open_ended",
+    "stop",
     "system_prompt",
     "use_chat_template",
     "chat_template_kwargs",
@@ -103,6 +105,13 @@ def _json_text(value: Any) -> Any:
         raise ValueError('Input should be a JSON object, such as {"name": "value"}') from None
 
 
+def _strings(value: Any) -> Any:
+    """One string, or several as a list or in JSON."""
+    if isinstance(value, str):
+        return _json_text(value) if value.startswith('["') else [value]
+    return list(value) or None if isinstance(value, list | tuple) else value
+
+
 def _off_or_at_least_1(value: float) -> float:
     if 0 < value < 1:
         raise ValueError("Input should be at least 1, or 0 for off")
@@ -132,6 +141,7 @@ class Settings(BaseModel):
     checker: PathText | None = None
     prompt_template: str | None = None
     split_seed: Whole = 0
+    split_version: Annotated[Count, Field(le=2)] = 2
     tools: Annotated[list[PathText], Field(min_length=1)] | None = None
     attempts: Count | None = None
     rewards: Annotated[list[PathText], Field(min_length=1)] | None = None
@@ -155,6 +165,7 @@ class Settings(BaseModel):
     top_p: PositiveShare = 1.0
     truncated: Literal["wrong", "judge", "mask"] = "wrong"
     open_ended: bool = False
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]] | None, BeforeValidator(_strings)] = None
     system_prompt: str | None = None
     use_chat_template: bool = True
     chat_template_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_json_text)] = {}

@@ -11,8 +11,10 @@ from typing import Any
 import pandas as pd
 
 from workbench.files import atomic, remove, write_text
+from workbench.privacy import for_the_record, survived
 from workbench.runs.mirror import MIRRORS, TensorBoard, WeightsAndBiases, scalars
 from workbench.runs.parts import TABLES, first_step, last_step, table_parts
+from workbench.runs.places import for_disk
 from workbench.runs.run import MANIFEST, Run, checkpoint_before, checkpoints
 from workbench.runs.settings import Settings
 from workbench.runs.standing import Pulse
@@ -46,7 +48,9 @@ class RunWriter:
         try:
             yield
         except BaseException as error:
-            status, cause = ("failed", repr(error)) if isinstance(error, Exception) else ("interrupted", None)
+            status, cause = (
+                ("failed", for_the_record(error)) if isinstance(error, Exception) else ("interrupted", None)
+            )
             raise
         finally:
             self._pulse.stop()
@@ -94,7 +98,7 @@ class RunWriter:
             yield
         except Exception as error:
             self._mirror = None
-            self.warn(f"Mirroring has stopped: {error}")
+            self.warn(f"Mirroring has stopped: {survived(error, 'The mirror')}")
 
     def unwritten(self, table: str) -> list[pd.DataFrame]:
         """The rows of each step that is not on disk yet."""
@@ -202,4 +206,5 @@ def _split(part: Path, step: int) -> None:
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write_text(folder / MANIFEST, json.dumps(manifest, indent=1, ensure_ascii=False, default=repr) + "\n")
+    stored = for_disk(manifest, folder.resolve())
+    write_text(folder / MANIFEST, json.dumps(stored, indent=1, ensure_ascii=False) + "\n")

@@ -114,9 +114,11 @@ class Earlier:
             return False
         settings = run.settings.model_copy(update={name: getattr(job.settings, name) for name in BY_CONTENTS})
         try:
-            return bool(plan_for(job.method, settings, task, source).identity == run.info["identity"])
+            plan = plan_for(job.method, settings, task, source)
         except (PackageNotFoundError, OfflineError):
             return False
+        # Only the job itself can replay code that is in doubt.
+        return plan.identity == run.info["identity"] and not plan.doubts
 
     def _measure(self, run: Run) -> _Measured | None:
         if run.path not in self._measured:
@@ -132,6 +134,24 @@ class Earlier:
                         Cost(seconds, size_of(run.path) - growing.size),
                     )
         return self._measured[run.path]
+
+
+def began_in_format_1(jobs: list[Job]) -> set[str]:
+    """The tasks of those jobs whose runs the first release made, and split in its own way."""
+    runs = []
+    for folder in (folder for runs_dir in {job.runs_dir for job in jobs} for folder in runs_in(runs_dir)):
+        with suppress(WorkbenchError):
+            if (run := Run(folder)).settings.split_version == 1 and run.origin == "trained":
+                runs.append(run)
+
+    def made(job: Job, run: Run) -> bool:
+        asked = job.settings.model_dump(
+            exclude={*INCIDENTAL, "split_version", "model", "reference", "rewards"}
+        )
+        is_alike = all(value in ("auto", getattr(run.settings, name)) for name, value in asked.items())
+        return is_alike and (job.method is None or job.method.name == run.name)
+
+    return {job.settings.task for job in jobs if any(made(job, run) for run in runs)}
 
 
 def _inputs_of(job: Job) -> tuple[Task | None, Source | None]:

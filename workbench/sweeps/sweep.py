@@ -12,10 +12,11 @@ from workbench.analysis.arms import UNTRAINED
 from workbench.api import memory
 from workbench.errors import WorkbenchError
 from workbench.files import locked
+from workbench.privacy import without_quotes
 from workbench.progress import counted
 from workbench.runs.run import Run
 from workbench.sweeps.board import Board, Display, Row, duration, print_boards, sweep_file
-from workbench.sweeps.earlier import Cost, Earlier
+from workbench.sweeps.earlier import Cost, Earlier, began_in_format_1
 from workbench.sweeps.file import read_sweep
 from workbench.sweeps.items import Item, items_of
 from workbench.sweeps.machine import Machine, Pool
@@ -44,6 +45,14 @@ class SweepRun:
     def __init__(self, path: Path, where: Where) -> None:
         self.path, self.where, self.sweep = path, where, read_sweep(path)
         self.items = items_of(self.sweep, path)
+        begun = began_in_format_1([item.job for item in self.items])
+        for item in self.items:
+            if (
+                item.job.settings.task in begun
+                and "split_version" not in item.job.parameters
+                and item.job.method
+            ):
+                item.job = item.job.changed(split_version=1)
         self._costs: dict[Item, Cost | None] = {}
         self._costed_after = -1
 
@@ -101,7 +110,7 @@ class SweepRun:
             [Run(Path(str(item.folder)), item.label) for item in ended],
             baseline=self.sweep.baseline if self.sweep.baseline in known else None,
             title=self.sweep.title,
-            notes=[*skipped, *self.failures],
+            notes=list(map(without_quotes, [*skipped, *self.failures])),
             command=command,
             tuning=tuning_table(self.items),
         )

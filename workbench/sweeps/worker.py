@@ -34,6 +34,7 @@ from nbformat.sign import NotebookNotary
 from traitlets.config import Config
 
 from workbench.files import RUN_JOB, RUN_LOCK, atomic, file_name, is_locked, write_text
+from workbench.privacy import QUOTING
 from workbench.progress import PROGRESS, RELAY, TERMINAL, announced_runs
 from workbench.sweeps.orders import Order, Result, end_strays
 from workbench.sweeps.warm import through_the_server
@@ -176,7 +177,7 @@ def _in_words(error: Any) -> str:
     if any(words in text for words in _NO_SPACE):
         return _DISK_FULL
     ours = name in ("WorkbenchError", "OfflineError", "BadStepError", "DamagedRunError")
-    return (text if ours else f"{name}: {text}")[:2000]
+    return (text if ours else f"{name}.{QUOTING}{text}")[:2000]
 
 
 def _keep(order: Order, result: Result, executed: Path, folder: Path | None, seconds: float) -> Path | None:

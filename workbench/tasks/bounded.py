@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -23,6 +24,13 @@ _MOST_BYTES = 4 * 2**30
 # A call that waits uses no processor time.
 _MOST_WAITING_SECONDS = 120
 _START = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import serve; serve(sys.argv[2])"
+
+_waited = 0.0
+
+
+def seconds_waited() -> float:
+    """For workers so far. They use a core only meanwhile, and so take none from this process."""
+    return _waited
 
 
 class ExceededError(Exception):
@@ -44,13 +52,16 @@ class Worker:
     def call(self, function: str, *arguments: Any, seconds: float) -> Any:
         """Arguments and the result are anything that JSON can hold."""
         request = json.dumps([function, arguments, seconds])
+        global _waited
         with self._turn:
+            began = time.monotonic()
             try:
                 kind, value = self._exchange(request)
             except BaseException:
                 # Its reply would otherwise be taken for the next call's.
                 self.close()
                 raise
+            _waited += time.monotonic() - began
         if kind == "exceeded":
             raise ExceededError
         if kind == "error":

@@ -1,12 +1,12 @@
 """Call a user's function of one response with whatever its parameters name."""
 
-import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
+from workbench.datafiles.table import Written, as_text
 from workbench.errors import WorkbenchError
 from workbench.tasks.data.cells import Structured
 from workbench.tasks.task import Problem
@@ -14,6 +14,7 @@ from workbench.tasks.task import Problem
 # `solution_str` and `ground_truth` are verl's names.
 RESPONSE = ("response", "completion", "solution_str")
 _GOLD = ("answer", "gold", "ground_truth")
+_NUMBERS = (int, float, Written)
 
 
 class Signature:
@@ -42,37 +43,50 @@ class Signature:
         return offered if self.takes_all else {name: offered[name] for name in self.names if name in offered}
 
 
+class Numeral(str):
+    """A gold answer that its table holds as a number. It is text, which also equals that number."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return float(self) == other if isinstance(other, int | float) else str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def columns_for(problem: Problem, columns: Sequence[str]) -> dict[str, Any]:
+    """What a name gives, in either kind of function: the column's cell, if the table has such a column.
+
+    `columns` are those of every problem, so that a row without one gives None.
+    """
+    usual = {"question": problem.prompt, "solution": problem.solution, "category": problem.category}
+    usual |= dict.fromkeys(_GOLD, gold_of(problem))
+    given = usual | {name: problem.data.get(name, usual.get(name)) for name in columns}
+    return given | {name: Numeral(as_text(given[name])) for name in _GOLD if type(given[name]) in _NUMBERS}
+
+
 def offered_for(problem: Problem, response: str, columns: Sequence[str]) -> dict[str, Any]:
-    """`columns` are those of every problem, so that a row without one gives None."""
-    own = {name: problem.data.get(name) for name in columns}
-    defaults = {"question": problem.prompt, "solution": problem.solution, "category": problem.category}
-    return (
-        defaults
-        | own
-        | {"prompt": problem.prompt}
-        | dict.fromkeys(RESPONSE, response)
-        | dict.fromkeys(_GOLD, gold_of(problem))
-    )
+    return columns_for(problem, columns) | {"prompt": problem.prompt} | dict.fromkeys(RESPONSE, response)
+
+
+def names_read_by(function: Callable[..., Any]) -> set[str]:
+    """Its parameters, and where it takes `**kwargs`, the texts by which it may look into those."""
+    signature, code = Signature(function, ""), getattr(inspect.unwrap(function), "__code__", None)
+    texts = _texts_in(code) if code and signature.takes_all else ()
+    return {*signature.names, *texts}
+
+
+def _texts_in(code: CodeType) -> Iterator[str]:
+    for constant in code.co_consts:
+        yield from (
+            _texts_in(constant) if isinstance(constant, CodeType) else [constant] * isinstance(constant, str)
+        )
 
 
 def gold_of(problem: Problem) -> Any:
     """Text, unless the data holds a list or a mapping."""
     return problem.answer.value if isinstance(problem.answer, Structured) else problem.answer
-
-
-def awaited(results: list[Any]) -> list[Any]:
-    """All at once, and on a thread of their own, since a notebook's thread already runs an event loop."""
-    if not any(map(inspect.isawaitable, results)):
-        return results
-
-    async def one(result: Awaitable[Any] | Any) -> Any:
-        return await result if inspect.isawaitable(result) else result
-
-    async def together() -> list[Any]:
-        return await asyncio.gather(*map(one, results), return_exceptions=True)
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, together()).result()
 
 
 def as_number(value: Any) -> float:

@@ -2,21 +2,24 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from workbench.datafiles.reading import in_bulk
+from workbench.datafiles.reading import in_bulk, unpacked
 from workbench.errors import WorkbenchError, unknown
 from workbench.progress import counted, say
 from workbench.tasks.arithmetic import arithmetic
 from workbench.tasks.cliff import cliff
 from workbench.tasks.countdown import countdown
 from workbench.tasks.data import gym, hub, memory
-from workbench.tasks.data.own import INSTRUCTION, Checker, OwnTask
-from workbench.tasks.data.rows import Kind, Reader, content_key
-from workbench.tasks.data.splits import Splits, distinct, pools_of, read_splits
+from workbench.tasks.data.columns import COMPLETIONS
+from workbench.tasks.data.layouts import Columns, Kind, Roles
+from workbench.tasks.data.own import FOR_CHOICES, INSTRUCTION, Checker, OwnTask
+from workbench.tasks.data.repeats import identify, identify_as_format_1, not_shown, once_each
+from workbench.tasks.data.rows import Found, read_problems
+from workbench.tasks.data.splits import pools_of, read_splits, with_distinct_ids
 from workbench.tasks.data.template import Template
 from workbench.tasks.environments.answering import assisted
 from workbench.tasks.environments.arena import arena
@@ -41,9 +44,8 @@ from workbench.tasks.names import (
 )
 from workbench.tasks.sentiment import sentiment
 from workbench.tasks.sums import two_modes, with_confidence
-from workbench.tasks.task import POOLS, Problem, Task
+from workbench.tasks.task import POOLS, Problem, Task, keys_of
 
-Columns = Mapping[str, str | Sequence[str] | None]
 _MAKERS: dict[str, Callable[[str], Task]] = {
     "countdown": functools.partial(countdown, count=3, largest=12, largest_target=50, held_out=400),
     "countdown_easy": functools.partial(countdown, count=2, largest=9, largest_target=81, held_out=16),
@@ -67,6 +69,12 @@ _GRADED: dict[str, type[GradedTask]] = {
 }
 
 
+class _Splitting(NamedTuple):
+    seed: int
+    version: int
+    lenient: bool
+
+
 def load_task(
     task: str,
     eval_task: str | None = None,
@@ -75,14 +83,18 @@ def load_task(
     checker: str | Checker | None = None,
     template: str | None = None,
     seed: int = 0,
+    version: int = 2,
     has_rewards: bool = False,
+    judged: Collection[str] = (),
+    settled: bool = False,
     tools: Sequence[Tool] = (),
     attempts: int | None = None,
     environments: Mapping[str, Task] | None = None,
 ) -> Task:
     """`eval_task` takes the place of the test pool. With `has_rewards`, problems may lack answers.
 
-    `environments` holds the task of each name that stands for the user's code.
+    `environments` holds the task of each name that stands for the user's code. `judged` are the columns
+    that the user's functions take. A task that is `settled` is a stored run's, and no column can refuse it.
     """
     check_task(task, eval_task)
     spellings: dict[Any, str] = {}
@@ -92,21 +104,23 @@ def load_task(
     _refuse_idle([*trained, *tested], columns, checker, seed)
     kind = _GRADED[checker].kind if isinstance(checker, str) else Kind()
     own_judge = has_rewards or isinstance(checker, Checker) or _says_unanswered(columns)
-    reader = Reader(kind, columns or {}, Template(template) if template else None, own_judge)
+    roles = Roles(kind, columns or {}, Template(template) if template else None, own_judge, judged)
+    splitting = _Splitting(seed, version, settled or version == 1)
     members = []
     with in_bulk():
         for name in dict.fromkeys([*trained, *tested]):
             uses = {"trains": name in trained, "tests": name in (tested or trained)}
             ready = (environments or {}).get(name) or _ready_made(name)
             members.append(
-                _pruned(ready, reader, **uses) if ready else _member(name, reader, checker, seed, **uses)
+                _pruned(ready, roles.template, **uses)
+                if ready
+                else _member(name, roles, checker, splitting, **uses)
             )
-        if (len(members) > 1 or tools or attempts) and (
-            judged := [one for one in members if one.judge_models]
-        ):
-            raise WorkbenchError(f"{judged[0].name} takes no tools or attempts, and joins no other task.")
-        members = _without_overlap(members, reader.template)
-        return mixed([assisted(_templated(member, reader.template), tools, attempts) for member in members])
+        for member in members if len(members) > 1 or tools or attempts else ():
+            if member.judge_models:
+                raise WorkbenchError(f"{member.name} takes no tools or attempts, and joins no other task.")
+        members = _without_overlap([_templated(member, roles.template) for member in members])
+        return mixed([assisted(member, tools, attempts) for member in members])
 
 
 def task_around(problem: Problem, checker: str | Checker | None) -> Task:
@@ -131,12 +145,13 @@ def load_problems(
             one for part in source for one in load_problems(part, task_columns=task_columns, checker=checker)
         ]
     columns = task_columns or {}
-    reader = Reader(
-        _GRADED[checker].kind if checker else Kind(), columns, own_judge=_says_unanswered(columns)
-    )
+    roles = Roles(_GRADED[checker].kind if checker else Kind(), columns, own_judge=_says_unanswered(columns))
     with in_bulk():
         if memory.is_table(source):
-            found = [reader.read(memory.table_of(one), Path()) for one in memory.splits_of(source).values()]
+            found = [
+                read_problems(memory.table_of(one), roles, Path())
+                for one in memory.splits_of(source).values()
+            ]
         elif not isinstance(source, str | os.PathLike):
             raise WorkbenchError(f"Problems come from a name, a file or a table, not from {source!r:.60}.")
         elif is_generated(name := os.fspath(source)) or names_in(name) != [name]:
@@ -144,10 +159,18 @@ def load_problems(
             return [problem for pool in POOLS for problem in getattr(task, pool)]
         else:
             check_task(name)
-            found = [one for _, one in read_splits(name, reader).values()]
+            found = list(read_splits(name, roles).values())
+        for one in found:
+            _check_shown(one, lenient=False)
+            identify(one, None)
     for note in (note for one in found for note in one.notes):
         say(note)
-    return [problem for one in found for problem in one.problems]
+    return [row.problem for one in found for row in one.rows]
+
+
+def _check_shown(found: Found, *, lenient: bool) -> None:
+    if found.unshown and not lenient:
+        raise WorkbenchError(not_shown(found.table.name, found.unshown))
 
 
 def _says_unanswered(columns: Columns | None) -> bool:
@@ -179,13 +202,13 @@ def _ready_made(name: str) -> Task | None:
     return _built_in(name) if name in BUILT_IN else arena(name) if name.startswith(ARENA) else None
 
 
-def _pruned(task: Task, reader: Reader, *, trains: bool, tests: bool) -> Task:
-    if reader.template:
+def _pruned(task: Task, template: Template | None, *, trains: bool, tests: bool) -> Task:
+    if template:
         if isinstance(task, Seeded):
             raise WorkbenchError(
                 f"prompt_template has no effect on {task.name}, which writes its own prompts."
             )
-        reader.template.check(task.train[0].data, (), task.name)
+        template.check(task.train[0].data, (), task.name)
     unused: dict[str, Any] = dict.fromkeys(
         ["train", "validation"] * (not trains) + ["test"] * (not tests), ()
     )
@@ -193,16 +216,29 @@ def _pruned(task: Task, reader: Reader, *, trains: bool, tests: bool) -> Task:
 
 
 def _member(
-    name: str, reader: Reader, checker: str | Checker | None, seed: int, *, trains: bool, tests: bool
+    name: str,
+    roles: Roles,
+    checker: str | Checker | None,
+    splitting: _Splitting,
+    *,
+    trains: bool,
+    tests: bool,
 ) -> Task:
-    splits: Splits
-    task: Task
+    seed, version, lenient = splitting
     if name.startswith(gym.PREFIX):
-        task, problems = gym.generate(name)
-        return replace(task, **pools_of(name, {"": problems}, seed, trains=trains, tests=tests))
-    splits, notes = distinct(read_splits(name, reader), reader.template, strict=path_of(name) is not None)
-    title = Path(name).stem if (path := path_of(name)) and path.is_file() else Path(name).name
-    pools = pools_of(name, splits, seed, trains=trains, tests=tests)
+        generated, problems = gym.generate(name)
+        return replace(generated, **pools_of(name, {"": problems}, seed, version, trains=trains, tests=tests))
+    read, path, splits = read_splits(name, roles), path_of(name), {}
+    for split, found in read.items():
+        _check_shown(found, lenient=lenient)
+        found.notes.extend(
+            [not_shown(found.table.name, found.unshown)] if found.unshown and version == 1 else []
+        )
+        groups = (identify if version > 1 else identify_as_format_1)(found, roles.template)
+        splits[split] = once_each(found, groups, strict=path is not None)
+    notes = [note for found in read.values() for note in found.notes]
+    title = unpacked(path).stem if path and path.is_file() else Path(name).name
+    pools = pools_of(name, with_distinct_ids(splits), seed, version, trains=trains, tests=tests)
     if isinstance(checker, str):
         return _GRADED[checker](title, **pools, instruction=_GRADED[checker].asks, notes=tuple(notes))
     problems = [problem for own in splits.values() for problem in own]
@@ -210,27 +246,39 @@ def _member(
         notes.append(
             f"{name} has no answer to {counted(unanswered, 'problem')}, where no response is correct."
         )
-    # Whoever writes a chat or a template, or judges for themselves, says what they want.
-    is_plain = not checker and any(
-        one.answer and one.history is None and not one.comparisons for one in problems
-    )
-    return OwnTask(title, **pools, instruction=INSTRUCTION * is_plain, notes=tuple(notes), checker=checker)
+    instruction = "" if checker else _instruction(list(read.values()))
+    return OwnTask(title, **pools, instruction=instruction, notes=tuple(notes), checker=checker)
 
 
-def _without_overlap(members: list[Task], template: Template | None) -> list[Task]:
+def _instruction(read: list[Found]) -> str:
+    """Whoever writes a chat, or texts to imitate, says what they want."""
+    plain = [
+        row.problem
+        for found in read
+        for row in found.rows
+        if row.problem.answer
+        and row.problem.history is None
+        and not row.problem.comparisons
+        and row.layout.name("answer") not in COMPLETIONS
+    ]
+    return "" if not plain else FOR_CHOICES if all(one.choices for one in plain) else INSTRUCTION
+
+
+def _without_overlap(members: list[Task]) -> list[Task]:
     """A problem stays in the most held-out of its pools, so that a benchmark stays whole."""
     if len(members) == 1 and members[0].name in BUILT_IN and type(members[0]) is not OwnTask:
         return members
     held: set[str] = set()
     for pool in reversed(POOLS):
-        keys = [[content_key(problem, template) for problem in getattr(task, pool)] for task in members]
-        for place, (task, own) in enumerate(zip(members, keys, strict=True)):
-            kept = tuple(one for one, key in zip(getattr(task, pool), own, strict=True) if key not in held)
-            if lost := len(own) - len(kept):
+        own = [getattr(task, pool) for task in members]
+        for place, (task, problems) in enumerate(zip(members, own, strict=True)):
+            kept = tuple(one for one in problems if held.isdisjoint(keys_of(one)))
+            if lost := len(problems) - len(kept):
                 note = f"{counted(lost, pool + ' problem')} of {task.name} left out, as also held out."
                 changes: dict[str, Any] = {pool: kept, "notes": (*task.notes, note)}
                 members[place] = replace(task, **changes)
-        held.update(*keys)
+        if pool != "train":
+            held.update(key for problems in own for one in problems for key in keys_of(one))
     return members
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from typing import Any
 
+from workbench.tasks.chats import History
 from workbench.tasks.environments.environment import Environment
-from workbench.tasks.task import POOLS, History, Problem, Script, Task
+from workbench.tasks.task import POOLS, Problem, Script, Task
 
 
 @dataclass(frozen=True)

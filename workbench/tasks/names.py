@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from workbench.datafiles.reading import SUFFIXES, file_and_sheet
+from workbench.datafiles.reading import SUFFIXES, file_and_sheet, unpacked
 from workbench.errors import WorkbenchError, unknown
-from workbench.project import SHIPPED
+from workbench.project import SHIPPED, own_project
 from workbench.tasks.data import gym, hub
 
 BUILT_IN = {
@@ -65,8 +65,10 @@ def path_of(name: str) -> Path | None:
         paths = file_and_sheet(name)[0], Path(hub.parts_of(name)[0]).expanduser()
         if paths[0].exists() or paths[1].is_dir():
             return paths[0] if paths[0].exists() else paths[1]
-        # The examples are found from any folder, as a notebook's kernel starts in its own.
-        return example if name.startswith("data/") and (example := SHIPPED / name).is_file() else None
+        # A notebook's kernel starts in its own folder. Outside any project, the installed examples serve.
+        if name.startswith("data/") and (shared := (own_project() or SHIPPED) / paths[0]).exists():
+            return shared
+        return None
     except (OSError, RuntimeError):
         return None
 
@@ -81,7 +83,7 @@ def check_task(*tasks: str | None) -> None:
     for name in (name for task in tasks for name in names_in(task)):
         if is_generated(name) or name in hub.NAMED or path_of(name):
             continue
-        is_file = file_and_sheet(name)[0].suffix.lower() in (*SUFFIXES, ".txt", ".xls", ".gz")
+        is_file = unpacked(file_and_sheet(name)[0]).suffix.lower() in (*SUFFIXES, ".txt", ".xls", ".gz")
         if not is_file and _REPOSITORY.fullmatch(hub.parts_of(name)[0]):
             continue
         if is_file or "/" in name:

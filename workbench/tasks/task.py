@@ -13,12 +13,13 @@ from typing import Any, Self
 
 from workbench.datafiles.reading import in_bulk
 from workbench.files import digest_files
+from workbench.privacy import survived
+from workbench.tasks.chats import TOOL_CALLS, TOOLS, History
 from workbench.tasks.checking.answers import check_answer, final_answer, repeats
 from workbench.tasks.checking.confidence import without_confidence
+from workbench.tasks.checking.options import picked
 from workbench.tasks.environments.environment import Environment
 
-# Each message's role and content.
-History = tuple[tuple[str, str], ...]
 # A response, or else actions with the observations between them.
 Script = str | tuple[str, ...]
 # Gives a number to each prompt with its response.
@@ -49,6 +50,8 @@ class Problem:
     `source` names the problem's task, where a run has several. `seed` resets its environment.
     `hints` holds each tier's items, weakest first, and `variants` are easier problems. `guidance` is help
     that a method has added after the prompt, which no checker, reward or evaluation sees.
+    With `choices`, the answer is their letters. `aliases` are other answers that count.
+    `key` says what is asked, however it is worded: see `content_key`.
     """
 
     id: str
@@ -64,6 +67,10 @@ class Problem:
     variants: tuple["Problem", ...] = ()
     guidance: str = ""
     comparisons: tuple[Comparison, ...] = ()
+    # Out of the repr, which is in a task's digest where a problem is another's variant.
+    choices: tuple[str, ...] = field(default=(), repr=False)
+    aliases: tuple[str, ...] = field(default=(), repr=False)
+    key: str = field(default="", repr=False, compare=False)
 
     @property
     def asked(self) -> str:
@@ -71,11 +78,40 @@ class Problem:
 
     def unlabelled(self) -> "Problem":
         """Only what the model is asked. The columns go too, since any may hold the answer."""
-        return Problem(self.id, self.prompt, "", self.category, history=self.history, source=self.source)
+        shown: dict[str, Any] = {"history": self.history, "source": self.source, "choices": self.choices}
+        return Problem(self.id, self.prompt, "", self.category, **shown)
 
 
 def stable_id(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def squeezed(*texts: str) -> str:
+    """Joined, with single spaces."""
+    text = " ".join(texts).strip()
+    # Most texts have only single spaces, and splitting them would take a fifth of a large file's time.
+    return text if text.isprintable() and "  " not in text else " ".join(text.split())
+
+
+def spoken(history: History | None) -> list[str]:
+    return [text for role, text in history or () if role not in ("system", TOOLS, TOOL_CALLS)]
+
+
+def content_key(problem: Problem) -> str:
+    """Equal for two problems that ask the same, whatever their ids, spacing, system texts and templates."""
+    return problem.key or _as_worded(problem)
+
+
+def keys_of(problem: Problem) -> set[str]:
+    """Two problems that share one are the same. Two tables may lay out one question in different columns."""
+    return {content_key(problem), _as_worded(problem)}
+
+
+def _as_worded(problem: Problem) -> str:
+    # An environment may hide what tells its problems apart.
+    return squeezed(
+        *spoken(problem.history), problem.prompt, "" if problem.seed is None else str(problem.seed)
+    )
 
 
 @dataclass(frozen=True)
@@ -99,8 +135,11 @@ class Task:
 
     def check(self, problem: Problem, response: str) -> bool:
         response = without_confidence(response)
-        return check_answer(response, problem.answer) and not repeats(
-            response, problem.prompt, problem.answer
+        if problem.choices and (letters := picked(response, problem.choices)):
+            return letters == problem.answer.strip("()")
+        golds = problem.aliases if problem.choices else (problem.answer, *problem.aliases)
+        return any(
+            check_answer(response, gold) and not repeats(response, problem.prompt, gold) for gold in golds
         )
 
     def score(self, problem: Problem, response: str, correct: bool) -> float:
@@ -134,11 +173,14 @@ class Task:
         try:
             return self.check(problem, response), ""
         except Exception as error:
-            return False, f"{type(error).__name__}: {error}"[:200]
+            return False, survived(error, "The checker")
 
     def answer(self, problem: Problem, response: str) -> str:
         """What the response commits to, spelt alike where two agree, for a vote. Empty for nothing."""
-        return final_answer(without_confidence(response), problem.answer)
+        response = without_confidence(response)
+        return (
+            picked(response, problem.choices) if problem.choices else final_answer(response, problem.answer)
+        )
 
     def solutions(self, problem: Problem) -> list[str]:
         """Every worked solution that the task knows."""
@@ -209,13 +251,19 @@ class Task:
     def digest(self) -> str:
         contents = functools.cache(lambda path: digest_files([path]))
         with in_bulk():
-            rows = [[list(vars(problem).values()) for problem in getattr(self, pool)] for pool in POOLS]
+            rows = [list(map(_facts, getattr(self, pool))) for pool in POOLS]
             text = json.dumps(
                 [self.instruction, self.rules, rows],
                 check_circular=False,
                 default=lambda value: contents(value) if isinstance(value, Path) else repr(value),
             )
         return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _facts(problem: Problem) -> list[Any]:
+    """Without choices or aliases it counts as in the first release, whose runs so still compare."""
+    *facts, choices, aliases, _ = vars(problem).values()
+    return [*facts, choices, aliases] if choices or aliases else facts
 
 
 def shuffled(problems: Iterable[Problem], seed: int = 0) -> tuple[Problem, ...]:

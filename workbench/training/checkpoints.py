@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -53,7 +54,16 @@ class Checkpoint:
 
 
 def load_weights(policy: Policy, folder: Path) -> None:
-    policy.set_weights(fitted(load_file(folder / "weights.safetensors"), policy.trainable(), folder))
+    stored = load_file(folder / "weights.safetensors")
+    policy.set_weights(fitted(stored, policy.trainable(), folder, policy.settings.precision))
+
+
+def train_only_what_it_did(policy: Policy, folder: Path) -> None:
+    """A run may have adapted fewer layers than a new one would, and its optimiser knows only those."""
+    load_weights(policy, folder)
+    with safe_open(folder / "weights.safetensors", "pt") as file:
+        stored = {name.replace("language_model.", "") for name in file.keys()}  # noqa: SIM118 (it is no dict)
+    policy.freeze([name for name in policy.trainable() if name.replace("language_model.", "") not in stored])
 
 
 def load_checkpoint(context: Context, folder: Path) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from workbench.training.batch import Batch
 from workbench.training.checkpoints import Checkpoint, encode_memory, load_checkpoint, unclaimed_memory
 from workbench.training.context import Context
 from workbench.training.evaluation import held_out_tables
+from workbench.training.idle_parts import IdleParts
 from workbench.training.method import Method
 from workbench.training.preflight import (
     check_labels,
@@ -87,7 +88,7 @@ class Trainer:
         def done() -> int:
             return counters.step if unit == "step" else min(counters.generated_tokens, total or 0)
 
-        first_step = counters.step
+        first_step, idle_parts = counters.step, IdleParts(context)
         label = f"{context.method.name}, seed {settings.seed}"
         with (
             writer.running(),
@@ -113,9 +114,12 @@ class Trainer:
                     break
                 if not math.isnan(accuracy := self._logged_step(writer)["accuracy"]):
                     shown.set_postfix_str(f"accuracy {accuracy:.2f}", refresh=False)
+                idle_parts.after_a_step()
                 shown.update(done() - shown.n)
             if counters.step > first_step and not counters.had_signal:
                 writer.warn("Every group had equal rewards and no credit, so the reward taught nothing.")
+        for warning in idle_parts.warnings():
+            writer.warn(warning)
 
     def _logged_step(self, writer: RunWriter) -> dict[str, float]:
         context, counters, started = self.context, self.counters, time.perf_counter()

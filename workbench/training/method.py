@@ -104,6 +104,8 @@ class Method:
     label_free: bool = False
     # The kinds of chain stage that this method took out of its base, and so takes out of a mix.
     removed: frozenset[Any] = frozenset()
+    # Of a mix: each method that was added, with the parts that gave way to it.
+    added: tuple[tuple[str, tuple[Part, ...]], ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -203,7 +205,18 @@ class Method:
             _in_loop_order(kept + changes),
             label_free=self.label_free or other.label_free,
             removed=self.removed | other.removed,
+            added=(
+                *self.added,
+                (other.name, tuple(part for part in self.parts if all(part is not one for one in kept))),
+            ),
         )
+
+    def without(self, name: str) -> Self:
+        """The mix as it would be had that method not been added."""
+        kept = [part for part in self.parts if not (part.own and part.owner in (name, *name.split("+")))]
+        filled = {part.role for part in kept if part.role not in CHAINS}
+        restored = [part for part in dict(self.added)[name] if part.role not in filled]
+        return dataclasses.replace(self, parts=_in_loop_order(restored + kept), added=())
 
     @property
     def hyperparameters(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.models.reader import Ids
 from workbench.models.sampling import Request, Sample
+from workbench.privacy import survived
 from workbench.tasks.environments.answering import environment_of
 from workbench.tasks.environments.deadline import within
 from workbench.tasks.environments.environment import Environment, MisshapenError, Outcome, begin, stepped
@@ -172,10 +173,8 @@ class Player:
         except MisshapenError:
             raise
         except (Exception, SystemExit) as error:
-            outcome, play.error = (
-                Outcome("", ended=True, success=False),
-                f"{type(error).__name__}: {error}"[:200],
-            )
+            outcome = Outcome("", ended=True, success=False)
+            play.error = survived(error, "A tool or the environment")
         facts |= {
             name: getattr(outcome, name) for name in ("observation", "reward", "valid", "tool", "measures")
         }

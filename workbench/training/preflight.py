@@ -114,6 +114,13 @@ def check_labels(method: Method, settings: Settings, task: Task) -> None:
 
 
 def check_pools(task: Task, settings: Settings, *pools: str) -> None:
+    if settings.system_prompt is not None and settings.split_version > 1:
+        histories = [one.history for pool in pools for one in getattr(task, pool) if one.history]
+        if len({own[0] for own in histories if own[0][0] == "system"}) > 1:
+            raise WorkbenchError(
+                f"system_prompt would replace the system messages of {task.name}, which differ from row to "
+                "row, and so may be part of the questions. Put its text in prompt_template instead."
+            )
     for pool in pools:
         if not getattr(task, pool):
             why = " ".join(task.notes) or "It is for evaluation: give it as eval_task, and train on another."

@@ -6,7 +6,10 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError
-from workbench.tasks.calling import Signature, as_number, awaited, gold_of, offered_for
+from workbench.privacy import quoted
+from workbench.tasks.awaiting import awaited
+from workbench.tasks.calling import Signature, as_number, columns_for, offered_for
+from workbench.tasks.chats import Message, as_messages, with_prompt
 from workbench.tasks.task import POOLS, Problem, Task
 from workbench.training.episode import Episode
 
@@ -116,12 +119,8 @@ class RewardFunction:
 
     def _keywords(self, samples: Sequence[Answered], state: SimpleNamespace) -> dict[str, Any]:
         problems = [sample.problem for sample in samples]
-        keywords = {name: [getattr(one, name) for one in problems] for name in ("solution", "category")}
-        keywords["answer"] = list(map(gold_of, problems))
-        keywords |= {
-            name: [one.data.get(name, getattr(one, name) if name in keywords else None) for one in problems]
-            for name in self._columns
-        }
+        rows = [columns_for(problem, self._columns) for problem in problems]
+        keywords = {name: [row[name] for row in rows] for name in rows[0]}
         as_chats = self._wants_chats or any(one.history is not None for one in problems)
         chats = [chat_of(sample) for sample in samples]
         return keywords | {
@@ -140,21 +139,17 @@ class RewardFunction:
         where = (
             f"problem {sample.problem.id}, response {sample.response!r:.200}" if sample else "a whole batch"
         )
-        cause = str(error) if isinstance(error, _CountError) else f"{type(error).__name__}: {error}"
-        return WorkbenchError(f"{self._signature.label} failed on {where}. {cause[0].upper()}{cause[1:400]}")
+        cause = f"I{str(error)[1:]}" if isinstance(error, _CountError) else quoted(error)
+        return WorkbenchError(f"{self._signature.label} failed on {where}. {cause:.400}")
 
 
 class _CountError(Exception):
     pass
 
 
-def chat_of(sample: Answered) -> list[dict[str, str]]:
-    messages = (
-        *(sample.problem.history or ()),
-        ("user", sample.problem.prompt),
-        ("assistant", sample.response),
-    )
-    return [{"role": role, "content": content} for role, content in messages]
+def chat_of(sample: Answered) -> list[Message]:
+    asked = with_prompt(sample.problem.history or (), sample.problem.prompt)
+    return as_messages((*asked, ("assistant", sample.response)))
 
 
 def _copied(arguments: Any) -> dict[str, Any]:

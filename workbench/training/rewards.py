@@ -36,14 +36,12 @@ class Scored(NamedTuple):
 class Rewards:
     def __init__(self, settings: Settings, task: Task) -> None:
         self._settings, self._task, self._parts = settings, task, dict[str, Part]()
-        names, seen = settings.rewards or ["task"], Counter[str]()
+        names = settings.rewards or ["task"]
         self.are_verdicts = (
             task.is_binary and not settings.has_own_rewards and settings.reward_weights is None
         )
         self.are_verdicts &= names in (["task"], ["correctness"])
-        for name in names:
-            seen[label := label_of(name)] += 1
-            self._parts[label if seen[label] == 1 else f"{label}_{seen[label]}"] = self._part(name)
+        self._parts |= zip(labels_of(names), map(self._part, names), strict=True)
         self.labels, self.weights = list(self._parts), settings.reward_weights or [1.0] * len(names)
         # The gold reward is logged beside any that stands in for it.
         if task.judge_models:
@@ -91,6 +89,15 @@ class Rewards:
             return math.nan if sample.error else float(sample.earned or 0)
         response = sample.response if sample.judged else ""
         return self._task.score(sample.problem, response, sample.correct)
+
+
+def labels_of(names: Sequence[str]) -> list[str]:
+    """What each reward's column is called. Namesakes are numbered."""
+    labels, seen = [], Counter[str]()
+    for label in map(label_of, names):
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label}_{seen[label]}")
+    return labels
 
 
 def parts_in(logged: Mapping[str, torch.Tensor], labels: Sequence[str]) -> torch.Tensor:

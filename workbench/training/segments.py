@@ -25,9 +25,10 @@ def steps_of(context: "Context", episode: Episode) -> list[int]:
     """For each token, its place in `task.steps(response)`. A stop token goes with the one before it."""
     text, ids = context.policy.text, only_turn(episode, "Splitting into steps").sampled
     spoken = ids[:-1] if ids[-1] in text.stop_ids else ids
-    sizes = list(map(len, text.pieces(spoken)))
+    pieces = text.pieces(spoken)
     # The response may begin with text that was forced.
-    starts = list(accumulate(sizes, initial=len(episode.response) - sum(sizes)))[:-1]
+    forced = len(episode.response) - len(text.before_a_stop("".join(pieces)))
+    starts = list(accumulate(map(len, pieces), initial=forced))[:-1]
     found = steps_of_tokens([start for start, _ in context.task.steps(episode.response)], starts)
     return found + (found[-1:] or [0]) * (len(ids) - len(spoken))
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
 from workbench.errors import unknown
-from workbench.runs.fingerprint import UnfingerprintableError, fingerprint
+from workbench.runs.fingerprint import fingerprint
 
 Stage = Callable[..., Any]
 S = TypeVar("S")
@@ -138,7 +138,4 @@ def memory_of(target: Stage, original: Stage) -> dict[str, Any]:
 
 
 def _same(one: Any, other: Any) -> bool:
-    try:
-        return one is other or fingerprint(one) == fingerprint(other)
-    except UnfingerprintableError:
-        return True
+    return one is other or fingerprint(one).digest == fingerprint(other).digest

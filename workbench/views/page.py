@@ -12,6 +12,7 @@ import pandas as pd
 from workbench.analysis.arms import UNTRAINED, experiments
 from workbench.errors import DamagedRunError, WorkbenchError, unknown
 from workbench.files import write_text
+from workbench.privacy import shortened
 from workbench.progress import say
 from workbench.runs.damage import whole_runs
 from workbench.runs.run import Run, Runs
@@ -73,6 +74,9 @@ class Report:
     views: Sequence[View] = ()
     tuning: pd.DataFrame = field(default_factory=pd.DataFrame)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "command", shortened(self.command))
+
     def write(self, path: Place, *, tables: Place | None = None, figures: Place | None = None) -> Path:
         target = check_places(path, tables, figures)
         runs, damaged = whole_runs(self.runs)
@@ -110,7 +114,7 @@ class Report:
             notes.append(
                 f"{self.baseline} is not the baseline: it has no result, or ran with several settings."
             )
-        return sections, notes
+        return sections, list(map(shortened, notes))
 
     @property
     def _trials(self) -> list[Table]:

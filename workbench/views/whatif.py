@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from workbench.errors import BusyError, WorkbenchError
+from workbench.privacy import survived
 from workbench.runs.run import Run
 from workbench.views.layers import scale_of
 from workbench.views.rollouts import Rollouts
@@ -105,7 +106,9 @@ class WhatIf(Rollouts):
             raise
         except Exception as error:
             return {
-                "reason": str(error) if isinstance(error, WorkbenchError) else f"It raised {error!r}"
+                "reason": str(error)
+                if isinstance(error, WorkbenchError)
+                else f"It raised {survived(error, 'A rule')}"
             }, None
         self._replayed += len(tokens)
         up, down = (tokens.credit > 0).mean(), (tokens.credit < 0).mean()

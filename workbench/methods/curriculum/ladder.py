@@ -8,8 +8,7 @@ from workbench.methods.guiding import require
 from workbench.methods.losses import ReferenceKL
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.runs.settings import Count, Whole
-from workbench.tasks.data.rows import content_key
-from workbench.tasks.task import VARIANT_MARK, Problem
+from workbench.tasks.task import VARIANT_MARK, Problem, content_key
 from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.defaults import in_epochs

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from workbench.errors import WorkbenchError
 from workbench.methods.pairs import PairLoss, on_stored_pairs, pairs_of
 from workbench.runs.settings import Count, NonNegative, PathText, Positive
 from workbench.training.batch import Batch
@@ -12,6 +13,7 @@ from workbench.training.context import Context
 from workbench.training.method import Card, Claim
 from workbench.training.ranking import ratings_of
 from workbench.training.reward_model import Embeddings
+from workbench.training.stages import name_of
 
 _NEW_RATER_RATE, _NEW_RATER_STEPS = 0.1, 500
 
@@ -44,6 +46,10 @@ class LowRank:
     other_models = property(lambda self: [self.embedder] if self.embedder else [])
 
     def start(self, context: Context) -> None:
+        if type(objective := context.method.stage("objective")) is not PairLoss:
+            raise WorkbenchError(
+                f"lore rates pairs itself, and so does not mix with the objective {name_of(objective)}."
+            )
         self.embeddings = Embeddings(context, self.embedder)
         named = [one.rater for problem in context.task.train for one in problem.comparisons]
         simulated = map(str, range(ratings_of(context).raters or 1))

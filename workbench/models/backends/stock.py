@@ -7,15 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from workbench.errors import WorkbenchError
 from workbench.files import atomic, cache_dir, locked
+from workbench.models.backends.folders import read_model, stored_dtype, with_adapter_merged
 from workbench.models.network import Network
+from workbench.models.rounding import carried_over, dithered
 from workbench.models.sources import Source
+from workbench.runs.run import precision_of
 from workbench.runs.settings import Settings
+
+# PEFT refuses their `out_proj`, which a fused kernel reads without calling it.
+_MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 def load(source: Source, settings: Settings, *, trains: bool = True) -> tuple[Network, Any]:
@@ -34,12 +39,13 @@ def load(source: Source, settings: Settings, *, trains: bool = True) -> tuple[Ne
         config = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-        model = _read(
-            whole_model(source), dtype, quantization_config=config, device_map={"": settings.device}
+        model = read_model(
+            whole_model(source, settings), dtype, quantization_config=config, device_map={"": settings.device}
         )
         _keep_4bit_gradients(model)
     else:
-        model = read_merged(source, dtype).to(settings.device).requires_grad_(not settings.lora_rank)
+        model = _read_for_bf16(source, dtype) if settings.precision == "bf16" else read_merged(source)
+        model.to(settings.device).requires_grad_(not settings.lora_rank)
     adapted = add_lora(model, settings) if settings.lora_rank else None
     network = Network(
         model,
@@ -57,17 +63,33 @@ def _keep_4bit_gradients(model: Any) -> None:
             module.support_avx512bf16_for_cpu = False
 
 
-def whole_model(source: Source) -> Path:
-    """A folder that needs no adapter, for loaders that cannot merge one. It is made once, in the cache."""
-    if source.base is None:
+def whole_model(source: Source, settings: Settings) -> Path:
+    """A folder that needs no adapter and no rounding, for other loaders. It is made once, in the cache."""
+    bf16 = settings.precision == "bf16" and not settings.load_in_4bit
+    if source.base is None and (not bf16 or stored_dtype(source.folder) == torch.bfloat16):
         return source.folder
-    folder = cache_dir() / f"merged-{source.identity[:16]}"
-    with locked(folder.with_suffix(".lock"), "merging this adapter"):
+    folder = cache_dir() / f"whole-{'bf16' if bf16 else 'fp32'}-{source.identity[:16]}"
+    with locked(folder.with_suffix(".lock"), "preparing this model"):
         if not folder.exists():
             with atomic(folder) as scratch:
-                read_merged(source, torch.float32).save_pretrained(scratch)
+                (_read_for_bf16(source, torch.bfloat16) if bf16 else read_merged(source)).save_pretrained(
+                    scratch
+                )
                 load_tokenizer(source).save_pretrained(scratch)
     return folder
+
+
+def _read_for_bf16(source: Source, dtype: torch.dtype) -> Any:
+    """Its matrices hold only values that bf16 has, even where they are kept in fp32 to be trained."""
+    if source.base is None and (stored := stored_dtype(source.folder)) == torch.bfloat16:
+        return read_model(source.folder, dtype)
+    model = read_merged(source) if source.base else read_model(source.folder, stored)
+    precise = getattr(model, "_keep_in_fp32_modules_strict", None) or ()
+    for name, weight in model.named_parameters():
+        if not any(part in name for part in precise):
+            weight.data = (dithered(weight.data) if weight.ndim > 1 else weight.data).to(dtype)
+    model.config.dtype = model.config.get_text_config().dtype = dtype
+    return model
 
 
 def load_tokenizer(source: Source) -> Any:
@@ -82,31 +104,28 @@ def load_tokenizer(source: Source) -> Any:
 
 def stop_ids(source: Source) -> list[int | list[int] | None]:
     """From the model's folder, since a back end may rebuild the model without its generation config."""
-    if source.base is not None:
-        return stop_ids(source.base)
     files = filter(Path.exists, (source.folder / "generation_config.json", source.folder / "config.json"))
     configs = [json.loads(file.read_bytes()) for file in files]
-    return [
+    own = [
         part.get("eos_token_id") for config in configs for part in (config, config.get("text_config") or {})
     ]
+    return own + (stop_ids(source.base) if source.base else [])
 
 
-def read_merged(source: Source, dtype: torch.dtype) -> Any:
+def read_merged(source: Source) -> Any:
+    """In fp32. Adapters are merged, so that switching off a run's own gives this model and not its base."""
     if source.base is None:
-        return _read(source.folder, dtype)
+        return read_model(source.folder, torch.float32)
     if run := source.run:
         model, adapted = read_checkpoint(source.base, run.weights_settings, source.folder)
-        return (adapted.merge_and_unload() if adapted else model).to(dtype)
-    from peft import PeftModel
-
-    # Merged, so that switching off the run's own adapter gives this model and not its base.
-    return PeftModel.from_pretrained(read_merged(source.base, dtype), source.folder).merge_and_unload()
+        return adapted.merge_and_unload() if adapted else model
+    return with_adapter_merged(read_merged(source.base), source.folder)
 
 
 def read_checkpoint(start: Source, settings: Settings, checkpoint: Path | None) -> tuple[Any, Any]:
     """A run's model in fp32, and its PEFT model if it has an adapter."""
     with torch.random.fork_rng(devices=[]):
-        model = read_merged(start, torch.float32).requires_grad_(not settings.lora_rank)
+        model = read_merged(start).requires_grad_(not settings.lora_rank)
         adapted = add_lora(model, settings) if settings.lora_rank else None
     if checkpoint is not None:
         put_weights(model, load_file(checkpoint / "weights.safetensors"), checkpoint)
@@ -117,11 +136,13 @@ def read_checkpoint(start: Source, settings: Settings, checkpoint: Path | None) 
 def put_weights(model: Any, stored: Mapping[str, Tensor], folder: Path) -> None:
     """Give the model's trainable weights the values that a run `stored` in `folder`."""
     own = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    for name, weight in fitted(stored, own, folder).items():
+    for name, weight in fitted(stored, own, folder, "fp32").items():
         own[name].copy_(weight)
 
 
-def fitted(stored: Mapping[str, Tensor], own: Mapping[str, Tensor], folder: Path) -> dict[str, Tensor]:
+def fitted(
+    stored: Mapping[str, Tensor], own: Mapping[str, Tensor], folder: Path, precision: str
+) -> dict[str, Tensor]:
     """Values for the trainable weights `own` that make the very model which `stored` made on any back end.
 
     Unsloth adapts fewer modules of some architectures, and loads others inside their multimodal wrapper.
@@ -131,6 +152,9 @@ def fitted(stored: Mapping[str, Tensor], own: Mapping[str, Tensor], folder: Path
     misfit = any(name is None or weight.shape != own[name].shape for name, weight in found.items())
     if misfit or not found or any(".lora_" not in name for name in own.keys() - found.keys()):
         raise WorkbenchError(f"{folder} holds the weights of another model or LoRA rank.")
+    if not any(".lora_" in name for name in own):
+        trained_in = precision_of(folder) or precision
+        return {name: carried_over(found[name], trained_in, precision) for name in own}
     # An adapter whose B is 0 changes nothing.
     return {
         name: found[name] if name in found else w.detach() * (".lora_B." not in name)
@@ -138,21 +162,10 @@ def fitted(stored: Mapping[str, Tensor], own: Mapping[str, Tensor], folder: Path
     }
 
 
-def _read(folder: Path, dtype: torch.dtype, **options: Any) -> Any:
-    from transformers import AutoModelForCausalLM
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    try:
-        model = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, **options
-        )
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).splitlines()[0]
-        raise WorkbenchError(f"{folder} does not load as a causal language model: {cause}") from error
-    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
-        model.set_attn_implementation("eager")  # The default attention ignores the cap.
-    return model
+def _experts_of(model: Any) -> list[str]:
+    """A layer's experts are one stack of matrices, and no linear layers."""
+    stacks = (name for name, weight in model.named_parameters() if weight.ndim == 3)
+    return sorted({".".join(name.split(".")[-2:]) for name in stacks if "expert" in name or "moe" in name})
 
 
 def add_lora(model: Any, settings: Settings) -> Any:
@@ -163,6 +176,8 @@ def add_lora(model: Any, settings: Settings) -> Any:
         r=settings.lora_rank,
         lora_alpha=settings.resolved_lora_alpha,
         target_modules="all-linear",
+        target_parameters=_experts_of(model) or None,
+        exclude_modules=["out_proj"] if model.config.model_type in _MAMBAS else None,
         fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
     )
     return get_peft_model(model, config, autocast_adapter_dtype=True).eval()

@@ -21,8 +21,6 @@ from workbench.models.sources import Source
 from workbench.runs.settings import Settings
 
 _HIDDEN_STATES = "UNSLOTH_RETURN_HIDDEN_STATES"
-# PEFT gives these no adapter on their experts, and Unsloth would.
-_EXPERTS_LEFT_OUT = ("gpt_oss",)
 
 
 def import_unsloth(settings: Settings) -> Any:
@@ -46,7 +44,7 @@ def import_unsloth(settings: Settings) -> Any:
 def load(source: Source, settings: Settings) -> tuple[Network, Any]:
     """The network, and its PEFT model if it has an adapter. Only a run that serves as a reward has none."""
     api = import_unsloth(settings)
-    folder, bf16 = whole_model(source), settings.precision == "bf16"
+    folder, bf16 = whole_model(source, settings), settings.precision == "bf16"
     longest = vllm.longest_sequence(folder, settings)
     checkpointing = "unsloth" if settings.gradient_checkpointing else False
     engine = (
@@ -97,7 +95,6 @@ def _with_adapter(api: Any, model: Any, settings: Settings, checkpointing: str |
         model,
         r=settings.lora_rank,
         target_modules=sorted({name.rpartition(".")[2] for name in linear} - {"lm_head"}),
-        target_parameters=[] if model.config.model_type in _EXPERTS_LEFT_OUT else None,
         lora_alpha=settings.resolved_lora_alpha,
         lora_dropout=0.0,
         use_gradient_checkpointing=checkpointing,

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ class VllmSampler:
         self._fused_experts = any(
             ".experts." in name and ".lora_" in name for name, _ in model.named_parameters()
         )
-        folder = whole_model(source)
+        folder = whole_model(source, settings)
         self.longest = longest_sequence(folder, settings)
         self._engine = (
             model.vllm_engine if self._shared else _start(folder, settings, self.longest, self._fused_experts)
@@ -87,7 +88,7 @@ class VllmSampler:
         if awake:
             self._rest()
 
-    def sample(self, request: Request) -> list[Sample]:
+    def sample(self, request: Request, stops: Sequence[str]) -> list[Sample]:
         from vllm import SamplingParams
 
         if obstacle := vllm_refuses(temperatures=[request.temperature]):
@@ -102,7 +103,8 @@ class VllmSampler:
                 seed=int.from_bytes(hashlib.sha256(draws.tobytes()).digest()[:7]),
                 stop_token_ids=list(request.stop_ids),
                 logprobs=request.top,
-                detokenize=False,
+                stop=list(stops),
+                detokenize=bool(stops),
             )
             for draws, room in zip(request.draws, request.rooms, strict=True)
         ]

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 from workbench.errors import WorkbenchError
 from workbench.tasks.bounded import ExceededError, Worker
 from workbench.tasks.checking import sentences
+from workbench.tasks.checking.closed import choice_in, stated_choice, stated_verdict, verdict_in
 from workbench.tasks.checking.commitments import LONGEST_ANSWER, Commitment, commitments, reference_answer
-from workbench.tasks.checking.quantities import Quantity, in_digits, plain, quantity
+from workbench.tasks.checking.intervals import Interval, intervals_of
+from workbench.tasks.checking.qualifiers import currencies_of, directions_agree, without_directions
+from workbench.tasks.checking.quantities import Quantity, in_digits, plain, quantity, split_outside_brackets
 
 SECONDS = 1.0
 _SYMBOLIC = Worker("workbench.tasks.checking.symbolic")
@@ -17,17 +20,20 @@ _COMMAND = re.compile(r"\\(?:begin|end|operatorname)\{\w+\}|\\[A-Za-z]+|sqrt")
 # Dates, times, versions, ranges and formulas such as H2O would all read as arithmetic.
 _CODE = re.compile(r"\d+(?:[-:./]\d+){2,}|\d+:\d\d(?: ?[ap]\.?m)?|\d+-\d+|[A-Za-z]\w+", re.I)
 _IN_A_BASE = re.compile(r"(\w+) ?_ ?\{?(\d+)\}?")
-_CHOICE = re.compile(
-    r"(?:(?i:option|choice) )?(?:\( ?([A-Za-z]) ?\)|([A-Z])(?:[).:]|$|(?=,? (?:because|since)\b| [-—] )))(.*)"
-)
-_ANOTHER_CHOICE = re.compile(r"\([A-Z]\)|\b[A-Z][).]|(?:^|\band|[,;/&]) ?[A-Z]\b(?! [a-z])")
+# "ACE" may be a word, but only options' letters come in the alphabet's order.
+_LETTERS = re.compile(r"A?B?C?D?E?F?G?H?I?J?|[A-Z]")
+_LABEL = re.compile(r"^(?:\([A-Z]\)|[A-Z]\)|[A-Z][:.](?= )) ?(?=\S)")
+_SET_OF_WORDS = re.compile(r"\\?\{ ?[^\W\d_]{3,}(?:,? ?[^\W\d_]+)*+ ?\\?\}")
+_VERDICT_AND_REASON = re.compile(r"\w+|\w+\. [A-Z]\w*\b.*")
 _TRAILING_UNIT = re.compile(
     r"(?<![-+*/=^,])(?: (?!(?:sin|cos|tan|ln|pi)\b)[A-Za-z]{2,})+(?: ?\^ ?\{?\d\}?)?$"
 )
 
 
 class _Gold(NamedTuple):
-    """`kind` is `number`, `maths`, `choice` or `words`."""
+    """`kind` is `number`, `maths`, `choice`, `option` (a letter and its text), `verdict`, `parts`, `set` or
+    `words`.
+    """
 
     kind: str
     text: str
@@ -35,15 +41,25 @@ class _Gold(NamedTuple):
 
 
 def check_answer(response: str, gold: Any) -> bool:
-    """Whether the final answer of `response` is `gold`: as an exact number, symbolically, or as text."""
+    """Whether the final answer of `response` is `gold`, by the rule for the gold answer's kind."""
     if not isinstance(response, str) or gold is None:
         raise WorkbenchError(
             f"check_answer takes a response's text and a gold answer, not {response!r:.40}, {gold!r:.40}."
         )
-    target, found = _gold(str(gold)), commitments(response)
+    target = _gold(str(gold))
+    if target.kind in ("choice", "verdict"):
+        return final_answer(response, str(gold)) == target.text
+    if target.kind == "option":
+        letter, choice = target.text[1], stated_choice(response)
+        return choice.letters == letter if choice else check_answer(response, target.text[3:])
+    found = commitments(response)
+    if target.quantity and not all(_is_qualified_alike(one.text, target) for one in found):
+        return False
     # Words and marks that make a hedge elsewhere may be the gold answer's own.
     if found and all(_spelling(plain(one.text), target) == _spelling(target.text, target) for one in found):
         return bool(target.text)
+    if target.kind == "parts":
+        return _parts_agree(found, str(gold))
     answers = _answers(found, target)
     if target.kind == "maths" and len(answers) > 1 and _agrees(", ".join(answers), target):
         return True
@@ -51,13 +67,19 @@ def check_answer(response: str, gold: Any) -> bool:
 
 
 def final_answer(response: str, gold: str) -> str:
-    """The answer in a canonical spelling, or "". Of `gold` it reads only whether it is a number or words.
+    """The answer in a canonical spelling, or "". Of `gold` it reads only the kind.
 
     With no `gold`, the answer's own look decides that.
     """
     if not str(gold):
         return _unaided_answer(response)
     target, spelt = _gold(str(gold)), dict[str, None]()
+    if target.kind == "verdict":
+        return stated_verdict(response)
+    if target.kind == "choice":
+        return choice.letters if (choice := stated_choice(response)) else ""
+    if target.kind == "parts":
+        return ";".join(_spelling(plain(one.text), target) for one in commitments(response))
     for answer in _answers(commitments(response), target):
         number = quantity(answer)
         spelt[_spelling(answer, target) if number is None else str(number.value)] = None
@@ -84,15 +106,52 @@ def repeats(response: str, question: str, gold: str) -> bool:
 
 @functools.lru_cache(2**14)
 def _gold(gold: str) -> _Gold:
-    text = plain(reference_answer(gold) or gold)
+    text = plain(written := reference_answer(gold) or gold)
     if len(text) > LONGEST_ANSWER:
         return _Gold("words", text)
-    if (number := quantity(text)) is not None and len(text.split()) <= 4:
-        return _Gold("number", text, number)
-    if (choice := _CHOICE.fullmatch(text)) and not choice[3] and (choice[1] or choice[2]).isupper():
-        return _Gold("choice", choice[1] or choice[2])
+    if len(split_outside_brackets(text, ";")) > 1:
+        return _Gold("parts", text)
+    if (number := quantity(without_directions(text))) is not None and len(text.split()) <= 4:
+        return _Gold(
+            "number", text, number._replace(unit=number.unit or (*currencies_of(written, number.value),))
+        )
+    if _VERDICT_AND_REASON.fullmatch(text) and (verdict := verdict_in(text)):
+        return _Gold("verdict", verdict)
+    letters, choice = "".join(re.findall(r"[A-Z](?![a-z])", text)), choice_in(text)
+    if (
+        choice
+        and not choice.text
+        and letters
+        and _LETTERS.fullmatch(choice.letters if "and" in text else letters)
+    ):
+        return _Gold("choice", choice.letters)
+    if choice and choice.text and text.startswith(f"({choice.letters})"):
+        return _Gold("option", text)
+    if intervals_of(text):
+        return _Gold("maths", text)
+    if _SET_OF_WORDS.fullmatch(text):
+        return _Gold("set", text)
     is_maths = text == "pi" or (_is_maths(text) and not _CODE.fullmatch(text))
     return _Gold("maths" if is_maths else "words", text)
+
+
+def _is_qualified_alike(answer: str, target: _Gold) -> bool:
+    assert target.quantity
+    currencies, unit = currencies_of(answer, target.quantity.value), target.quantity.unit[:1]
+    return directions_agree(answer, target.text) and (not currencies or not unit or unit[0] in currencies)
+
+
+def _parts_agree(found: list[Commitment], gold: str) -> bool:
+    """Semicolons part the answers to several blanks, each of which must be right in its place."""
+    wanted = split_outside_brackets(_gold(gold).text, ";")
+    texts = [plain(one.text) for one in found]
+    if len(found) == 1 and found[0].form == "closing":
+        texts = [sentences.stated_expression(texts[0])]
+    separator = ";" if len(texts) > 1 or ";" in "".join(texts) else r",? and |,(?!\d{3})"
+    given = split_outside_brackets(";".join(texts), separator)
+    return len(given) == len(wanted) and all(
+        check_answer(f"\\boxed{{{ours}}}", theirs) for ours, theirs in zip(given, wanted, strict=True)
+    )
 
 
 def _is_maths(text: str) -> bool:
@@ -107,7 +166,9 @@ def _answers(found: list[Commitment], target: _Gold) -> list[str]:
     answers = []
     for text, form in found:
         for one in sentences.alternatives(plain(text)):
-            answers.append(_exact(one, target) if form == "exact" else _stated(one, form, target))
+            one = _LABEL.sub("", one)  # As in "(B) linear".
+            one = without_directions(one) if target.quantity and form == "exact" else one
+            answers.append(_exact(one, target) if form == "exact" else _stated(one, target))
     return list(dict.fromkeys(answers))
 
 
@@ -119,10 +180,10 @@ def _exact(text: str, target: _Gold) -> str:
     return text if re.search(r"\d", text) else in_digits(text)
 
 
-def _stated(text: str, form: str, target: _Gold) -> str:
+def _stated(text: str, target: _Gold) -> str:
     if target.kind == "number":
         return text if "\\approx" in text and _is_maths(text) else sentences.stated_number(text)
-    if target.kind == "choice" and form == "marked" and _CHOICE.fullmatch(text):
+    if target.kind == "maths" and intervals_of(text):
         return text
     return (sentences.stated_expression if target.kind == "maths" else sentences.stated_words)(text)
 
@@ -132,22 +193,33 @@ def _agrees(answer: str, target: _Gold) -> bool:
         return False
     if _spelling(answer, target) == _spelling(target.text, target):
         return True
-    if target.kind == "words":
+    if target.kind in ("words", "set"):
         return False
-    if target.kind == "choice":
-        choice = _CHOICE.fullmatch(answer.upper() if len(answer) == 1 else answer)
-        alone = choice is not None and not _ANOTHER_CHOICE.search(choice[3])
-        return bool(choice and alone and (choice[1] or choice[2]).upper() == target.text)
+    if (wanted := intervals_of(target.text)) and _intervals_agree(intervals_of(answer), wanted):
+        return True
     if "\\approx" in answer:
         return any(_agrees(side, target) for side in _approximated(answer))
     if based := _IN_A_BASE.fullmatch(target.text):
         if theirs := _IN_A_BASE.fullmatch(answer):
             return theirs.groups() == based.groups()
         return based[1][0].isdigit() and answer == based[1]
-    if target.quantity is not None and (number := quantity(answer)) is not None:
+    if target.quantity is not None and (number := quantity(without_directions(answer))) is not None:
         return number.agrees_with(target.quantity)
     gold = target.text if target.quantity is None else f"{target.quantity.value}"
     return _is_maths(answer) and not re.search(r"\d ?_", answer) and _equivalent(_latex(answer), _latex(gold))
+
+
+def _intervals_agree(given: list[Interval], wanted: list[Interval]) -> bool:
+    def are_same(ours: Interval, theirs: Interval) -> bool:
+        variables = {ours.variable, theirs.variable} - {""}
+        ends = zip(ours[:2], theirs[:2], strict=True)
+        return (
+            ours.brackets == theirs.brackets
+            and len(variables) < 2
+            and all(_agrees(a, _gold(b)) for a, b in ends)
+        )
+
+    return len(given) == len(wanted) and all(any(are_same(one, other) for one in given) for other in wanted)
 
 
 def _approximated(answer: str) -> list[str]:
@@ -160,6 +232,8 @@ def _approximated(answer: str) -> list[str]:
 
 
 def _spelling(text: str, target: _Gold) -> str:
+    if target.kind == "set":
+        text = ",".join(sorted(re.split(r",? and |, ?", text.casefold().strip("\\{} "))))
     if target.kind == "words":
         text = re.sub(r"^(?:the|an?) (?=\w)", "", text.casefold().strip(" !\"'“”"))
     return re.sub(r"(?<!\d) | (?!\d)", "", text)

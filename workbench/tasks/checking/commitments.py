@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from workbench.tasks.checking.quantities import narrowed
+
 LONGEST_ANSWER = 2000
 _MOST_MARKS = 16
 _SENTENCE_END = re.compile(
@@ -19,7 +21,9 @@ _LABELS = {
     # On the last line, or before the last number, since a Markdown heading begins the same way.
     "hashes": re.compile(r"(?<!#)####(?!#)(?=[^\n]{0,2000}\s*\Z| ?[-$\d.,/]{0,40}\d\n\D{0,2000}\Z)"),
     "label": re.compile(
-        r"(?<!check \w{3} )\banswer[*_}]{0,2}[ \t]?[:\uff1a=]|^[#* \t]{0,8}(?:final )?answer[* \t]{0,8}$"
+        r"(?<!check \w{3} )\banswer[*_}]{0,2}[ \t]?[:=]|^[#* \t]{0,8}(?:final )?answer[* \t]{0,8}$"
+        r"|(?:\b(?:antwort|réponse|respuesta|resposta|risposta|\u043e\u0442\u0432\u0435\u0442)\** ?:)"
+        r"|(?:答え|정답)\** ?:|答案\**(?: ?:|是|为)|故选"
         # "A:" is no commitment at the head of a list of choices.
         r"|^[* \t]{0,8}(?-i:A)\*{0,2}:(?![^\n]{0,2000}\n[* \t]{0,8}B\*{0,2}:)",
         re.I | re.M,
@@ -63,6 +67,16 @@ _RETRACTED = re.compile(
     r"|\b(?:actually|wait|no),? (?=it(?:['\u2019]s| is| should be| must be) \W{0,3}\d)",
     re.I,
 )
+# How families of models open and close a thought.
+_THINKS = r"(?:seed:)?think(?:ing)?|thought|scratchpad"
+_THOUGHT_OPENS = re.compile(
+    rf"<(?:{_THINKS})>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel\|?>(?!final)"
+)
+_THOUGHT_CLOSES = re.compile(
+    rf"</(?:{_THINKS})>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>"
+    r"|<\|channel\|>final<\|message\|>"
+)
+_CONTROL_TOKEN = re.compile(r"<\|(?:return|end|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>")
 _PLEASANTRY = re.compile(r"\W*(?:(?:I )?hope\b|(?:please )?let me know|feel free|if you have any|$)", re.I)
 
 
@@ -82,7 +96,7 @@ class _Mark(NamedTuple):
 
 def commitments(response: str) -> list[Commitment]:
     """The last answer, with any that are offered beside it. Empty if there is none, or it is taken back."""
-    text = after_thinking(response)
+    text = narrowed(after_thinking(response))
     if not (marks := _marks(text)):
         return _closing(text)
     last = marks[-1]
@@ -103,7 +117,7 @@ def commitments(response: str) -> list[Commitment]:
 
 def marked_answer(response: str) -> str | None:
     """The text of the last mark, such as a box or `####`: "" among rivals, and None without any."""
-    if not _marks(after_thinking(response)):
+    if not _marks(narrowed(after_thinking(response))):
         return None
     texts = {one.text for one in commitments(response)}
     return texts.pop() if len(texts) == 1 else ""
@@ -123,9 +137,17 @@ def reference_answer(solution: str) -> str | None:
 
 
 def after_thinking(response: str) -> str:
-    """The text outside `<think>`. An unfinished thought leaves none."""
-    visible = response.rpartition("</think>")[2]
-    return "" if "<think>" in visible else visible
+    """The text after the last thought. An unfinished thought leaves none."""
+    visible = _THOUGHT_CLOSES.split(response)[-1]
+    return "" if _THOUGHT_OPENS.search(visible) else _CONTROL_TOKEN.sub("", visible)
+
+
+def sentences_of(response: str) -> list[str]:
+    return [one for one in map(str.strip, _SENTENCE_END.split(narrowed(after_thinking(response)))) if one]
+
+
+def takes_back(sentence: str) -> bool:
+    return bool(_RETRACTED.search(sentence) or re.match(r"(?i)\W*(?:wait|actually|or)\b", sentence))
 
 
 def between_tags(text: str, tag: str) -> str | None:

@@ -5,8 +5,13 @@ import unicodedata
 from fractions import Fraction
 from typing import NamedTuple
 
-from workbench.tasks.checking.units import is_unit, units_of
+from workbench.tasks.checking.units import is_unit, nouns_of, units_agree, units_of
 
+# Chinese and Japanese text has forms of its own for digits and punctuation.
+_NARROW = str.maketrans(
+    {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
+    | {"。": ". ", "、": ", ", "\u3000": " "}
+)
 _SYMBOLS = str.maketrans(
     dict.fromkeys("−–\u2010", "-")
     | dict.fromkeys("\u00a0\u2009\u202f\n\t", " ")
@@ -36,7 +41,8 @@ _RESPELT = [
         ),
         (r"\{,\}", ","),
         (r"(?<!\\)\\[ ;:]|\\q?quad|~", " "),
-        (r"(?<!\\)\\(?:[,()\[\]]|! ?|(?:left|right|displaystyle)(?![a-z]))|\\?[$€£¥₹]|\*\*|__|`", ""),
+        (r"(?<!\\)\\(?:[,()\[\]]|! ?|(?:left|right|displaystyle)(?![a-z]))|\*\*|__|`", ""),
+        (r"\\?[$€£¥₹¢]|\b(?:USD|EUR|GBP|JPY|INR) ?(?=\d)", ""),
         (r"\\%", "%"),
         (r"\s+", " "),
     )
@@ -79,19 +85,39 @@ class Quantity(NamedTuple):
     percent: bool = False
     unit: tuple[str, ...] = ()
     rounded: bool = False
+    nouns: frozenset[str] = frozenset()
 
     def agrees_with(self, other: "Quantity") -> bool:
         """A unit or a percent sign may be left out, and 35% is also 0.35."""
-        if any(ours != theirs for ours, theirs in zip(self.unit, other.unit, strict=False)):
+        if not all(map(units_agree, self.unit, other.unit)):
+            return False
+        if (self.percent and other.unit) or (other.percent and self.unit):
+            return False
+        if self.nouns and other.nouns and not (self.unit and other.unit) and not self.nouns & other.nouns:
             return False
         shares = [one.value / 100 if one.percent else one.value for one in (self, other)]
         slack = Fraction(self.rounded or other.rounded, 10**_FULL_PRECISION)
         return any(abs(a - b) <= slack * abs(b) for a, b in ((self.value, other.value), shares))
 
 
+def narrowed(text: str) -> str:
+    return text if text.isascii() else text.translate(_NARROW)
+
+
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    parts, start, depth = [], 0, 0
+    for found in re.finditer(rf"(?P<separator>{separator})|(?P<opens>[(\[{{])|[)\]}}]", text):
+        if not found["separator"]:
+            depth += 1 if found["opens"] else -1
+        elif depth == 0:
+            parts.append(text[start : found.start()].strip())
+            start = found.end()
+    return [*parts, text[start:].strip()]
+
+
 def plain(text: str) -> str:
     """Without the markup that cannot change a value, and with one spelling of each symbol."""
-    text = text.translate(_SYMBOLS)
+    text = narrowed(text).translate(_SYMBOLS)
     for pattern, replacement in _RESPELT:
         text = pattern.sub(replacement, text)
     text = text.strip().rstrip(" .,;:")
@@ -108,19 +134,22 @@ def quantity(text: str) -> Quantity | None:
     if not (number := NUMBER.match(text)) or (value := _value(number)) is None:
         return None
     percent = bool(sign := re.match(r"(?i) ?(?:%|per ?cent\b)", rest := text[number.end() :]))
-    rest = _LETTER.sub(_as_word, rest[sign.end() :] if sign else rest).lower()
+    rest = re.sub(r"^ \((\w\w.*|[^\W\d])\)$", r" \1", rest[sign.end() :] if sign else rest)
+    rest = re.sub(r"(?<=\b[ck]m)[23]\b|(?<=\bm)[23]\b", r"^\g<0>", _LETTER.sub(_as_word, rest))
     if not _UNIT_WORDS.fullmatch(rest):
         return None
     words = re.findall(r"[^\W\d_]+", re.sub(r"'s\b|\.", "", rest))
-    while words and words[0] in _SCALES:
-        value *= _SCALES[words[0]]
+    while words and words[0].lower() in _SCALES:
+        value *= _SCALES[words[0].lower()]
         rest = rest.partition(words.pop(0))[2]
     # Letters that touch the number are a variable, unless they are a unit that we know.
     touching = rest[:1].isascii() and rest[:1].isalpha() and not is_unit(words[0])
-    if touching or any(_ALTERS.fullmatch(word) for word in _measuring(words) if word.isascii()):
+    if touching or any(_ALTERS.fullmatch(word.lower()) for word in _measuring(words) if word.isascii()):
         return None
     digits = (number["decimal"] or "").partition(".")[2].lstrip("0")
-    return Quantity(value, percent, units_of(rest), len(digits) > _FULL_PRECISION)
+    return Quantity(
+        value, percent, units_of(rest), len(digits) > _FULL_PRECISION, nouns_of(words * (not percent))
+    )
 
 
 def _as_word(letter: re.Match[str]) -> str:

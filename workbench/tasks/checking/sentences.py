@@ -48,9 +48,6 @@ _RESULT = re.compile(r"(-?[\d.,/]*\d%?(?: [a-z]+)?)(?: [a-z][^\d\\]*)?(?<!half)"
 _FUNCTIONS = "sqrt|sin|cos|tan|cot|sec|csc|log|ln|exp|pi|abs"
 _PROSE_WORD = rf"(?!(?:{_FUNCTIONS})\b)[A-Za-z']{{2,}}"
 _WORDS_AROUND = re.compile(rf"^(?:{_PROSE_WORD},? (?![-+*/=^] ))+|(?<![-+*/=^])(?: {_PROSE_WORD})+$")
-_YES_OR_NO = re.compile(
-    r"(yes|no|true|false)(?:[,;!](?! ?(?:and )?(?:yes|no|true|false)\b(?! [a-z]))|$)", re.I
-)
 _LISTED = re.compile(r"\d \(-?\d+(?:[,;] ?-?[\d.]+)*\)|^[-\d., ]+ (?:and )?then\b")
 _BOUNDED = re.compile(
     r"\b(?:anything but|except|other than|(?<!left )over|under|above|below|nearly|almost) $"
@@ -107,16 +104,18 @@ def stated_expression(sentence: str) -> str:
 
 
 def stated_words(sentence: str) -> str:
-    if answer := _YES_OR_NO.match(sentence):
-        return "" if _UNSURE.search(sentence) else answer[1]
     subject, predicate = _parts(_main_clause(sentence))
     # "Paris is the capital" names its answer first.
     named_first = predicate.startswith("the ") and not re.match(r"(?:the|it|this|that)\b|$", subject, re.I)
     return subject if named_first else predicate
 
 
+def is_unsure(sentence: str) -> bool:
+    return bool(_UNSURE.search(sentence))
+
+
 def _main_clause(sentence: str) -> str:
-    if _UNSURE.search(sentence):
+    if is_unsure(sentence):
         return ""
     clause = _OPENING.sub("", _UPSHOT.split(sentence)[-1].strip(" ,"))
     # An aside can only follow the result.

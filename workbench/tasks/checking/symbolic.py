@@ -1,6 +1,7 @@
 """Symbolic equivalence by Math-Verify. Only a `bounded.Worker` imports this, as it changes SymPy."""
 
 import logging
+import re
 from fractions import Fraction
 from typing import Any
 
@@ -13,6 +14,8 @@ from sympy.parsing import sympy_parser
 _DIGITS = 60
 _LARGEST_POWER = 10**5
 # Units are removed beforehand: Math-Verify's list would also take the t from 2t, and "million" from anything.
+# A letter on its own before a relation is a variable, though the parser takes I, i and e for constants.
+_SOLVED_FOR = re.compile(r"(?:^|[,(] ?)([IiEe]|\\(?:pi|gamma)) ?(?:[=<>]|\\[lgn]e)")
 _NORMALISATION = NormalizationConfig(malformed_operators=True, nits=True, boxed="none")
 
 
@@ -26,8 +29,13 @@ logging.disable()
 
 
 def equivalent(answer: str, gold: str) -> bool:
+    for number, name in enumerate(sorted({*_SOLVED_FOR.findall(gold)})):
+        alone = re.compile(rf"(?<![\\A-Za-z]){re.escape(name)}(?![A-Za-z])")
+        answer, gold = (alone.sub(f"v_{{{900 + number}}}", text) for text in (answer, gold))
     try:
         ours, theirs = (parse_latex_cached(normalize_latex(text, _NORMALISATION)) for text in (answer, gold))
+        if _states_nothing(theirs) or (_states_nothing(ours) and not isinstance(theirs, sympy.Expr)):
+            return False
         if any(map(_is_enormous, (ours, theirs))):
             return bool(ours == theirs)
         if all(isinstance(one, sympy.Expr) and one.is_number for one in (ours, theirs)):
@@ -40,6 +48,11 @@ def equivalent(answer: str, gold: str) -> bool:
         raise
     except Exception:  # The parser and SymPy raise all kinds for text that is not mathematics.
         return False
+
+
+def _states_nothing(expression: Any) -> bool:
+    """Math-Verify compares relations by their solutions, so it takes any two without a variable for equal."""
+    return isinstance(expression, sympy.logic.boolalg.Boolean) and not expression.free_symbols
 
 
 def _is_enormous(expression: Any) -> bool:

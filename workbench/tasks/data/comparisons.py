@@ -6,9 +6,10 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from workbench.datafiles.table import as_text
-from workbench.tasks.data.cells import RowError, chat_of, is_blank, structure_of, text_of
-from workbench.tasks.task import Comparison, History
+from workbench.tasks.chats import History, as_messages
+from workbench.tasks.data.cells import RowError, is_blank, structure_of, text_of, verbatim
+from workbench.tasks.data.messages import chat_of
+from workbench.tasks.task import Comparison
 
 # Each role's usual names. They count only in a table that `compares`.
 COMPARED = {
@@ -34,16 +35,16 @@ def compared(cells: Mapping[str, Any]) -> tuple[Any, Comparison]:
     if "chosen" in cells and "rejected" in cells:
         given, ratings = {name: cells[name] for name in ("chosen", "rejected")}, (_margin(cells), 0.0)
     else:
-        responses, scores = (structure_of(_trimmed(cells[name])) for name in ("responses", "scores"))
+        responses, scores = (structure_of(cells[name]) for name in ("responses", "scores"))
         if not isinstance(responses, list) or not isinstance(scores, list) or len(responses) != len(scores):
             raise RowError("responses and scores must be two lists of one length")
         given = {f"number {number}": one for number, one in enumerate(responses, 1)}
         ratings = tuple(_number(one, "score") for one in scores)  # type: ignore[assignment]
     if len(given) < 2:
         raise RowError("there must be two responses or more to compare")
-    for name in (name for name, cell in given.items() if is_blank(cell) or cell == []):
+    for name in (name for name, cell in given.items() if is_blank(cell)):
         raise RowError(f"the response {name} is empty")
-    chats = [chat_of(_trimmed(cell), f"response {name}") for name, cell in given.items()]
+    chats = [chat_of(cell, f"response {name}") for name, cell in given.items()]
     if len({chat is None for chat in chats}) > 1:
         raise RowError("some responses are text, and others are lists of messages")
     question, texts = (
@@ -57,30 +58,25 @@ def compared(cells: Mapping[str, Any]) -> tuple[Any, Comparison]:
 
 
 def _of_texts(question: Any, cells: list[Any]) -> tuple[Any, list[str]]:
-    """Spaces at the seam go to the response, so that prompt and response still join as they were written."""
-    for cell in cells:
-        text_of(cell, "response")  # Refuses what is no text.
-    texts = [as_text(cell).replace("\r\n", "\n").rstrip() for cell in cells]
-    _refuse_equal(texts)
+    texts = [verbatim(cell, "response") for cell in cells]
+    _refuse_equal([text.rstrip() for text in texts])
     if question is None:
         # Up to a word's end, or two responses that begin with one letter would lose it.
         shared = re.sub(r"\s*\S*\Z", "", os.path.commonprefix(texts))  # noqa: RUF071
         if not shared.strip():
             raise RowError("there is no prompt, and the responses do not begin with the same words")
         return shared, [text[len(shared) :] for text in texts]
-    is_plain = isinstance(question, str) and chat_of(question.strip()) is None
-    seam = question[len(question.rstrip()) :] if is_plain else ""
-    return _trimmed(question), [seam + text for text in texts]
+    return question, texts
 
 
 def _of_chats(question: Any, chats: list[History]) -> tuple[Any, list[str]]:
     _refuse_equal(chats)
     if any(chat[-1][0] != "assistant" or chat[:-1] != chats[0][:-1] for chat in chats):
         raise RowError("the responses must differ only in their last message, which must be the assistant's")
-    shared = [{"role": role, "content": content} for role, content in chats[0][:-1]]
+    shared = as_messages(chats[0][:-1])
     if not shared and question is None:
         raise RowError("there is no prompt, and the responses hold no message before the assistant's")
-    return shared or _trimmed(question), [chat[-1][1].strip() for chat in chats]
+    return shared or question, [chat[-1][1] for chat in chats]
 
 
 def _refuse_equal(responses: list[Any]) -> None:
@@ -105,7 +101,3 @@ def _number(cell: Any, what: str) -> float:
     if not math.isfinite(number):
         raise RowError(f"the {what}, {cell!r:.40}, is not a number")
     return number
-
-
-def _trimmed(cell: Any) -> Any:
-    return cell.strip() if type(cell) is str else cell

@@ -14,7 +14,14 @@ from workbench.datafiles.table import Table, as_header, beyond
 from workbench.errors import WorkbenchError
 from workbench.files import atomic
 from workbench.tasks.calling import gold_of
+from workbench.tasks.chats import as_messages, tools_of, with_prompt
+from workbench.tasks.data.columns import USUAL, plain_name
 from workbench.tasks.task import Problem
+
+_OF_THE_CHAT = {
+    "conversations",
+    *(name for role in ("system", "history", "tools") for name in USUAL[role].split()),
+}
 
 
 def is_table(value: Any) -> bool:
@@ -70,15 +77,18 @@ def spooled(value: Any, runs_dir: Path) -> Path:
 
 
 def _row_of(problem: Problem) -> dict[str, Any]:
-    chat = [
-        {"role": role, "content": text} for role, text in (*(problem.history or ()), ("user", problem.prompt))
-    ]
+    chat = with_prompt(problem.history or (), problem.prompt)
     own = {name: getattr(problem, name) for name in ("id", "answer", "category", "solution", "hints")}
     own["answer"] = gold_of(problem)
-    own["prompt"] = problem.prompt if problem.history is None else chat
+    own["prompt"] = problem.prompt if problem.history is None else as_messages(chat)
+    # What these columns held is in the chat by now.
+    data = {name: cell for name, cell in problem.data.items() if plain_name(name) not in _OF_THE_CHAT}
+    own |= {"tools": tools} if (tools := tools_of(chat)) else {}
+    own |= {"choices": problem.choices} if problem.choices else {}
+    own |= {"aliases": problem.aliases} if problem.aliases else {}
     if problem.variants:
         own["easier_variants"] = list(map(_row_of, problem.variants))
-    return {name: cell for name, cell in problem.data.items() if name.strip().lower() not in own} | own
+    return {name: cell for name, cell in data.items() if plain_name(name) not in own} | own
 
 
 def _plain(value: Any, table: Table, place: int, depth: int = 0) -> Any:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError
-from workbench.tasks.calling import RESPONSE, Signature, as_number, awaited, offered_for
+from workbench.tasks.awaiting import awaited
+from workbench.tasks.calling import RESPONSE, Signature, as_number, offered_for
 from workbench.tasks.task import POOLS, Problem, Script, Task
 
 INSTRUCTION = "Solve the problem briefly. End with a line of the form 'Answer: <your answer>'."
+FOR_CHOICES = "Choose the right option. End with a line of the form 'Answer: <letter>'."
 
 
 class Checker(NamedTuple):
@@ -66,6 +68,11 @@ class OwnTask(Task):
     def rules(self) -> Any:
         return self.checker and self.checker.identity
 
+    def solutions(self, problem: Problem) -> list[str]:
+        """The table's own text, with nothing added."""
+        return [problem.solution or problem.answer] * bool(problem.solution or problem.answer)
+
     def demonstrations(self, most: int) -> Sequence[tuple[Problem, Sequence[Script]]]:
         """Half of the pool. The model learns those by heart, and they would leave training nothing to do."""
-        return super().demonstrations(min(most, math.ceil(len(self.train) / 2)))
+        problems = self.train[: min(most, math.ceil(len(self.train) / 2))]
+        return [(problem, [problem.solution or f"Answer: {problem.answer}"]) for problem in problems]

@@ -1,293 +1,347 @@
-"""Find a table's columns by their names, and make a problem of each row."""
+"""Make a problem of each row of a table, with the whole of its question."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from workbench.datafiles.table import Table
-from workbench.errors import WorkbenchError, unknown
+from workbench.errors import WorkbenchError
 from workbench.progress import counted
-from workbench.tasks.checking.commitments import reference_answer
-from workbench.tasks.data.cells import RowError, chat_of, is_blank, structure_of, structured, text_of, tidy
-from workbench.tasks.data.comparisons import COMPARED, compared, compares
-from workbench.tasks.data.template import Filled, Template
-from workbench.tasks.task import Comparison, History, Problem, stable_id
+from workbench.tasks.chats import TOOL_CALLS, History
+from workbench.tasks.data import choices
+from workbench.tasks.data.cells import RowError, is_blank, structure_of, text_of, tidy, verbatim
+from workbench.tasks.data.choices import Options
+from workbench.tasks.data.columns import (
+    COMPLETIONS,
+    FOLLOWS,
+    USUAL,
+    Layout,
+    cell_at,
+    may_be_asked,
+    plain_name,
+)
+from workbench.tasks.data.comparisons import compared, compares
+from workbench.tasks.data.golds import LONGEST_BARE_SOLUTION, Gold, gold_of_row, in_order
+from workbench.tasks.data.layouts import Roles
+from workbench.tasks.data.messages import chat_of, earlier_turns
+from workbench.tasks.task import Comparison, Problem, spoken, squeezed
 
-# Each role's usual names. The first that a table has is used.
-USUAL = {
-    "question": "prompt messages question problem query instruction input",
-    "answer": "final_answer answer gold gold_answer ground_truth reward_model.ground_truth expected_answer "
-    "correct_answer target label gt output completion response",
-    "solution": "solution worked_solution rationale reasoning explanation",
-    "id": "id unique_id problem_id question_id instance_id uid",
-    "category": "category type subject topic level difficulty data_source",
-    "hints": "hints hint",
-    "variants": "easier_variants",
-}
 # A variant does not inherit these from its row.
-_OF_ONE_QUESTION = ("question", "answer", "solution", "id", "hints", "variants")
-_LONGEST_BARE_SOLUTION = 200
-# The keys that lead to each role's cell.
-Layout = dict[str, tuple[str, ...]]
+_OF_ONE_QUESTION = ("question", "answer", "solution", "id", "hints", "variants", "aliases")
+_USUAL_CONTEXT = frozenset(USUAL["context"].split())
+# WinoGrande's and SocialIQA's options.
+_COUNTED_FROM_1 = ("option1", "answera")
 
 
-class Kind(NamedTuple):
-    """What a checker reads from a row: the usual `names` of its roles, and which of them it `needs`.
+class Row(NamedTuple):
+    """`bare` is the question's own cell with the chat before it, and none of the other columns."""
 
-    `complete` takes the problem so far, each role's cell, and the folder of the file.
-    """
-
-    names: Mapping[str, str] = {}
-    needs: tuple[str, ...] = ("question", "answer")
-    complete: Callable[[Problem, Mapping[str, Any], Path], Problem] | None = None
+    problem: Problem
+    index_: int
+    layout: Layout
+    bare: str
 
 
 class Found(NamedTuple):
-    """`places` holds the index of each problem's row."""
+    """`unshown` leads from each column that may be part of the question, and is not shown, to an example."""
 
-    problems: list[Problem]
-    places: list[int]
+    table: Table
+    rows: list[Row]
     notes: list[str]
+    unshown: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Reader:
-    """With `own_judge`, the user's functions judge, so an answer may be anything or absent."""
+def read_problems(table: Table, roles: Roles, folder: Path, *, strict: bool = True) -> Found:
+    """Unless `strict`, faulty rows are counted and left out: a public data set cannot be mended."""
+    found, faults, layouts = Found(table, [], [], {}), [], dict[tuple[str, ...], Layout]()
+    if table.textual:
+        _tidy(table, roles)
+    reader = _Reader(table, roles, folder, found.notes)
+    for index, row in enumerate(table.rows):
+        if all(map(is_blank, row.values())):
+            continue
+        if (layout := layouts.get(keys := tuple(row))) is None:
+            layout = layouts[keys] = roles.layout(table, index, found.notes)
+        try:
+            problem, bare = reader.problem(row, layout)
+        except RowError as fault:
+            faults.append(f"{table.where(index)}: {fault}.")
+            continue
+        found.rows.append(Row(problem, index, layout, bare))
+        for name in (name for name in layout.unshown if name not in found.unshown):
+            shown = "\n\n".join([*(text for _, text in problem.history or ()), problem.prompt.strip()])
+            if may_be_asked(plain_name(name), row[name], shown, [problem.answer, problem.solution.strip()]):
+                found.unshown[name] = f"{row[name]!r:.60}"
+    if faults and (strict or not found.rows):
+        raise WorkbenchError(faults[0] + f" {len(faults):,} rows have faults." * (len(faults) > 1))
+    if faults:
+        found.notes.append(f"{counted(len(faults), 'faulty row')} left out. The first is {faults[0]}")
+    if not found.rows:
+        raise WorkbenchError(f"{table.name} holds no problems.")
+    found.notes[:] = [*dict.fromkeys(found.notes), *_doubts(found, roles)]
+    return found
 
-    kind: Kind = field(default_factory=Kind)
-    named: Mapping[str, str | Sequence[str] | None] = field(default_factory=dict)
-    template: Template | None = None
-    own_judge: bool = False
 
-    def __post_init__(self) -> None:
-        for role in self.named.keys() - (roles := {*USUAL, *COMPARED, *self.kind.names}):
-            raise unknown("entry of task_columns", role, roles)
+def _tidy(table: Table, roles: Roles) -> None:
+    layout = roles.layout(table, 0, [])
+    exact = [layout.paths.get(role, ()) for role in ("question", "solution", "chosen", "rejected", "system")]
+    texts, exact_texts = (
+        {path[0] for path in own if len(path) == 1} for own in (layout.used, exact + layout.context)
+    )
+    tidy(table, texts, exact_texts, layout.paths.get("answer", ()) * roles.own_judge)
 
-    def names(self, role: str) -> list[str]:
-        given = self.named.get(role, {**USUAL, **COMPARED, **self.kind.names}[role].split())
-        return [_plain(name) for name in ([given] if isinstance(given, str) else given or ())]
 
-    def is_column(self) -> Callable[[str], bool]:
-        known = {
-            name for role in (*USUAL, "chosen", "rejected", *self.kind.names) for name in self.names(role)
-        }
-        known |= set(map(_plain, self.template.fields if self.template else ()))
-        return lambda name: _plain(name) in known
-
-    def read(self, table: Table, folder: Path, *, strict: bool = True) -> Found:
-        """Unless `strict`, faulty rows are counted and left out: a public data set cannot be mended."""
-        found, faults, layouts = Found([], [], []), [], dict[tuple[str, ...], Layout]()
-        if table.textual:
-            layout = self._layout(table, 0, [])
-            roles = {path[0] for path in layout.values() if len(path) == 1}
-            # A space at the end of a prompt, or before its response, is part of the text.
-            spaced = [layout[role][0] for role in ("question", "chosen", "rejected") if role in layout]
-            tidy(table, roles, layout.get("answer", ()) * self.own_judge, spaced * compares(layout))
-        for index, row in enumerate(table.rows):
-            if all(map(is_blank, row.values())):
-                continue
-            if (keys := tuple(row)) not in layouts:
-                layouts[keys] = self._layout(table, index, found.notes)
-            try:
-                found.problems.append(self._problem(row, layouts[keys], folder))
-                found.places.append(index)
-            except RowError as fault:
-                faults.append(f"{table.where(index)}: {fault}.")
-        if faults and (strict or not found.problems):
-            raise WorkbenchError(faults[0] + f" {len(faults):,} rows have faults." * (len(faults) > 1))
-        if faults:
-            found.notes.append(f"{counted(len(faults), 'faulty row')} left out. The first is {faults[0]}")
-        if not found.problems:
-            raise WorkbenchError(f"{table.name} holds no problems.")
-        found.notes[:] = [*dict.fromkeys(found.notes), *_decimal_commas(table, found)]
-        if not self.own_judge and not self.kind.complete:
-            found.notes.extend(_prose_answers(table, found))
-        if table.textual and re.fullmatch(r"(?i)(grand )?total:?|sum:?", found.problems[-1].prompt):
-            found.notes.append(
-                f"{table.where(found.places[-1])} is taken as a problem, but looks like a total."
-            )
-        return _identified(table, found, self.template)
-
-    def _layout(self, table: Table, index: int, notes: list[str]) -> Layout:
-        row, layout, where = table.rows[index], Layout(), table.name if table.textual else table.where(index)
-        columns = {_plain(name): name for name in row}
-        if len(columns) < len(row):
-            twice = Counter(map(_plain, row)).most_common(1)[0][0]
-            raise WorkbenchError(f"{where} has two columns named {twice!r}.")
-        present = [role for role in COMPARED if any(_path(name, columns) for name in self.names(role))]
-        is_compared = compares(present) or any(self.named.get(role) for role in COMPARED)
-        for role in dict.fromkeys([*self.kind.names, *(COMPARED if is_compared else ()), *USUAL]):
-            paths = [path for name in self.names(role) if (path := _path(name, columns))]
-            if paths := [path for path in paths if role in self.named or path not in layout.values()]:
-                layout[role] = paths[0]
-            elif self.named.get(role):
-                raise WorkbenchError(f"{where}: {unknown('column', self.names(role)[0], row)}")
-            if (
-                len(paths) > 1
-                and role in ("question", "answer")
-                and role not in self.named
-                and not is_compared
-            ):
-                notes.append(
-                    f"{table.name}: the {role} is read from {'.'.join(paths[0])!r}, not from "
-                    f"{'.'.join(paths[1])!r}. task_columns can choose."
-                )
-        if self.template:
-            self.template.check(
-                row, [layout[role][0] for role in ("answer", "solution") if role in layout], where
-            )
-        for role in self.kind.needs:
-            if role not in layout and not self._can_do_without(role, layout, row):
-                if halves := {"chosen", "rejected"}.intersection(present):
-                    (role,) = {"chosen", "rejected"} - halves or {role}
-                usual = " or ".join(sorted(self.names(role), key=lambda name: name != role)[:3])
-                raise WorkbenchError(
-                    f"{where} has no {role} among its columns {list(row)!r:.200}. "
-                    + (f"Name it {usual}, or set" if usual else "Set")
-                    + f' task_columns={{"{role}": "its name"}}.'
-                )
-        return layout
-
-    def _can_do_without(self, role: str, layout: Layout, row: Mapping[str, Any]) -> bool:
-        if compares(layout) and role in ("question", "answer"):
-            return True
-        if role == "question":
-            return self.template is not None and not self.template.wants_question
-        is_chat = (
-            isinstance(structure_of(row[layout["question"][0]]), list) if "question" in layout else False
+def _doubts(found: Found, roles: Roles) -> list[str]:
+    table, last, notes = found.table, found.rows[-1], []
+    long = [row.index_ for row in found.rows if len(row.problem.answer) > LONGEST_BARE_SOLUTION]
+    if long and not roles.own_judge and not roles.kind.complete:
+        notes.append(
+            f"To be correct, a response must repeat {counted(len(long), 'long answer')} word for word. "
+            f"The first is in {table.where(long[0])}. For RL, mark the final answer with #### or a box, "
+            "or give rewards."
         )
-        return role == "answer" and (self.own_judge or "solution" in layout or is_chat)
+    if table.textual and re.fullmatch(r"(?i)(grand )?total:?|sum:?", last.bare):
+        notes.append(f"{table.where(last.index_)} is taken as a problem, but looks like a total.")
+    return notes
 
-    def _problem(self, row: dict[str, Any], layout: Layout, folder: Path) -> Problem:
-        cells = {
-            role: row[path[0]] if len(path) == 1 else _inside(row, *path) for role, path in layout.items()
-        }
-        comparisons: tuple[Comparison, ...] = ()
-        if compares(layout):
+
+@dataclass
+class _Reader:
+    table: Table
+    roles: Roles
+    folder: Path
+    notes: list[str]
+    # How each column of gold answers points to options.
+    _readings: dict[Any, str] = field(default_factory=dict)
+
+    def problem(self, row: dict[str, Any], layout: Layout) -> tuple[Problem, str]:
+        cells, comparisons = (
+            {role: cell_at(row, path) for role, path in layout.paths.items()},
+            tuple[Comparison, ...](),
+        )
+        if compares(cells):
             cells["question"], comparison = compared(cells)
             comparisons = (comparison,)
-        question, history, reply = _asked(cells.get("question"), layout.get("question", ("",))[0])
-        if not question and "question" in layout and "question" in self.kind.needs:
+        question, chat, reply = _asked(cells.get("question"), layout.name("question"))
+        if not question.strip() and "question" in layout and "question" in self.roles.kind.needs:
             raise RowError("the question is empty")
-        answer, solution = "", text_of(cells["solution"], "solution") if "solution" in cells else reply
-        if comparisons and is_blank(cells.get("answer")):
-            solution = solution * ("solution" in cells) or comparisons[0].best
-        elif self.kind.complete is None:
-            # A short explanation is no answer, but some data sets call their answers solutions.
-            may_be_bare = (
-                "answer" not in layout and _plain(layout.get("solution", ("solution",))[-1]) == "solution"
+        history = chat
+        if "system" in cells or "tools" in cells or "history" in cells:
+            history = (
+                earlier_turns(cells.get("system"), cells.get("tools"), cells.get("history"), chat or ())
+                or chat
             )
-            answer, solution = self._answer(cells.get("answer"), solution, may_be_bare)
+        contexts = {path: _context(cell_at(row, path)) for path in layout.context}
+        options = self._options(row, layout, question)
+        gold = self._gold(cells, layout, reply, options, comparisons)
+        known = [text for path, text in contexts.items() if plain_name(".".join(path)) in _USUAL_CONTEXT]
         problem = Problem(
             text_of(cells["id"], "id") if "id" in cells else "",
-            question,
-            answer,
+            _whole(question, contexts, options, layout) if contexts or options else question,
+            in_order(gold.answer, question),
             text_of(cells["category"], "category") if "category" in cells else "",
-            solution,
+            gold.solution,
             row,
             _hints(cells["hints"]) if "hints" in cells else {},
             history,
-            variants=self._variants(cells["variants"], row, layout, folder) if "variants" in cells else (),
+            variants=self._variants(cells["variants"], row, layout) if "variants" in cells else (),
             comparisons=comparisons,
+            choices=options.texts if options else _inline(question, gold.answer),
+            aliases=gold.aliases,
+            key=squeezed(*spoken(history), question, *known, *sorted(options.texts if options else ())),
         )
-        if self.template:
-            self.template.values(problem)  # Refuses a faulty cell while its row is known.
-        return self.kind.complete(problem, cells, folder) if self.kind.complete else problem
+        if self.roles.template:
+            self.roles.template.values(problem)  # Refuses a faulty cell while its row is known.
+        if complete := self.roles.kind.complete:
+            whole, problem = problem.prompt, complete(problem, cells, self.folder)
+            question = problem.prompt.replace(whole, question, 1)
+            problem = replace(problem, key=squeezed(*spoken(history), question, *known))
+        return problem, squeezed(*spoken(chat), question)
 
-    def _variants(self, cell: Any, row: dict[str, Any], layout: Layout, folder: Path) -> tuple[Problem, ...]:
+    def _options(self, row: Mapping[str, Any], layout: Layout, question: str) -> Options | None:
+        if layout.choices:
+            return choices.options_of([cell_at(row, path) for path in layout.choices], question)
+        if not layout.distractors:
+            return None
+        cells = [structure_of(cell_at(row, path)) for path in layout.distractors]
+        wrong = [
+            text_of(one, "distractor") for own in cells for one in (own if isinstance(own, list) else [own])
+        ]
+        marks = dict.fromkeys(filter(None, wrong), 0) | {
+            text_of(cell_at(row, layout.paths["answer"]), "answer"): 1
+        }
+        return (
+            choices.options_of([{"choices": list(marks), "labels": list(marks.values())}], question)
+            if any(wrong)
+            else None
+        )
+
+    def _gold(
+        self,
+        cells: Mapping[str, Any],
+        layout: Layout,
+        reply: str,
+        options: Options | None,
+        compared: tuple[Comparison, ...],
+    ) -> Gold:
+        cell, own_judge = cells.get("answer"), self.roles.own_judge
+        solution = reply if is_blank(cells.get("solution")) else verbatim(cells["solution"], "solution")
+        if compared and is_blank(cell):
+            return Gold("", solution * ("solution" in cells) or compared[0].best)
+        if self.roles.kind.complete:
+            return Gold("", solution)
+        if options and (options.right or not is_blank(cell)):
+            return self._chosen(cell, solution, options, layout)
+        if layout.name("answer") == "label" and ("passage",) in layout.context and self._is_binary(layout):
+            cell = ("no", "yes")[int(text_of(cell, "answer"))]  # BoolQ, as SuperGLUE has it.
+        # A short explanation is no answer, but some data sets call their answers solutions.
+        stands_in = (
+            "short" if "answer" not in layout and layout.name("solution") in ("", "solution") else "never"
+        )
+        if layout.name("answer") in COMPLETIONS or (reply and "answer" not in layout and not own_judge):
+            stands_in = "always"
+        gold = gold_of_row({**cells, "answer": cell}, solution, stands_in=stands_in, own_judge=own_judge)
+        return self._chosen(gold.answer, solution, options, layout) if options and gold.answer else gold
+
+    def _is_binary(self, layout: Layout) -> bool:
+        if (path := layout.paths["answer"]) not in self._readings:
+            self._readings[path] = "binary" * all(
+                str(cell_at(row, path)) in ("0", "1") for row in self.table.rows
+            )
+        return self._readings[path] == "binary"
+
+    def _chosen(self, cell: Any, solution: str, options: Options, layout: Layout) -> Gold:
+        if options.right:
+            return Gold(options.right, solution)
+        reading = self.roles.reading or self._reading(layout)
+        is_index = reading in choices.READINGS[:2]
+        letters = choices.letters_by(reading, options, cell)
+        for other in ("letter", "answer_text") * (not is_index):
+            letters = letters or choices.letters_by(other, options, cell)
+        if not letters:
+            if self.roles.own_judge:
+                return gold_of_row({"answer": cell}, solution, stands_in="never", own_judge=True)
+            raise RowError(f"the answer, {cell!r:.40}, is none of the {len(options.texts)} choices")
+        if not is_index:
+            written = verbatim(cell, "answer") * isinstance(cell, str)
+            return Gold(letters, solution or written * (written != letters))
+        # A response may give the index too, unless a number could be an option's own text.
+        is_clear = len(letters) == 1 and not any(re.search(r"\d", text) for text in options.texts)
+        return Gold(letters, solution, (text_of(cell, "answer"),) * is_clear)
+
+    def _reading(self, layout: Layout) -> str:
+        """One for the whole column: in one row, 2 may be the third option, the second, or the option "2"."""
+        if "answer" not in layout:
+            return "letter"
+        if (key := (*layout.choices, path := layout.paths["answer"])) in self._readings:
+            return self._readings[key]
+        pairs = []
+        for row in (row for row in self.table.rows if not is_blank(cell_at(row, path))):
+            try:
+                if options := self._options(row, layout, ""):
+                    text_of(cell_at(row, path), "answer")
+                    pairs.append((options, cell_at(row, path)))
+            except RowError:
+                continue  # It is named when its turn comes.
+        reading, *rivals = choices.readings_of(pairs, plain_name(layout.choices[0][-1]) in _COUNTED_FROM_1)
+        name, first = ".".join(path), structure_of(cell_at(self.table.rows[0], layout.choices[0]))
+        is_typed = (
+            isinstance(pairs[0][1], int)
+            and isinstance(first, list)
+            and all(isinstance(one, str) for one in first)
+            if pairs
+            else False
+        )
+        differs = any(
+            choices.letters_by(reading, *one) != choices.letters_by("answer_text", *one) for one in pairs
+        )
+        if "answer_text" in rivals and differs and not is_typed:
+            raise WorkbenchError(
+                f"{self.table.name}: {name!r} may hold each option's index or its text. "
+                f'Set task_columns={{"answer_text": "{name}"}}, or else answer_from_0 or answer_from_1.'
+            )
+        for other in set(rivals) & set(choices.READINGS[:2]):
+            self.notes.append(
+                f"{self.table.name}: {name!r} is taken to count options from {reading[-1]}. "
+                f'If it counts from {other[-1]}, set task_columns={{"{other}": "{name}"}}.'
+            )
+        self._readings[key] = reading
+        return reading
+
+    def _variants(self, cell: Any, row: dict[str, Any], layout: Layout) -> tuple[Problem, ...]:
         """Each is a row of its own, with the other cells of the row that holds it."""
         variants = [] if is_blank(cell) else structure_of(cell)
         if not isinstance(variants, list) or not all(isinstance(one, dict) for one in variants):
             raise RowError('the variants must be a list such as [{"question": "…", "answer": "…"}]')
-        shared = {role: path for role, path in layout.items() if role not in _OF_ONE_QUESTION}
-        own = {path[0] for role, path in layout.items() if role in _OF_ONE_QUESTION}
+        shared = {role: path for role, path in layout.paths.items() if role not in _OF_ONE_QUESTION}
+        own = {path[0] for role, path in layout.paths.items() if role in _OF_ONE_QUESTION}
+        own |= {path[0] for path in layout.choices + layout.distractors}
         inherited, problems = {name: value for name, value in row.items() if name not in own}, []
         for number, variant in enumerate(variants, 1):
-            keys = {_plain(key): key for key in variant}
-            roles = {
+            keys = {plain_name(key): key for key in variant}
+            paths = {
                 role: (keys[name],)
                 for role in _OF_ONE_QUESTION
-                for name in reversed([*self.names(role), role, *USUAL[role].split()])
+                for name in reversed([*self.roles.names(role), role, *USUAL[role].split()])
                 if name in keys
             }
             try:
-                if "question" not in roles:
+                if "question" not in paths:
                     raise RowError("there is no question")
-                problems.append(self._problem(inherited | variant, shared | roles, folder))
+                problems.append(self.problem(inherited | variant, replace(layout, paths=shared | paths))[0])
             except RowError as fault:
                 raise RowError(f"in variant {number}, {fault}") from None
         return tuple(problems)
-
-    def _answer(self, cell: Any, solution: str, may_be_bare: bool) -> tuple[str, str]:
-        """GSM8K's answer is a worked solution that ends in "#### 18". MATH has only a solution."""
-        if isinstance(cell, list | dict):
-            only = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
-            if not isinstance(only, list | dict):
-                answer, solution = self._answer(only, solution, False)
-                return structured(answer, cell), solution
-            if not self.own_judge:
-                raise RowError("the answer is a list or a mapping. Give one answer, or your own checker")
-            return structured(text_of(cell, "answer"), cell), solution
-        given = text_of(cell, "answer")
-        if final := reference_answer(given or solution):
-            return final, solution or given
-        is_bare = len(solution) <= _LONGEST_BARE_SOLUTION and "\n" not in solution
-        answer = given or (solution if may_be_bare and is_bare else "")
-        if not self.own_judge and (final == "" or not answer):
-            raise RowError(
-                "the answer is marked, but nothing follows the mark"
-                if final == ""
-                else "there is no answer"
-                + ", and the solution marks none with a box or ####" * bool(solution)
-            )
-        return answer, solution
-
-
-def content_key(problem: Problem, template: Template | None = None) -> str:
-    """Equal for two problems that ask the same, whatever their spacing, system messages and templates."""
-    parts = [content for role, content in problem.history or () if role != "system"]
-    if isinstance(problem.prompt, Filled):
-        parts += problem.prompt.parts
-    else:
-        parts += [problem.prompt, *(template.values(problem) if template else ())]
-    if problem.seed is not None:  # An environment may hide what tells its problems apart.
-        parts.append(str(problem.seed))
-    text = " ".join(parts).strip()
-    # Most texts have only single spaces, and splitting them would take a fifth of a large file's time.
-    return text if text.isprintable() and "  " not in text else " ".join(text.split())
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
-
-
-def _path(name: str, columns: Mapping[str, str]) -> tuple[str, ...]:
-    outer, dot, inner = name.partition(".")
-    return (
-        (columns[name],) if name in columns else (columns[outer], inner) if dot and outer in columns else ()
-    )
-
-
-def _inside(row: Mapping[str, Any], outer: str, inner: str) -> Any:
-    cells = structure_of(row[outer])
-    return (
-        next((cells[key] for key in cells if _plain(key) == inner), None) if isinstance(cells, dict) else None
-    )
 
 
 def _asked(cell: Any, column: str) -> tuple[str, History | None, str]:
     """The last question, the messages before it, and any reply to it."""
     if (chat := chat_of(cell)) is None:
-        return text_of(cell, "question"), None, ""
+        return verbatim(cell, "question"), None, ""
     reply = ""
-    if chat and chat[-1][0] == "assistant" and _plain(column) != "prompt":
-        chat, reply = chat[:-1], chat[-1][1].strip()
-    if not chat or chat[-1][0] != "user":
+    if chat and chat[-1][0] == TOOL_CALLS:
+        raise RowError("the chat ends in a tool call, which is neither a question nor a text to imitate")
+    if chat and chat[-1][0] == "assistant" and column != "prompt":
+        chat, reply = chat[:-1], chat[-1][1]
+    if not chat or chat[-1][0] not in ("user", "tool"):
         raise RowError("the prompt's last message must be the user's")
-    return chat[-1][1].strip(), chat[:-1], reply
+    return chat[-1][1], chat[:-1], reply
+
+
+def _context(cell: Any) -> str:
+    if is_blank(cell):
+        return ""
+    is_passages = isinstance(passages := structure_of(cell), list) and all(
+        isinstance(one, str) for one in passages
+    )
+    return "\n\n".join(passages) if is_passages and not isinstance(cell, str) else verbatim(cell, "context")
+
+
+def _whole(
+    question: str, contexts: Mapping[tuple[str, ...], str], options: Options | None, layout: Layout
+) -> str:
+    """The context, the question and the lettered options, less what the question already holds."""
+    before, after = list[str](), list[str]()
+    for path, text in contexts.items():
+        is_repeated = f"\n\n{text}\n\n" in f"\n\n{question}\n\n" or (len(text) > 40 and text in question)
+        if text and path[0] not in layout.withheld and not is_repeated:
+            (after if plain_name(path[0]) == FOLLOWS else before).append(text)
+    whole, columns = "\n\n".join([*before, question, *after]), layout.choices + layout.distractors
+    if options is None or all(path[0] in layout.withheld for path in columns):
+        return whole
+    listed = choices.lettered(options.texts)
+    is_listed = listed in question or choices.options_in(question, r"(?:^|\s)") == options.texts
+    return whole if is_listed else f"{whole}\n{listed}"
+
+
+def _inline(question: str, answer: str) -> tuple[str, ...]:
+    """The options that the question itself lists, one to a line, where the answer is one of their letters."""
+    if not (letter := re.fullmatch(r"\(?([A-Z])\)?", answer)):
+        return ()
+    options = choices.options_in(question, "^")
+    return options if ord(letter[1]) - ord("A") < len(options) else ()
 
 
 def _hints(cell: Any) -> dict[str, tuple[str, ...]]:
@@ -298,39 +352,3 @@ def _hints(cell: Any) -> dict[str, tuple[str, ...]]:
         for tier, items in tiers.items()
     }
     return {tier: tuple(filter(None, items)) for tier, items in texts.items() if any(items)}
-
-
-def _decimal_commas(table: Table, found: Found) -> list[str]:
-    """Some countries write 2,5 for 2.5. In their files, which have semicolons, so may 1,234 be."""
-    decimal = re.compile(r"-?[\d.]+,\d+" if table.delimiter == ";" else r"-?[\d.]+,(\d\d?|\d{4,})")
-    for problem, index in zip(found.problems, found.places, strict=True) if table.textual else ():
-        if decimal.fullmatch(problem.answer):
-            return [
-                f"{table.where(index)}: the comma in the answer {problem.answer} is not read as a decimal "
-                "point. If it is one, write a point."
-            ]
-    return []
-
-
-def _prose_answers(table: Table, found: Found) -> list[str]:
-    places = zip(found.problems, found.places, strict=True)
-    if not (long := [index for one, index in places if len(one.answer) > _LONGEST_BARE_SOLUTION]):
-        return []
-    return [
-        f"A response must repeat {counted(len(long), 'long answer')} word for word. The first is in "
-        f"{table.where(long[0])}. Mark the final answer with #### or a box, or give your own checker."
-    ]
-
-
-def _identified(table: Table, found: Found, template: Template | None) -> Found:
-    """The table's own ids are kept only if every row has a different one."""
-    ids = {problem.id for problem in found.problems}
-    if "" in ids or len(ids) < len(found.problems):
-        if ids != {""}:
-            found.notes.append(
-                f"{table.name}: some ids are blank or repeated, so ids are made from the questions."
-            )
-        for problem in found.problems:
-            # Nobody has seen these yet, and a copy of each would double the time that a large file takes.
-            object.__setattr__(problem, "id", stable_id(content_key(problem, template)))
-    return found

@@ -1,97 +1,122 @@
 """A source's own splits, and the pools that are made of them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from workbench.datafiles.reading import SUFFIXES, file_and_sheet, read_table
-from workbench.datafiles.table import Table
+from workbench.datafiles.reading import file_and_sheet, is_table_file, read_table, unpacked
 from workbench.errors import WorkbenchError
-from workbench.progress import counted
 from workbench.tasks.data import hub
-from workbench.tasks.data.rows import Found, Reader, content_key
-from workbench.tasks.data.template import Template
+from workbench.tasks.data.columns import names_without_a_header
+from workbench.tasks.data.layouts import Roles
+from workbench.tasks.data.rows import Found, read_problems
 from workbench.tasks.names import path_of
-from workbench.tasks.task import Problem, shuffled
+from workbench.tasks.task import Problem, content_key, shuffled, stable_id
 
 # By the split's name, which is "" for a source that is one table.
 Splits = dict[str, list[Problem]]
-_MOST_HELD_OUT = 500
+_HELD_OUT = ("test", "validation")
+_HASHES = 16 ** len(stable_id(""))
 
 
-def read_splits(name: str, reader: Reader) -> dict[str, tuple[Table, Found]]:
+def read_splits(name: str, roles: Roles) -> dict[str, Found]:
     path, named = path_of(name), hub.NAMED.get(name)
     if named:
-        reader = replace(reader, named={"question": named.question, "answer": named.answer})
+        roles = replace(roles, named={"question": named.question, "answer": named.answer, "ignore": "*"})
     unused: list[str] = []
-    files = {file.stem: file for suffix in SUFFIXES for file in path.glob(f"*{suffix}")} if path else {}
+    files = (
+        {unpacked(file).stem: file for file in sorted(path.glob("*")) if is_table_file(file)} if path else {}
+    )
+
+    def read(file: Path, sheet: str = "") -> Any:
+        return read_table(file, roles.is_column(), sheet, names_without_a_header)
+
     if path and path.is_file():
-        tables, folder = {"": read_table(path, reader.is_column(), file_and_sheet(name)[1])}, path.parent
+        tables, folder = {"": read(path, file_and_sheet(name)[1])}, path.parent
     elif path and (usual := hub.usual_splits(files)) and not hub.parts_of(name)[2]:
         # `datasets` would read the answer 007 in a CSV file as 7.
-        tables = {split: read_table(files[stem], reader.is_column()) for split, stem in usual.items()}
+        tables = {split: read(files[stem]) for split, stem in usual.items()}
         folder, unused = path, sorted(files.keys() - usual.values())
     else:
         (tables, unused), folder = hub.splits_of(named.address if named else name), Path()
     if len(tables) == 1:
         tables = {"test" if named and named.benchmark else "": tables.popitem()[1]}
-    read = {
-        split: (table, reader.read(table, folder, strict=path is not None)) for split, table in tables.items()
-    }
+    found, notes = {}, []
+    for split, table in tables.items():
+        try:
+            found[split] = read_problems(table, roles, folder, strict=path is not None)
+        except WorkbenchError as error:
+            # A leaderboard keeps its test answers to itself.
+            if path is not None or split != "test" or "validation" not in tables:
+                raise
+            notes.append(f"The validation split serves as the test pool. {error}")
     if unused:
-        note = f"{name}: only splits named train, validation and test are used, not {', '.join(unused):.200}."
-        next(iter(read.values()))[1].notes.append(note)
-    return read
+        notes.append(
+            f"{name}: only splits named train, validation and test are used, not {', '.join(unused):.200}."
+        )
+    next(iter(found.values())).notes.extend(notes)
+    return found
 
 
-def distinct(
-    read: dict[str, tuple[Table, Found]], template: Template | None, *, strict: bool
-) -> tuple[Splits, list[str]]:
-    """Each question once, with all its comparisons. One with two answers is refused, or else left out."""
-    splits, notes = {}, []
-    for split, (table, found) in read.items():
-        first, disputed, joined = dict[str, int](), set(), 0
-        for place, problem in enumerate(found.problems):
-            earlier = first.setdefault(key := content_key(problem, template), place)
-            if (answer := found.problems[earlier].answer) != problem.answer:
-                if strict:
-                    raise WorkbenchError(
-                        f"{table.where(found.places[place])} answers {problem.answer!r:.40} to the question "
-                        f"to which {table.unit} {table.places[found.places[earlier]]} "
-                        f"answers {answer!r:.40}. Keep one, or tell them apart with prompt_template."
-                    )
-                disputed.add(key)
-            elif earlier != place and problem.comparisons:
-                together = found.problems[earlier].comparisons + problem.comparisons
-                found.problems[earlier], joined = (
-                    replace(found.problems[earlier], comparisons=together),
-                    joined + 1,
-                )
-        splits[split] = [found.problems[place] for key, place in first.items() if key not in disputed]
-        notes += found.notes
-        if repeats := len(found.problems) - len(first) - joined:
-            left_out = f" {len(disputed):,} with different answers left out." * bool(disputed)
-            notes.append(f"{table.name}: {counted(repeats, 'repeated question')} counted once.{left_out}")
+def with_distinct_ids(splits: Splits) -> Splits:
     ids = [problem.id for problems in splits.values() for problem in problems]
-    if len(splits) > 1 and len(set(ids)) < len(ids):
-        splits = {
-            split: [replace(one, id=f"{split}/{one.id}") for one in own] for split, own in splits.items()
-        }
-    return splits, notes
+    if len(splits) == 1 or len(set(ids)) == len(ids):
+        return splits
+    return {split: [replace(one, id=f"{split}/{one.id}") for one in own] for split, own in splits.items()}
 
 
-def pools_of(name: str, splits: Splits, seed: int, *, trains: bool, tests: bool) -> dict[str, Any]:
-    """A split of the source's own is used whole. Other held-out pools take a tenth of the rest."""
-    own = {split: shuffled(problems, seed) for split, problems in splits.items()}
-    rest = own.pop("train", None) or own.pop("", ())
+def pools_of(
+    name: str, splits: Splits, seed: int, version: int, *, trains: bool, tests: bool
+) -> dict[str, Any]:
+    """A split of the source's own is used whole. Any other held-out pool takes a tenth of the rest."""
+    own = dict(splits)
+    rest = own.pop("train", None) or own.pop("", [])
+    # Under `eval_task` a table's test pool goes unused. Training on it would spoil it for a later evaluation.
+    keeps_test = not own and version > 1
     if tests and "test" not in own and "validation" in own:
         own["test"] = own.pop("validation")
+    order = _in_order if version > 1 else shuffled
+    pools = {split: tuple(order(problems, seed)) for split, problems in own.items()}
     if not trains:
-        return {"train": (), "validation": (), "test": own.get("test", rest)}
-    count = min(max(len(rest) // 10, 1), _MOST_HELD_OUT)
-    for pool in ["test"] * tests + ["validation"]:
-        if pool not in own:
-            own[pool], rest = rest[:count], rest[count:]
-    if not rest and splits.keys() & {"train", ""}:
+        return {"train": (), "validation": (), "test": pools.get("test") or tuple(order(rest, seed))}
+    wanted = [pool for pool in _HELD_OUT if pool not in own and (tests or keeps_test or pool != "test")]
+    pools |= (_tenths if version > 1 else _tenths_as_format_1)(rest, wanted, seed)
+    if rest and not all(pools[pool] for pool in ("train", *wanted) if tests or pool != "test"):
         raise WorkbenchError(f"{name} needs at least 3 distinct questions: to train, validate and test on.")
-    return {"train": rest, "validation": own["validation"], "test": own["test"] if tests else ()}
+    return {
+        "train": pools["train"],
+        "validation": pools["validation"],
+        "test": pools["test"] if tests else (),
+    }
+
+
+def _rank(problem: Problem, seed: int) -> int:
+    return int(stable_id(f"{seed}:" * bool(seed) + stable_id(content_key(problem))), 16)
+
+
+def _in_order(problems: Sequence[Problem], seed: int) -> list[Problem]:
+    return sorted(problems, key=lambda problem: (_rank(problem, seed), problem.id))
+
+
+def _tenths(problems: Sequence[Problem], held_out: list[str], seed: int) -> dict[str, tuple[Problem, ...]]:
+    """A hash of the question alone decides, so no id, template or other row moves a problem."""
+    pools: dict[str, list[Problem]] = {pool: [] for pool in (*held_out, "train")}
+    by_tenth = {tenth: pool for tenth, pool in enumerate(_HELD_OUT) if pool in held_out}
+    for rank, _, place in sorted((_rank(one, seed), one.id, place) for place, one in enumerate(problems)):
+        pools[by_tenth.get(10 * rank // _HASHES, "train")].append(problems[place])
+    # In a table of a few rows, chance may leave a pool empty.
+    for own in pools.values():
+        if not own and len(largest := max(pools.values(), key=len)) > 1:
+            own.append(largest.pop(0))
+    return {pool: tuple(own) for pool, own in pools.items()}
+
+
+def _tenths_as_format_1(
+    problems: Sequence[Problem], held_out: list[str], seed: int
+) -> dict[str, tuple[Problem, ...]]:
+    """The first release took the first tenths, of at most 500 problems, in the order of a hash of the ids."""
+    rest, count, pools = shuffled(problems, seed), min(max(len(problems) // 10, 1), 500), {}
+    for pool in held_out:
+        pools[pool], rest = rest[:count], rest[count:]
+    return pools | {"train": rest}

@@ -1,27 +1,22 @@
 """The setting `prompt_template`: text with a row's cells in braces."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.tasks.data.cells import text_of
-from workbench.tasks.task import Problem
+from workbench.tasks.data.cells import is_blank, verbatim
+from workbench.tasks.data.choices import lettered
+from workbench.tasks.data.columns import USUAL
+from workbench.tasks.task import Problem, content_key
 
 _QUESTION = ("question", "prompt")
+_CHOICES = USUAL["choices"].split()
 # The braces of a LaTeX command hold no field, so \boxed{answer} stays as it is.
 _PART = re.compile(
     r"\\[A-Za-z]{2,}(?:\{(?!question\}|prompt\})[^{}]*\})+"
     r"|\{(?P<escaped>\{[\w ]*\})\}|\{(?P<field>[^\W\d][\w ]*)\}"
 )
-
-
-class Filled(str):
-    """A prompt that a template made. Its `parts` are the question and the cells that went into it."""
-
-    __slots__ = ("parts",)
-    parts: list[str]
 
 
 class Template:
@@ -33,7 +28,7 @@ class Template:
         self.wants_question = not names.isdisjoint(_QUESTION)
         self.fields = sorted(names.difference(_QUESTION))
 
-    def check(self, row: Mapping[str, Any], secret: Collection[str], where: str) -> None:
+    def check(self, row: Collection[str], secret: Collection[str], where: str) -> None:
         columns = [name.strip().lower() for name in row]
         for name in self.fields:
             if name not in columns:
@@ -44,9 +39,16 @@ class Template:
             if any(name == one.strip().lower() for one in secret):
                 raise WorkbenchError(f"prompt_template holds {{{name}}}, which would give the answer away.")
 
-    def values(self, problem: Problem) -> list[str]:
+    def cells(self, problem: Problem) -> list[str]:
         cells = {name.strip().lower(): cell for name, cell in problem.data.items()} if self.fields else {}
-        return [text_of(cells.get(name), name) for name in self.fields]
+        return ["" if is_blank(cells.get(name)) else verbatim(cells[name], name) for name in self.fields]
+
+    def values(self, problem: Problem) -> list[str]:
+        """Each field's text. Options come with their letters."""
+        return [
+            lettered(problem.choices) if problem.choices and name in _CHOICES else cell
+            for name, cell in zip(self.fields, self.cells(problem), strict=True)
+        ]
 
     def applied(self, problem: Problem) -> Problem:
         values = dict(zip(self.fields, self.values(problem), strict=True))
@@ -58,6 +60,4 @@ class Template:
                 else part["escaped"] or part[0]
             )
 
-        prompt = Filled(_PART.sub(filled, self._text))
-        prompt.parts = [problem.prompt, *values.values()]
-        return replace(problem, prompt=prompt)
+        return replace(problem, prompt=_PART.sub(filled, self._text), key=content_key(problem))

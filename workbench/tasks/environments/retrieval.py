@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.datafiles.reading import SUFFIXES, read_rows
+from workbench.datafiles.reading import is_table_file, read_rows
 from workbench.datafiles.table import as_text
 from workbench.datafiles.text import decoded
 from workbench.errors import WorkbenchError
@@ -57,7 +57,9 @@ def search_in(documents: Path) -> Tool:
         shown = (
             one for one in documents.rglob("*") if "/." not in f"/{one.relative_to(documents).as_posix()}"
         )
-        files = sorted(one for one in shown if one.suffix.lower() in (*_PROSE, *SUFFIXES) and one.is_file())
+        files = sorted(
+            one for one in shown if is_table_file(one) or (one.suffix.lower() in _PROSE and one.is_file())
+        )
     passages = list(dict.fromkeys(one for file in files for one in _passages_in(file) if _words(one)))
     if not passages:
         raise WorkbenchError(f"{documents} holds no text to search. It takes {', '.join(_PROSE)} and tables.")
@@ -76,11 +78,8 @@ def _passages_in(file: Path) -> Iterator[str]:
 def _documents_in(file: Path) -> Iterator[tuple[str, str]]:
     """Each one's title and text."""
     if file.suffix.lower() in _PROSE:
-        try:
-            text = "\n".join(decoded(file).splitlines())
-            yield from (("", paragraph) for paragraph in re.split(r"\n\s*\n", text))
-        except OSError as error:
-            raise WorkbenchError(f"Cannot read {file}: {error.strerror or error}.") from None
+        text = "\n".join(decoded(file).splitlines())
+        yield from (("", paragraph) for paragraph in re.split(r"\n\s*\n", text))
         return
     for where, cells in read_rows(file, {"title", *_TEXT_COLUMNS}.__contains__):
         if (column := next(filter(cells.__contains__, _TEXT_COLUMNS), None)) is None:

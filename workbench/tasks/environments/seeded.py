@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.privacy import quoted
 from workbench.tasks.environments.environment import Environment, begin
 from workbench.tasks.environments.scripts import scripts_of
 from workbench.tasks.task import Problem, Script, Task
@@ -52,7 +53,7 @@ def seeded(name: str, given: Any, identity: str = "", **options: Any) -> Seeded:
     except WorkbenchError:
         raise
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
+        cause = quoted(error)
         raise WorkbenchError(f"The environment {name} cannot be made, cloned and reset. {cause}") from error
     if not repeats:
         raise WorkbenchError(f"{name} starts differently from one seed. Draw only from self.rng in reset.")

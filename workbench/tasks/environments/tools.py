@@ -1,18 +1,17 @@
 """Plain functions as tools. A model calls one by writing <name>argument</name>."""
 
-import asyncio
 import functools
 import inspect
 import json
 import re
 import typing
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from workbench.errors import WorkbenchError
-from workbench.tasks.environments.deadline import in_the_background
+from workbench.tasks.awaiting import awaited
 
 _RESERVED = ("answer", "result", "think")
 
@@ -96,15 +95,10 @@ def _as(kind: TypeAdapter[Any], value: Any) -> Any:
 
 
 def _as_text(result: Any) -> str:
-    if inspect.isawaitable(result):
-        # On a thread of its own, since a notebook's thread already runs an event loop.
-        result = in_the_background(functools.partial(asyncio.run, _awaited(result))).result()
+    if inspect.isawaitable(result) and isinstance(result := awaited([result])[0], BaseException):
+        raise result
     return (
         json.dumps(result, default=str, ensure_ascii=False)
         if isinstance(result, list | dict)
         else str(result)
     )
-
-
-async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result

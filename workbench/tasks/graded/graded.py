@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
-from workbench.tasks.data.rows import Kind
+from workbench.tasks.data.layouts import Kind
 from workbench.tasks.task import Problem, Script, Task
 
 

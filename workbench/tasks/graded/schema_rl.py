@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.tasks.bounded import ExceededError, Worker
 from workbench.tasks.checking.commitments import after_thinking
 from workbench.tasks.data.cells import RowError, structure_of, text_of
-from workbench.tasks.data.rows import Kind
+from workbench.tasks.data.layouts import Kind
 from workbench.tasks.graded.graded import Grade, GradedTask
 from workbench.tasks.task import Problem, split, stable_id
 

@@ -20,7 +20,7 @@ from workbench.models.reader import Ids
 from workbench.models.scoring import Row
 from workbench.models.value import VerifierModel
 from workbench.progress import bar
-from workbench.runs.fingerprint import TRAINING_CODE, UnfingerprintableError
+from workbench.runs.fingerprint import TRAINING_CODE
 from workbench.runs.functions import function_named, identity_of
 from workbench.runs.lineage import is_built_in
 from workbench.runs.provenance import numerical_packages, versions
@@ -36,7 +36,7 @@ _RESPONSES, _CONTINUATIONS = 8, 8
 _EPOCHS, _BATCH, _HEAD_RATE = 3, 32, 0.01
 _DECIDING = {"max_new_tokens", "temperature", "top_p", "truncated", "lora_rank", "lora_alpha", "load_in_4bit"}
 _DECIDING |= {"system_prompt", "use_chat_template", "chat_template_kwargs", "precision", "sampler", "backend"}
-_DECIDING |= {"prompt_template"}
+_DECIDING |= {"prompt_template", "stop"}
 _CODE_AT_IMPORT = source_digest(*TRAINING_CODE)
 
 
@@ -164,11 +164,8 @@ def _ids_of(context: Context, response: str) -> Ids:
 def _path(context: Context, pool: Sequence[Problem]) -> Path | None:
     """None where the code or the checker cannot be vouched for: a stale scorer is worse than a slow one."""
     settings, code = context.settings, source_digest(*TRAINING_CODE)
-    if code != _CODE_AT_IMPORT:
-        return None
-    try:
-        checker = is_function(settings.checker or "") and identity_of(function_named(settings.checker or ""))
-    except UnfingerprintableError:
+    checker = identity_of(function_named(name)) if is_function(name := settings.checker or "") else None
+    if code != _CODE_AT_IMPORT or (checker and checker.doubt):
         return None
     given = [context.policy.source.identity, context.task.digest, [problem.id for problem in pool], checker]
     machine = [code, versions(*numerical_packages(settings)), settings.device.partition(":")[0]]

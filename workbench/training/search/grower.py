@@ -80,10 +80,10 @@ class Grower:
             prompts = [nodes[row].prompt + ids for row, ids in zip(going, so_far, strict=True)]
             shape = 0 if greedy else self.temperature, self._top_p, self._top, rooms
             drawn = policy.sample(Request(prompts, left, stops, *shape))
-            for row, room, one in zip(going, rooms, drawn, strict=True):
+            for row, room, ids, one in zip(going, rooms, so_far, drawn, strict=True):
                 full = self.context.settings.open_ended and len(one.ids) == room
                 steps[row] = steps[row].followed_by(
-                    one._replace(finished=full or one.ids[-1] in policy.text.stop_ids)
+                    one._replace(finished=full or policy.text.has_ended(ids + one.ids))
                 )
             going = [row for row in going if not self._is_complete(nodes[row], steps[row])]
         return steps
