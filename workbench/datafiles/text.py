@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from workbench.errors import WorkbenchError
 # Given all rows' cells, the names of their columns if no row is a header. Otherwise None.
 Unheaded = Callable[[list[list[str]]], list[str] | None]
 _SPACE = re.compile(r"[\s\ufeff]*")
-_BLOCK, _SNIFFED = 2**24, 2**15
+_NAME = re.compile(r'[^,;|\t"]+')
+_BLOCK = 2**24
 
 
 def decoded(path: Path) -> str:
@@ -98,34 +100,35 @@ def _rows_in(whole: Any, is_column: IsColumn) -> list[Any] | None:
 
 
 def read_delimited(path: Path, is_column: IsColumn, unheaded: Unheaded) -> Table:
-    import clevercsv
-
-    text = decoded(path)
-    dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED], delimiters=",;\t|")
-    table = Table(str(path), "line", textual=True, delimiter=(dialect and dialect.delimiter) or ",")
-    rows = list(_records(table, text, padded=False))
-    if (header := unheaded([cells for _, cells in rows])) is None and rows:
-        top = [cells for _, cells in rows[: limits.ROWS_ABOVE_A_HEADER + 1]]
-        names = max(top, key=lambda cells: header_score((one.strip(' "') for one in cells), is_column))
-        if names[1:] and all(name.startswith(" ") for name in names[1:]):
-            rows = list(_records(table, text, padded=True))
-        (_, names), *rows = rows[top.index(names) :]
-        header = as_header(names, table.name)
+    """The header, which shows the delimiter, is the line near the top with the most known names."""
+    csv.field_size_limit(max(limits.LONGEST_ROW, csv.field_size_limit()))
+    lines = io.StringIO(decoded(path), newline="").readlines() or [""]
+    scores = [
+        header_score(_NAME.findall(line), is_column) for line in lines[: limits.ROWS_ABOVE_A_HEADER + 1]
+    ]
+    # In a file without a header, such as MMLU's, words like "input" and "output" may be options.
+    is_bare = len(unheaded(list(islice(csv.reader(lines[: len(scores)]), 1))) or ()) > 2
+    first = lines[above := 0 if is_bare else scores.index(max(scores))]
+    delimiter = "\t" if "\t" in first else max(",;|", key=first.count)
+    table = Table(str(path), "line", textual=True, delimiter=delimiter)
+    is_padded = bool(scores[above]) and 0 < first.count(delimiter) == first.count(f"{delimiter} ")
+    rows = list(_records(table, lines, above, is_padded))
+    if (header := unheaded([cells for _, cells in rows])) is None:
+        header = as_header(rows.pop(0)[1] if rows else (), table.name)
     for line, cells in rows:
-        table.add_cells(line, header or [], cells)
+        table.add_cells(line, header, cells)
     return table
 
 
-def _records(table: Table, text: str, *, padded: bool) -> Iterator[tuple[int, list[str]]]:
+def _records(table: Table, lines: list[str], above: int, padded: bool) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with its first line. If `padded`, a space follows each delimiter."""
-    csv.field_size_limit(max(limits.LONGEST_ROW, csv.field_size_limit()))
-    lines, line = io.StringIO(text, newline=""), 1
-    reader = csv.reader(lines, delimiter=table.delimiter, strict=True, skipinitialspace=padded)
+    line = above + 1
+    reader = csv.reader(lines[above:], delimiter=table.delimiter, strict=True, skipinitialspace=padded)
     try:
         for cells in reader:
             if "".join(cells).strip():
                 yield line, cells
-            line = reader.line_num + 1
+            line = above + reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
             raise beyond(table.at(line), limits.LONGEST_ROW, "characters") from None

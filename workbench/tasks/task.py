@@ -17,7 +17,7 @@ from workbench.privacy import survived
 from workbench.tasks.chats import TOOL_CALLS, TOOLS, History
 from workbench.tasks.checking.answers import check_answer, final_answer, repeats
 from workbench.tasks.checking.confidence import without_confidence
-from workbench.tasks.checking.options import picked
+from workbench.tasks.checking.options import are_the_same, picked
 from workbench.tasks.environments.environment import Environment
 
 # A response, or else actions with the observations between them.
@@ -136,7 +136,7 @@ class Task:
     def check(self, problem: Problem, response: str) -> bool:
         response = without_confidence(response)
         if problem.choices and (letters := picked(response, problem.choices)):
-            return letters == problem.answer.strip("()")
+            return are_the_same(letters, problem.answer, problem.choices)
         golds = problem.aliases if problem.choices else (problem.answer, *problem.aliases)
         return any(
             check_answer(response, gold) and not repeats(response, problem.prompt, gold) for gold in golds

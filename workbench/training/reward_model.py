@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BadStepError, WorkbenchError
 from workbench.models.reward import SCORE, Embedder, RewardModel, members_of, rated_row
 from workbench.models.sources import locate
 from workbench.models.value import Units
@@ -53,7 +53,13 @@ class Scorer(SideModel):
             rows = torch.cat(groups[span])
             micro = batch[rows]
             micro = dataclasses.replace(micro, columns=micro.columns | {"rating": values.squeeze(1)})
-            return loss_of(context.method, micro, weights.of(rows))
+            try:
+                return loss_of(context.method, micro, weights.of(rows))
+            except BadStepError:
+                raise
+            except WorkbenchError as error:
+                why = f"{context.method.name} trains a reward model, so its loss must be one of `rating`."
+                raise WorkbenchError(f"{why} {error}") from None
 
         return self.step(batch, rated_units(batch), loss)
 

@@ -52,6 +52,9 @@ def check_answer(response: str, gold: Any) -> bool:
     if target.kind == "option":
         letter, choice = target.text[1], stated_choice(response)
         return choice.letters == letter if choice else check_answer(response, target.text[3:])
+    # A text of several sentences has no one final answer.
+    if target.kind == "words" and target.text and response.split() == str(gold).split():
+        return True
     found = commitments(response)
     if target.quantity and not all(_is_qualified_alike(one.text, target) for one in found):
         return False

@@ -19,7 +19,13 @@ def picked(response: str, options: Sequence[str]) -> str:
             return choice.letters
     quoted = _quoted(response, lettered)
     named = quoted or ([] if choice and choice.text else _named(response, lettered))
-    return named[0] if len(named) == 1 else ""
+    return named[0] if len({lettered[letter] for letter in named}) == 1 else ""
+
+
+def are_the_same(letters: str, gold: str, options: Sequence[str]) -> bool:
+    """Public sets sometimes list one option twice."""
+    lettered = dict(zip(ascii_uppercase, options, strict=False))
+    return {lettered[letter] for letter in letters} == {lettered.get(letter) for letter in gold.strip("()")}
 
 
 def _named(response: str, lettered: dict[str, str]) -> list[str]:

@@ -26,7 +26,8 @@ def chat_of(cell: Any, what: str = "question") -> History | None:
             raise RowError(f"the {what} begins as a list of messages, but is not JSON")
     if not isinstance(cell, list | dict):
         return None
-    if not isinstance(cell, list) or not all(isinstance(one, dict) and _role(one) for one in cell):
+    cell = [cell] if isinstance(cell, dict) else cell
+    if not all(isinstance(one, dict) and _role(one) for one in cell):
         raise RowError(f"the {what} must be text, or a list of messages that each have a role and a content")
     return tuple(turn for message in cell for turn in _turns(message))
 

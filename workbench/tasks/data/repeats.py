@@ -1,6 +1,7 @@
 """Tell a table's problems apart: give each its id, and count a repeated one once."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,8 +14,9 @@ from workbench.tasks.data.rows import Found, Row
 from workbench.tasks.data.template import Template
 from workbench.tasks.task import Problem, squeezed, stable_id
 
-# In a public data set, more rows than this with two answers mean that part of the question is missing.
-_MOST_DISPUTED_SHARE = 0.05
+# Large public sets have a few questions with two answers. More mean that part of the question is missing.
+_MOST_DISPUTED_SHARE = 0.01
+_AN_ID = re.compile(r"(?:.*_)?(?:u?u?id|qid|idx|ind|index)|unnamed:_\d+")
 
 
 def not_shown(where: str, examples: dict[str, str]) -> str:
@@ -65,7 +67,7 @@ def identify_as_format_1(found: Found, template: Template | None) -> list[list[R
 
 
 def once_each(found: Found, groups: list[list[Row]], *, strict: bool) -> list[Problem]:
-    """Each with all its comparisons. One with two answers is refused, or in a public data set left out."""
+    """Each with all its comparisons. One with two answers is refused, or left out where such are rare."""
     problems, disputes, repeats = [], [], 0
     for first, *others in groups:
         if dispute := others and _dispute(found, first, others):
@@ -77,7 +79,7 @@ def once_each(found: Found, groups: list[list[Row]], *, strict: bool) -> list[Pr
         else:
             problems.append(first.problem)
         repeats += len(others)
-    if disputes and (strict or len(disputes) > max(2, _MOST_DISPUTED_SHARE * len(groups)) or not problems):
+    if len(disputes) > max(0 if strict else 2, _MOST_DISPUTED_SHARE * len(groups)) or not problems:
         raise WorkbenchError(disputes[0])
     if repeats:
         left_out = f" {len(disputes):,} with different answers left out." * bool(disputes)
@@ -95,11 +97,11 @@ def _dispute(found: Found, first: Row, others: list[Row]) -> str:
         differing = {
             name: f"{theirs.data[name]!r:.60}"
             for name in row.layout.unshown
-            if theirs.data[name] != ours.data.get(name)
+            if theirs.data[name] != ours.data.get(name) and not _AN_ID.fullmatch(plain_name(name))
         }
         # Two texts to imitate may both be good.
         is_free = row.layout.name("answer") in COMPLETIONS or ours.answer == ours.solution.strip()
-        if theirs.answer != ours.answer and (differing or not is_free):
+        if theirs.answer.replace(" ", "") != ours.answer.replace(" ", "") and (differing or not is_free):
             return (
                 f"{table.where(row.index_)} answers {theirs.answer!r:.40} to the question to which "
                 f"{table.unit} {table.places[first.index_]} answers {ours.answer!r:.40}. Keep one."

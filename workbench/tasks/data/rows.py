@@ -192,6 +192,15 @@ class _Reader:
             return Gold("", solution * ("solution" in cells) or compared[0].best)
         if self.roles.kind.complete:
             return Gold("", solution)
+        if (
+            layout.name("answer") == "label"
+            and str(cell) in ("True", "False")
+            and (reply or layout.name("solution") in COMPLETIONS)
+        ):
+            raise RowError(
+                "the label says whether a reply is good, as for KTO, and is no answer. To imitate the "
+                'replies, keep the good rows and set task_columns={"answer": None}'
+            )
         if options and (options.right or not is_blank(cell)):
             return self._chosen(cell, solution, options, layout)
         if layout.name("answer") == "label" and ("passage",) in layout.context and self._is_binary(layout):
