@@ -76,6 +76,17 @@ def model_copy(micro, tmp_path):
 
 
 @pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder to work in, whose model `base` reads bytes. As most published weights are, it is in bf16."""
+    from tests.bytewise import built, saved
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WORKBENCH_RUNS_DIR", "runs")
+    saved(built(initializer_range=0.1).bfloat16())
+    return tmp_path
+
+
+@pytest.fixture
 def train(tmp_path):
     import workbench as wb
 

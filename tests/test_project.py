@@ -44,3 +44,10 @@ def test_lab_opens_the_project_around_it_and_never_an_installed_one(tmp_path, mo
     project.copy_project(tmp_path)
     monkeypatch.chdir(tmp_path / "notebooks")
     assert project.editable_project() == tmp_path
+
+
+def test_in_a_project_an_examples_name_means_the_projects_own_copy(tmp_path, monkeypatch):
+    assert workbench("init", tmp_path).returncode == 0
+    (tmp_path / "data/word_problems.jsonl").write_text('{"question": "Mine?", "answer": 1}')
+    monkeypatch.chdir(tmp_path / "notebooks")
+    assert [problem.prompt for problem in wb.load_problems("data/word_problems.jsonl")] == ["Mine?"]

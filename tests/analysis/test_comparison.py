@@ -84,3 +84,10 @@ def test_seeds_on_two_gpus_are_one_arm(six_runs, tmp_path):
     for index, run in enumerate(runs):
         edit_json(run.path / "run.json", settings=run.info["settings"] | {"device": f"cuda:{index}"})
     assert [len(arm.runs) for arm in arms(wb.load_run(run.path) for run in runs)] == [2]
+
+
+def test_a_baseline_that_ran_in_two_ways_is_called_ambiguous(train):
+    runs = [train(learning_rate=rate, steps=1) for rate in (0.001, 0.002)] + [train("rloo", steps=1)]
+    with pytest.raises(wb.WorkbenchError, match=r"grpo ran in 2 ways.*0\.001.*0\.002"):
+        wb.compare(runs, baseline="grpo")
+    assert wb.compare(runs[1:], baseline="grpo").baseline[0].startswith("grpo")

@@ -127,7 +127,7 @@ def test_checker_errors(diagnosed, monkeypatch):
     monkeypatch.setattr(Countdown, "check", lambda *given: int("x") if "*" in given[2] else real(*given))
     found = diagnosed()
     assert list(found.index) == ["checker_errors"] and found.step.iloc[0] == 11
-    assert "ValueError: invalid literal" in found.evidence.iloc[0]
+    assert "first raised ValueError" in found.evidence.iloc[0]
 
 
 @pytest.mark.slow

@@ -77,7 +77,7 @@ def test_code_that_cannot_be_fingerprinted_always_runs_afresh(train, tmp_path, c
         credit=lambda batch: batch.reward * int((tmp_path / "scale").read_text())
     )
     assert train(mine).path != train(mine).path
-    assert "cannot be fingerprinted" in capsys.readouterr().err
+    assert "is not reused, since grpo_modified may do otherwise today" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -44,3 +44,9 @@ def test_a_parameters_cell_without_the_comment_is_not_silently_ignored(cell):
     cell("# Parameters\nseed = 1")
     with pytest.raises(wb.WorkbenchError, match="must begin with the comment"):
         wb.experiment()
+
+
+def test_a_cell_can_ask_for_a_fresh_run(cell):
+    cell("# Parameters\nmethod = 'grpo'\npreset = 'smoke'\nsteps = 1")
+    (first,), (again,), (fresh,) = (wb.experiment().train(**more) for more in ({}, {}, {"fresh": True}))
+    assert first.path == again.path != fresh.path

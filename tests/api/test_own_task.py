@@ -10,6 +10,7 @@ import workbench as wb
 from tests.helpers import workbench, write_jsonl
 from tests.sweeps.helpers import items, sweep_file
 from workbench.api.score import score
+from workbench.runs.inputs import task_of
 from workbench.runs.run import runs_in
 from workbench.sweeps.earlier import Earlier
 
@@ -98,10 +99,9 @@ def test_scores_are_compared_only_under_one_reward(train):
 def test_a_run_is_never_evaluated_on_what_it_could_train_on(train, micro):
     run = train(task=ROWS, model=micro, max_new_tokens=4)
     other = wb.evaluate(run, eval_task=[*ROWS[::-1], {"question": "new", "answer": 1}], eval_problems=99)
-    assert (
-        other.evaluations.prompt.nunique() == 13
-        and "52 held-out problems left out" in other.info["warnings"][-2]
-    )
+    trained = {problem.prompt for problem in task_of(run.settings).train}
+    assert set(other.evaluations.prompt) == {row["question"] for row in ROWS} - trained | {"new"}
+    assert f"{len(trained)} held-out problems left out" in other.info["warnings"][-2]
 
 
 def test_a_sweep_checks_its_functions_before_anything_runs(tmp_path):

@@ -127,7 +127,7 @@ def test_a_score_out_of_ten_needs_a_pass_mark(imported):
         ("a.jsonl", json.dumps(ROWS[0]) + '\n\n{"question": "cut', "line 3: not JSON"),
         ("a.jsonl", "[" * 100_000, "levels of nesting"),
         ("a.jsonl", "7", "must be a JSON object"),
-        ("a.jsonl", b'{"question": "caf\x81"}', "not UTF-8"),
+        ("a.jsonl", b'{"question": "caf\x81"}', "line 1: not text in UTF-8"),
         ("a.jsonl", [{"question": "q", "text": "r"}], "no response. Name its column with --response"),
         ("a.jsonl", [ROWS[0], {"question": "q"}], "line 2: no response, which other rows have"),
         ("a.jsonl", [ROWS[0] | {"question": " "}], "line 1: question must be some text"),
@@ -223,3 +223,21 @@ def test_the_command_needs_no_torch_and_ends_with_the_folder(tmp_path):
     done = python("-X", "importtime", *command, cwd=tmp_path)
     run = wb.load_run(done.stdout.splitlines()[-1])
     assert (run.name, run.path.parent) == ("../theirs", tmp_path / "here") and " torch" not in done.stderr
+
+
+@pytest.mark.parametrize("column", ["prompt", "context", "choices"])
+def test_rows_with_one_question_are_told_apart_by_the_rest_of_it(imported, column):
+    rows = [
+        {"question": "How many apples?", column: f"A box has {n}.", "gold": str(n), "response": "3"}
+        for n in (3, 4, 5, 6)
+    ]
+    solved = imported(rows * 2).evaluations.groupby("problem_id").correct
+    assert solved.size().tolist() == [2] * 4 and solved.any().mean() == 0.25
+
+
+def test_beside_a_gold_answer_the_column_answer_is_what_the_model_said(imported):
+    rows = [{"question": f"{n} + 1?", "response": "Answer: 4", "answer": "4"} for n in (3, 4)]
+    named = [row | {"gold_answer": gold} for row, gold in zip(rows, "45", strict=True)]
+    assert imported(named).evaluations.correct.tolist() == [True, False]
+    with pytest.raises(wb.WorkbenchError, match=r"answer or in my_truth\. Name it with --answer"):
+        imported([row | {"my_truth": "5"} for row in rows])

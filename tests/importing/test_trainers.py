@@ -143,3 +143,10 @@ def test_a_real_trl_run(micro, tmp_path):
     assert all(
         view in page for view in ("Is it learning?", "Entropy over training", "Diagnosis", "Credit explorer")
     )
+
+
+def test_a_column_that_trl_only_logged_is_no_reward(tmp_path):
+    folder = trl_folder(tmp_path / "output", accuracy_reward=[1.0, 0.0], judge_seconds=[12.5, 30.0])
+    log = {"step": 1, "reward": 0.5, "rewards/accuracy_reward/mean": 0.5}
+    (folder / "trainer_state.json").write_text(json.dumps({"log_history": [log]}))
+    assert import_run(Request(folder), tmp_path).episodes.reward.tolist() == [1, 0] * 2

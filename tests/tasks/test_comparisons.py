@@ -12,7 +12,6 @@ ASKED = [{"role": "system", "content": "Be brief."}, {"role": "user", "content":
 BLUE, GREEN = ([{"role": "assistant", "content": colour}] for colour in ("blue.", "black."))
 LAYOUTS = {
     "plain": {"prompt": "The sky is", "chosen": " blue.", "rejected": " black."},
-    "plain, with the space in the prompt": {"prompt": "The sky is ", "chosen": "blue.", "rejected": "black."},
     "plain, implicit": {"chosen": "The sky is blue.", "rejected": "The sky is black."},
     "chat": {"prompt": ASKED, "chosen": BLUE, "rejected": GREEN},
     "chat, implicit": {"chosen": ASKED + BLUE, "rejected": ASKED + GREEN},
@@ -40,6 +39,11 @@ def test_each_layout_gives_the_same_pair(tmp_path, layout, suffix):
     )
 
 
+def test_a_space_stays_on_the_side_where_the_file_has_it():
+    (problem,) = wb.load_problems([{"prompt": "The sky is ", "chosen": "blue.", "rejected": "black."}])
+    assert (problem.prompt, problem.comparisons[0].responses) == ("The sky is ", ("blue.", "black."))
+
+
 def test_scores_margins_raters_and_rankings_are_read():
     pair = LAYOUTS["plain"]
     rows = [
@@ -64,8 +68,8 @@ def test_a_prompts_rows_stay_together_in_one_pool(tmp_path):
     rows = [{"prompt": f"Say {n % 10}", "chosen": f"yes {n}", "rejected": "no"} for n in range(30)]
     task = load_task(str(write_jsonl(tmp_path / "pairs.jsonl", rows)))
     assert (len(task.train), len(task.validation), len(task.test), task.notes, task.instruction) == (
-        8,
-        1,
+        7,
+        2,
         1,
         (),
         "",

@@ -68,12 +68,21 @@ TEXTS = {
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", TEXTS)
 def test_every_way_of_saving_text_gives_the_same_problems(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(TEXTS[name].encode(encoding))
     assert read(tmp_path / name) == PAIRS
     assert [one.id for one in wb.load_problems(tmp_path / name)] == [one.id for one in wb.load_problems(ROWS)]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Café", "cp1252"), ("Вопрос", "cp1251"), ("質問", "shift_jis")]
+)
+def test_an_encoding_that_would_have_to_be_guessed_is_refused(tmp_path, text, encoding):
+    (tmp_path / "a.csv").write_bytes(f"question,answer\nOne?,1\n{text}?,2\n".encode(encoding))
+    with pytest.raises(wb.WorkbenchError, match=r"a\.csv, line 3: not text in UTF-8.*CSV UTF-8"):
+        read(tmp_path / "a.csv")
 
 
 def test_parquet_workbooks_and_tables_in_memory_give_them_too(tmp_path):
@@ -127,7 +136,7 @@ def test_a_workbook_with_two_tables_needs_its_sheet_named(tmp_path):
             '{"question": "a", "answer": 1, "x": ' + "[" * 99 + "]" * 99 + "}",
             "64 levels of nesting",
         ),
-        ("a.json", json.dumps(ROWS)[:-1], "never closed"),
+        ("a.json", json.dumps(ROWS)[:-1], "line 1: not JSON .* at the end"),
         ("a.csv", "question,answer\na,1\nb, or c,2\n", "line 3: 3 cells, but the header has 2"),
         ("a.csv", 'question,answer\n"a\nb",1\n"c,2\nd,3\n', "line 4: not CSV"),
         ("a.csv", "question,answer\na,\nb,\n", "line 2: there is no answer. 2 rows have faults"),
@@ -173,21 +182,10 @@ def test_columns_may_be_named_and_the_optional_ones_are_kept(tmp_path):
 
 
 def test_what_is_assumed_is_said(tmp_path, capsys):
-    (path := tmp_path / "a.csv").write_bytes(
-        "id;instruction;input;answer\n1;é;x;2,5\n1;Total;y;3\n".encode("cp1252")
-    )
+    (path := tmp_path / "a.csv").write_text("id;question;gold;answer\n1;Half?;2;1\n1;Total;3;3\n")
     read(path)
     said = capsys.readouterr().err
-    assert all(
-        part in said
-        for part in (
-            "Windows-1252",
-            "not from 'input'",
-            "line 2: the comma",
-            "looks like a total",
-            "ids are blank or",
-        )
-    )
+    assert all(part in said for part in ("not from 'answer'", "looks like a total", "ids are blank or"))
 
 
 def test_the_layouts_of_gsm8k_math_verl_and_chat_logs_work_as_they_are(tmp_path):

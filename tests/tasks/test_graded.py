@@ -178,7 +178,7 @@ def test_a_users_patches_and_schemas_load_from_a_table(tmp_path, suffix):
     ]
     getattr(pd.DataFrame(rows), f"to_{suffix}")(path := tmp_path / f"a.{suffix}")
     for checker in ("swe_rl", "schema_rl"):
-        task = load_task(str(path), checker=checker)
+        task = load_task(str(path), checker=checker, columns={"ignore": "*"})
         one, other = task.train[:2]
         assert task.check(one, task.solutions(one)[0]) and not task.check(one, task.solutions(other)[0])
 

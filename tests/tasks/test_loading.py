@@ -25,7 +25,7 @@ def loaded(tmp_path):
 def test_pools_ignore_order_and_repeats_and_follow_the_split_seed(loaded):
     one, other = loaded(task=rows(range(50))), loaded(task=rows([*range(49, -1, -1), 3, 4]), seed=5)
     assert one.digest == other.digest and "2 repeated questions" in other.notes[0]
-    assert list(map(len, asked(one))) == [40, 5, 5] and set.union(*asked(one)) == set(range(50))
+    assert list(map(len, asked(one))) == [35, 9, 6] and set.union(*asked(one)) == set(range(50))
     assert asked(loaded(task=rows(range(50)), split_seed=1))[2] != asked(one)[2]
 
 
@@ -33,8 +33,9 @@ def test_overlap_leaves_training_and_is_reported(loaded):
     spaced = [row | {"question": f" {row['question'].replace(' ', '  ')}"} for row in rows(range(40, 60))]
     task = loaded(task=rows(range(50)), eval_task=spaced)
     train, validation, test = asked(task)
-    assert test == set(range(40, 60)) and train | validation == set(range(40)) and not train & validation
-    assert sum(int(note.split()[0]) for note in task.notes) == 10
+    usable = set(range(50)) - asked(loaded(task=rows(range(50))))[2]
+    assert test == set(range(40, 60)) and train | validation == usable - test and not train & validation
+    assert sum(int(note.split()[0]) for note in task.notes) == len(usable & test) > 0
 
 
 def test_a_mix_prompts_and_judges_each_problem_by_its_own_task(loaded, tmp_path):
@@ -66,12 +67,12 @@ def test_a_template_fills_in_columns_and_leaves_latex_and_json_alone(loaded):
 
 
 def test_a_template_tells_apart_rows_with_one_question(loaded):
-    table = [{"question": "Which?", "context": f"It is {n}.", "answer": n, "n": n} for n in range(9)]
+    table = [{"question": "Which?", "answer": n, "n": n} for n in range(9)]
     with pytest.raises(
         wb.WorkbenchError, match="line 2 answers '1' to the question to which line 1 answers '0'"
     ):
         loaded(task=table)
-    assert set.union(*asked(loaded(task=table, prompt_template="{context} {question}"))) == set(range(9))
+    assert set.union(*asked(loaded(task=table, prompt_template="It is {n}. {question}"))) == set(range(9))
 
 
 @pytest.mark.parametrize(

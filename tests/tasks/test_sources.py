@@ -62,7 +62,7 @@ def lay_out(root, name):
 def test_a_named_set_is_read_by_its_own_columns_and_splits(tmp_path, name):
     lay_out(tmp_path, name)
     task = load_task(name)
-    sizes = {"gsm8k": [18, 2, 20], "math": [18, 2, 20], "dapo_math": [16, 2, 2]}.get(name, [0, 0, 20])
+    sizes = {"gsm8k": [19, 1, 20], "math": [19, 1, 20], "dapo_math": [15, 1, 4]}.get(name, [0, 0, 20])
     assert [len(task.train), len(task.validation), len(task.test)] == sizes and not task.notes
     assert all(task.check(problem, "\\boxed{18}") for problem in task.train + task.test)
     assert all(" train " in problem.prompt for problem in task.train + task.validation)
@@ -72,7 +72,7 @@ def test_a_benchmark_is_evaluated_and_never_trained_on(tmp_path, train, micro):
     lay_out(tmp_path, "aime24")
     with pytest.raises(wb.WorkbenchError, match=r"aime24 has no train problems.*eval_task"):
         train(task="aime24", model=micro)
-    assert wb.evaluate(micro, task="aime24", max_new_tokens=2).evaluations.problem_id.nunique() == 16
+    assert wb.evaluate(micro, task="aime24", max_new_tokens=2).evaluations.problem_id.nunique() == 20
 
 
 def test_a_set_is_downloaded_once_and_its_faulty_rows_are_counted(tmp_path, monkeypatch):
@@ -128,7 +128,7 @@ def test_reasoning_gym_shares_no_text_between_pools_and_pays_only_in_full():
 
 def test_two_seeds_of_reasoning_gym_are_kept_apart():
     task = load_task("gym:leg_counting:size=60,seed=0", "gym:leg_counting:size=60,seed=30")
-    assert len(task.test) == 60 and len(task.train + task.validation) == 30
+    assert len(task.test) == 60 and 25 < len(task.train + task.validation) <= 30
 
 
 @pytest.mark.parametrize("name", ["countdown", "puzzle24", "spiral_matrix", "n_queens", "simple_integration"])

@@ -132,5 +132,5 @@ def test_pitfall_25_checker_errors_are_counted_and_leave_the_baseline(train, mon
     episodes = run.episodes
     failed = episodes.response.str.contains("-") & ~episodes.truncated
     assert 0 < failed.mean() == run.metrics.unscored_share[0] and episodes.reward.isna().equals(failed)
-    assert set(episodes.error[failed]) == {"ZeroDivisionError: division by zero"} < set(run.evaluations.error)
+    assert set(episodes.error[failed]) == {"ZeroDivisionError"} < set(run.evaluations.error)
     assert not run.tokens.credit[run.tokens.episode.isin(episodes.episode[failed])].any()

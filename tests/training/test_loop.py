@@ -123,7 +123,7 @@ def test_pitfall_11_overlong_prompts_are_dropped_and_counted_never_cut(train, mi
         run = train(model=micro, task=task, max_prompt_tokens=20, steps=4)
     assert (
         not run.episodes.prompt.str.contains("so on").any()
-        and "of 32 train prompts" in run.info["warnings"][0]
+        and "of 33 train prompts" in run.info["warnings"][0]
     )
     with pytest.raises(wb.WorkbenchError, match="Every train prompt is longer than 1 tokens"):
         train(max_prompt_tokens=1)

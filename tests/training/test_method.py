@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import pytest
 
 import workbench as wb
+from tests.helpers import assert_same_weights
 from workbench.methods.catalog import catalog
 from workbench.training.stages import name_of
 
@@ -100,3 +101,20 @@ def test_a_bad_stage_is_refused():
 def test_the_catalog_read_from_text_agrees_with_the_code(entry):
     assert (entry.load().name, entry.load().card.fidelity) == (entry.name, entry.fidelity)
     assert entry.load().card.claim.baseline in {"untrained", *catalog()}
+
+
+@pytest.mark.parametrize("mix", ["grpo+lore", "sft+lore", "lore+gspo", "lore+rft"])
+def test_a_mix_that_cannot_work_is_refused_by_name(train, mix):
+    with pytest.raises(wb.WorkbenchError, match="lore"):
+        train(mix)
+
+
+def test_a_part_of_a_mix_that_changes_nothing_is_named(train):
+    with pytest.warns(UserWarning, match="rft changed nothing in this run"):
+        idle = train("alphamath+rft", simulations=4)
+    assert_same_weights(idle, train("alphamath", simulations=4))
+    assert train("dr_grpo+forking_tokens").info["warnings"] == []
+
+
+def test_turns_without_any_entropy_keep_a_finite_credit(train):
+    assert train("sft+empg", steps=1).tokens.credit.notna().all()

@@ -297,3 +297,39 @@ def test_under_a_token_budget_max_steps_is_an_estimate_from_the_pace(train):
 
     planned = (run := train(rewards=["task", schedule], token_budget=1200)).metrics["schedule.max_steps"]
     assert planned[0] == 4 and (planned[1:] - run.last_step).abs().max() <= 1 and run.last_step > 4
+
+
+@pytest.mark.parametrize(("cell", "final"), [("Add one.\n#### 5", "5"), (5, "5"), ("007", "007")])
+def test_a_name_gives_the_same_value_in_both_kinds_of_function(cell, final):
+    rows, given = [{"question": f"What is it, {n}?", "answer": cell} for n in range(9)], []
+
+    def of_one(response, answer, gold):
+        given.append((answer, gold))
+        return 0
+
+    def of_batch(completions, answer, gold):
+        given.append((answer[0], gold[0]))
+        return [0]
+
+    wb.grade(wb.load_problems(rows)[4], ["5"], task=rows, rewards=[of_one, of_batch])
+    assert [(cell, final)] * 2 == given == [(str(cell), final)] * 2
+
+
+def test_async_functions_share_one_loop_and_run_side_by_side(train, micro):
+    at_once, counts = asyncio.Semaphore(3), [0]
+
+    async def reward(response):
+        async with at_once:
+            counts.append(counts[-1] + 1)
+            await asyncio.sleep(0.001)
+            counts.append(counts[-1] - 1)
+            return 1.0
+
+    async def checker(response):
+        async with at_once:
+            await asyncio.sleep(0)
+            return True
+
+    rows = [{"question": f"Make {n}"} for n in range(20)]
+    run = train(steps=3, model=micro, task=rows, rewards=reward, checker=checker, truncated="judge")
+    assert run.metrics.reward.tolist() == run.metrics.accuracy.tolist() == [1, 1, 1] and max(counts) == 3

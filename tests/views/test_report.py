@@ -173,7 +173,7 @@ DAMAGE = {
     "a cut manifest": lambda folder: (folder / "run.json").write_text('{"format_v'),
     "no manifest": lambda folder: (folder / "run.json").unlink(),
     "no settings": lambda folder: edit_json(folder / "run.json", settings=[]),
-    "a newer format": lambda folder: edit_json(folder / "run.json", format_version=2),
+    "a newer format": lambda folder: edit_json(folder / "run.json", format_version=99),
     "an empty part": lambda folder: next(folder.glob("episodes/*")).write_bytes(b""),
     "a flipped byte": lambda folder: flip_a_byte(next(folder.glob("evaluations/*"))),
     "a flipped byte in the tokens": lambda folder: flip_a_byte(next(folder.glob("tokens/*"))),

@@ -103,21 +103,25 @@ def read_delimited(path: Path, is_column: IsColumn, unheaded: Unheaded) -> Table
     """The header, which shows the delimiter, is the line near the top with the most known names."""
     csv.field_size_limit(max(limits.LONGEST_ROW, csv.field_size_limit()))
     lines = io.StringIO(decoded(path), newline="").readlines() or [""]
-    scores = [
-        header_score(_NAME.findall(line), is_column) for line in lines[: limits.ROWS_ABOVE_A_HEADER + 1]
-    ]
-    # In a file without a header, such as MMLU's, words like "input" and "output" may be options.
-    is_bare = len(unheaded(list(islice(csv.reader(lines[: len(scores)]), 1))) or ()) > 2
+    top = limits.ROWS_ABOVE_A_HEADER + 1
+    scores = [header_score(_NAME.findall(line), is_column) for line in lines[:top]]
+    # In a file without a header, words such as "input" and "table" may be options, or items of a list.
+    delimiter = "\t" if ".tsv" in path.name.lower() else _delimiter_of(lines[0])
+    is_bare = unheaded(list(islice(filter(any, csv.reader(lines, delimiter=delimiter)), top))) is not None
     first = lines[above := 0 if is_bare else scores.index(max(scores))]
-    delimiter = "\t" if "\t" in first else max(",;|", key=first.count)
+    delimiter = delimiter if is_bare else _delimiter_of(first)
     table = Table(str(path), "line", textual=True, delimiter=delimiter)
-    is_padded = bool(scores[above]) and 0 < first.count(delimiter) == first.count(f"{delimiter} ")
+    is_padded = not is_bare and 0 < first.count(delimiter) == first.count(f"{delimiter} ")
     rows = list(_records(table, lines, above, is_padded))
     if (header := unheaded([cells for _, cells in rows])) is None:
         header = as_header(rows.pop(0)[1] if rows else (), table.name)
     for line, cells in rows:
         table.add_cells(line, header, cells)
     return table
+
+
+def _delimiter_of(line: str) -> str:
+    return "\t" if "\t" in line else max(",;|", key=line.count)
 
 
 def _records(table: Table, lines: list[str], above: int, padded: bool) -> Iterator[tuple[int, list[str]]]:

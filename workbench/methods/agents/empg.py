@@ -24,7 +24,7 @@ class EntropyModulation:
     def __call__(self, batch: Batch) -> Batch:
         turns = batch.turns
         entropy = turns.mean(batch.entropy)
-        entropy = entropy.nan_to_num(float(entropy.nanmean()))  # Stored text has none.
+        entropy = entropy.nan_to_num(float(entropy.nanmean().nan_to_num()))  # Stored text has none.
         doubt = (entropy - entropy.min()) / (entropy.max() - entropy.min() + 1e-8)
         gain = (-self.confidence_scale * doubt).exp()
         gain = gain / (gain.mean() + 1e-8)
