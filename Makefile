@@ -6,7 +6,7 @@ SITE := import site; print(site.getsitepackages()[0])
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all test-gpu gpu-kit bench bench-report bench-scale bench-sweep bench-tasks bench-turns bench-views docs pictures recorded
+.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all test-gpu gpu-kit bench bench-chain bench-report bench-scale bench-sweep bench-tasks bench-threads bench-turns bench-views docs pictures recorded
 
 setup: .venv/installed
 
@@ -77,6 +77,13 @@ bench-sweep: setup
 
 bench-tasks: setup
 	$(BIN)/python benchmarks/tasks.py $(ARGS)
+
+# As in: make bench-chain ARGS=questions.jsonl
+bench-chain: setup
+	$(BIN)/python benchmarks/chain.py $(ARGS)
+
+bench-threads: setup
+	$(BIN)/python benchmarks/threads.py
 
 bench-turns: setup
 	$(BIN)/python benchmarks/turns.py $(ARGS)

@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import workbench as wb
-from tests.helpers import ROOT, python, workbench
+from tests.helpers import ROOT, python, workbench, write_jsonl
 from workbench.api.tiny import tiny_folder
 from workbench.tasks.loading import load_task
 
@@ -63,3 +63,22 @@ print(grown == text.prompt_ids("c", (("user", "a"), ("assistant", "b"))))
     if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
         pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
     assert done.stdout.split() == ["True"], done.stderr
+
+
+def test_sft_then_grpo_on_multiple_choice_export_the_real_model_that_was_trained(tmp_path):
+    rows = [
+        {"question": f"Which follows {n}?", "choices": [str(n + step) for step in (2, 1, 3)], "answer": 1}
+        for n in range(40)
+    ]
+    task = write_jsonl(tmp_path / "choices.jsonl", rows)
+    script = [ROOT / "benchmarks/chain.py", task, "--runs-dir", tmp_path, "--steps", 2]
+    done = python(*script, timeout=1200, HF_HUB_OFFLINE="0")
+    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
+        pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
+    assert done.returncode == 0, done.stdout + done.stderr
+    runs = [wb.load_run(manifest.parent) for manifest in tmp_path.glob("*/run.json")]
+    trained, tested = (
+        {prompt for run in runs for prompt in run.read(name).prompt} for name in ("episodes", "evaluations")
+    )
+    assert not trained & tested and all("\nB. " in prompt for prompt in trained | tested)
+    assert "builds on sft" in (tmp_path / "report.html").read_text()

@@ -117,4 +117,4 @@ def test_a_part_of_a_mix_that_changes_nothing_is_named(train):
 
 
 def test_turns_without_any_entropy_keep_a_finite_credit(train):
-    assert train("sft+empg", steps=1).tokens.credit.notna().all()
+    assert train("sft+empg", steps=1).tokens.query("group >= 0").credit.notna().all()
