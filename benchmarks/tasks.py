@@ -60,7 +60,7 @@ def load(count: int, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="*", default=["gsm8k", "math500"], help="tasks that have solutions")
-    parser.add_argument("--rows", type=int, default=500_000, help="0 leaves loading out")
+    parser.add_argument("--rows", type=int, default=100_000, help="0 leaves loading out")
     arguments = parser.parse_args()
     held = [check(source) for source in arguments.data]
     if arguments.rows:

@@ -1,5 +1,6 @@
 """What each of a table's columns is for, by its name."""
 
+import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -88,6 +89,7 @@ class Layout:
         return [*self.paths.values(), *self.context, *self.choices, *self.distractors]
 
 
+@functools.lru_cache(4096)
 def plain_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 

@@ -23,7 +23,7 @@ def gold_of_row(cells: Mapping[str, Any], solution: str, *, stands_in: str, own_
 
     Where that marks no answer, it `stands_in` for one "always", if "short", or "never".
     """
-    cell, aliases = cells.get("answer"), _aliases(cells.get("aliases"))
+    cell, aliases = cells.get("answer"), _aliases(cells["aliases"]) if "aliases" in cells else ()
     if isinstance(cell, list | dict):
         only = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
         if not isinstance(only, list | dict):
