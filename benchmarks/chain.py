@@ -6,6 +6,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -28,7 +29,7 @@ def trained(method: str, **settings: object) -> Run:
 
 def at_its_end(run: Run) -> Run:
     """A branch whose last step samples from the run's final weights."""
-    still = {"method": wb.method("grpo"), "learning_rate": 0, "progress": False}
+    still: dict[str, Any] = {"method": wb.method("grpo"), "learning_rate": 0, "progress": False}
     with warnings.catch_warnings(action="ignore"):
         return wb.resume(run, step=run.last_step, steps=run.last_step + 1, **still)
 
