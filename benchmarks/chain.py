@@ -13,8 +13,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import workbench as wb
-from workbench.runs.inputs import task_of
 from workbench.runs.run import Run
+from workbench.tasks.inputs import task_of
 
 
 def command(*words: object) -> str:

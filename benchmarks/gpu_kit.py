@@ -8,10 +8,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.workloads import questions
-from workbench.api.memory import GPU_PRESET_CONFIG
+from workbench.launch.memory import GPU_PRESET_CONFIG
 from workbench.models.backends.stock import load_tokenizer
 from workbench.models.sources import locate
-from workbench.runs.presets import PRESETS
+from workbench.tasks.presets import PRESETS
 
 _TO_REHEARSE = {"vocab_size": 49_152, "hidden_size": 96, "intermediate_size": 128, "num_hidden_layers": 2}
 

@@ -14,29 +14,29 @@ import torch
 
 from benchmarks.worker import move_adapter
 from benchmarks.workloads import questions
+from workbench.core.episode import Ids, Row, Sample
+from workbench.launch.settings import resolve_settings
 from workbench.models.fast.tree import Tree
 from workbench.models.hardware import resolve_hardware
-from workbench.models.policy import Policy
-from workbench.models.reader import Ids
-from workbench.models.sampling import Request, Sample
-from workbench.models.scoring import Row
+from workbench.models.model import Model
+from workbench.models.named import Models
+from workbench.models.protocols import Request
 from workbench.models.sources import locate
-from workbench.runs.presets import PRESETS
-from workbench.runs.settings import resolve_settings
+from workbench.tasks.presets import PRESETS
 
 MUST_REACH, AIM, MOST_CACHE_RATIO = 20_000, 40_000, 1.2
 _ROUNDS, _PROFILED_STEPS = 3, 10
 
 
-def request_for(policy: Policy, prompts: list[Ids], *, uneven: bool) -> Request:
+def request_for(policy: Model, prompts: list[Ids], *, uneven: bool) -> Request:
     """No token stops a row. `uneven` lengths are log-normal, with a median of a quarter of the limit."""
-    rng, limit = np.random.default_rng(0), policy.settings.max_new_tokens
+    rng, limit = np.random.default_rng(0), policy.host.settings.max_new_tokens
     limits = rng.lognormal(np.log(limit / 4), 0.6, len(prompts)).clip(1, limit).astype(int).tolist()
     draws = rng.random((len(prompts), limit), np.float32)
-    return Request(prompts, draws, [], top=policy.settings.top_tokens, limits=limits if uneven else ())
+    return Request(prompts, draws, [], top=policy.host.settings.top_tokens, limits=limits if uneven else ())
 
 
-def timed(policy: Policy, request: Request) -> tuple[dict[str, Any], list[Sample]]:
+def timed(policy: Model, request: Request) -> tuple[dict[str, Any], list[Sample]]:
     rates = []
     for _ in range(_ROUNDS):
         started = time.perf_counter()
@@ -57,9 +57,9 @@ def profiled(title: str, work: Callable[[], object]) -> str:
     return f"{title}\n{profile.key_averages().table(order, row_limit=40, max_name_column_width=100)}\n"
 
 
-def halfway_through_decoding(policy: Policy, request: Request) -> tuple[str, float | None]:
+def halfway_through_decoding(policy: Model, request: Request) -> tuple[str, float | None]:
     """A profile of some steps, and the size of a paged cache over that of its tokens."""
-    network, (rows, limit) = policy.network, request.draws.shape
+    network, (rows, limit) = policy.host.network, request.draws.shape
     with torch.no_grad(), network.autocast(), network.reader.decoding(request.prompts, limit) as decoder:
 
         def steps(count: int) -> None:
@@ -76,11 +76,11 @@ def halfway_through_decoding(policy: Policy, request: Request) -> tuple[str, flo
         return profiled(f"{_PROFILED_STEPS} decoding steps", lambda: steps(_PROFILED_STEPS)), ratio
 
 
-def training_pass(policy: Policy, request: Request, samples: list[Sample]) -> str:
+def training_pass(policy: Model, request: Request, samples: list[Sample]) -> str:
     pairs = zip(request.prompts, samples, strict=True)
-    first = policy.micro_batches([[Row(prompt, one.ids, (True,) * len(one.ids))] for prompt, one in pairs])[
-        :1
-    ]
+    first = policy.host.micro_batches(
+        [[Row(prompt, one.ids, (True,) * len(one.ids))] for prompt, one in pairs]
+    )[:1]
     return profiled(
         f"A forward and a backward pass of {len(first[0])} rows",
         lambda: policy.backpropagate(first, lambda _, scores: scores.logprob.sum().backward(), entropy=False),
@@ -96,15 +96,18 @@ def main() -> None:
     given = {"preset": "gpu", "backend": "transformers", "sampler": "builtin"}
     to_rehearse = {} if on_a_gpu else {"prompts_per_step": 2, "max_new_tokens": 64, "sample_batch_size": 16}
     settings = resolve_hardware(resolve_settings(given | to_rehearse))
-    policy = Policy(locate(chosen.model), settings)
-    move_adapter(policy.trainable())
+    policy = Models(locate(chosen.model), settings).policy
+    move_adapter(policy.weights)
     problems = questions(chosen.data)[: 4 * settings.prompts_per_step]
     prompts = [
         policy.text.prompt_ids(one.prompt) for one in problems for _ in range(settings.samples_per_prompt)
     ]
 
     even = request_for(policy, prompts[: len(prompts) // 4], uneven=False)
-    results: dict[str, Any] = {"gpu": on_a_gpu and torch.cuda.get_device_name(), "engine": policy.engine()}
+    results: dict[str, Any] = {
+        "gpu": on_a_gpu and torch.cuda.get_device_name(),
+        "engine": policy.host.engine(),
+    }
     results["even"], samples = timed(policy, even)
     results["uneven"], _ = timed(policy, request_for(policy, prompts, uneven=True))
     decoding, results["cache_ratio"] = halfway_through_decoding(policy, even)

@@ -9,17 +9,20 @@ from pathlib import Path
 
 import torch
 
+from workbench.components.rewards import load_rewards
+from workbench.models.named import Models
+
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # So that it runs as a script.
+
 
 import workbench as wb
 from benchmarks.largest import LargestTensor
 from benchmarks.worker import peak_resident_bytes, untied
-from workbench.api.plan import make_plan
-from workbench.api.request import resolve
-from workbench.api.tiny import random_model
-from workbench.models.policy import Policy
-from workbench.runs.presets import PRESETS
+from workbench.launch.plan import make_plan
+from workbench.launch.request import resolve
+from workbench.launch.tiny import random_model
 from workbench.tasks.loading import load_task
+from workbench.tasks.presets import PRESETS
 from workbench.training.context import Context
 from workbench.training.step import train_step
 
@@ -53,8 +56,8 @@ def research_shape(scratch: Path, group: int) -> list[str]:
     settings = {"model": scratch, "lora_rank": 16, "device": "cpu", "max_new_tokens": TOKENS}
     settings |= {"prompts_per_step": 1, "samples_per_prompt": group, "micro_batch_tokens": 2 * group * TOKENS}
     plan = make_plan(*resolve(method, settings))
-    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings))
-    context.policy.text.stop_ids = frozenset()
+    context = Context(plan.method, plan.settings, plan.task, Models(plan.source, plan.settings), load_rewards)
+    context.models.text.stop_ids = frozenset()
     context.begin(1)
     started = time.perf_counter()
     with LargestTensor() as largest:

@@ -4,11 +4,12 @@ import argparse
 
 import numpy as np
 
-from workbench.api.plan import make_plan
-from workbench.api.request import resolve
-from workbench.models.policy import Policy
+from workbench.components.rewards import load_rewards
+from workbench.components.scorers.choice import EXACT, LEARNED, ScoredSteps
+from workbench.launch.plan import make_plan
+from workbench.launch.request import resolve
+from workbench.models.named import Models
 from workbench.training.context import Context
-from workbench.training.scorers import EXACT, LEARNED, make_scorer
 
 
 def main() -> None:
@@ -18,13 +19,13 @@ def main() -> None:
     parser.add_argument("--problems", type=int, default=128)
     options = parser.parse_args()
     plan = make_plan(*resolve("grpo", {"preset": "tiny", "task": options.task}))
-    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings))
+    context = Context(plan.method, plan.settings, plan.task, Models(plan.source, plan.settings), load_rewards)
     context.begin(1)
     episodes = context.sample(plan.task.held_out("validation", options.problems), 2)
     attempts = [(episode.problem, episode.response) for episode in episodes]
 
     def scores_of(name: str) -> np.ndarray:
-        return np.concatenate(make_scorer(context, name, None)(attempts))
+        return np.concatenate(ScoredSteps(name).step_scorer(context)(attempts))
 
     right = scores_of(EXACT) == 1
     print(f"{len(right)} steps of the tiny model on {options.task}, {right.mean():.0%} of them right")

@@ -15,7 +15,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
-from workbench.files import RUN_JOB
+from workbench.core.files import RUN_JOB
 
 NOTEBOOK = Path(__file__).resolve().parent.parent / "notebooks/policy_gradient/grpo.ipynb"
 MOST_RATIO = 1.2

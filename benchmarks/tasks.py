@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 
 import workbench as wb
-from workbench.runs.inputs import task_of
-from workbench.runs.settings import resolve_settings
+from workbench.launch.settings import resolve_settings
+from workbench.tasks.inputs import task_of
 
 _OTHERS = 4
 

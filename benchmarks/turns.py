@@ -8,9 +8,10 @@ from contextlib import nullcontext
 from typing import Any
 from unittest.mock import patch
 
-from workbench.api.plan import make_plan
-from workbench.api.request import resolve
-from workbench.models.policy import Policy
+from workbench.components.rewards import load_rewards
+from workbench.launch.plan import make_plan
+from workbench.launch.request import resolve
+from workbench.models.named import Models
 from workbench.training.context import Context
 
 # Each workload's settings, and the speed-up that it must reach.
@@ -28,7 +29,7 @@ def collect(context: Context, step: int, *, reuse: bool) -> tuple[float, list[st
     """The seconds that one step's episodes take, and their text."""
     context.begin(step)
     problems = context.task.train[: context.settings.prompts_per_step]
-    with nullcontext() if reuse else patch.object(context.policy, "remembering", nullcontext):
+    with nullcontext() if reuse else patch.object(context.models.policy, "session", nullcontext):
         started = time.perf_counter()
         episodes = context.sample(problems)
     return time.perf_counter() - started, [episode.response for episode in episodes]
@@ -37,7 +38,7 @@ def collect(context: Context, step: int, *, reuse: bool) -> tuple[float, list[st
 def measure(name: str, rounds: int) -> bool:
     settings, must = WORKLOADS[name]
     plan = make_plan(*resolve("grpo", settings))
-    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings))
+    context = Context(plan.method, plan.settings, plan.task, Models(plan.source, plan.settings), load_rewards)
     collect(context, 1, reuse=True)
     reused, again, same = [], [], list[bool]()
     for step in range(1, rounds + 1):

@@ -24,16 +24,16 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # So that it ru
 
 from benchmarks.worker import Job
 from benchmarks.workloads import WORKLOADS, Workload, questions, write_tasks
-from workbench.api.tiny import tiny_model
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.progress import say
+from workbench.launch.settings import resolve_settings
+from workbench.launch.tiny import tiny_model
 from workbench.models.backends.stock import load_tokenizer
 from workbench.models.hardware import resolve_hardware
 from workbench.models.sources import locate
-from workbench.progress import say
-from workbench.runs.presets import PRESETS
 from workbench.runs.provenance import versions
-from workbench.runs.settings import resolve_settings
 from workbench.tasks.loading import load_task
+from workbench.tasks.presets import PRESETS
 
 ROOT = Path(__file__).resolve().parent.parent
 TRL_PYTHON = Path(os.environ.get("TRL_PYTHON") or ROOT / ".envs/trl/bin/python")

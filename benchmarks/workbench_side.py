@@ -10,11 +10,12 @@ from torch import Tensor
 
 import workbench as wb
 from benchmarks.worker import Turns, move_adapter, untied
-from workbench.api.plan import make_plan
-from workbench.api.request import resolve
+from workbench.components.rewards import load_rewards
+from workbench.core.episode import Ids
+from workbench.launch.plan import make_plan
+from workbench.launch.request import resolve
 from workbench.models.fast.tree import Tree
-from workbench.models.policy import Policy
-from workbench.models.reader import Ids
+from workbench.models.named import Models
 from workbench.training.context import Context
 
 turns = Turns()
@@ -30,21 +31,21 @@ class InOrder:
     def __call__(self, context: Context, count: int) -> list[wb.Problem]:
         began = time.perf_counter()
         if self.drawn:
-            turns.step_done(context.generated_tokens - counted.pop())
+            turns.step_done(context.rollouts.tokens - counted.pop())
         else:
             if job.method == "dpo":
-                move_adapter(context.policy.trainable())
+                move_adapter(context.models.policy.weights)
             turns.ready()
-        context.stopwatch.seconds["sample"] -= (
+        context.rollouts.stopwatch.seconds["sample"] -= (
             time.perf_counter() - began
         )  # Asleep, in the other side's turn.
-        counted.append(context.generated_tokens)
+        counted.append(context.rollouts.tokens)
         self.drawn += count
         return list(context.task.train[self.drawn - count : self.drawn])
 
     def observe(self, batch: wb.Batch) -> None:
         turns.loss = float(batch.logged["loss"]) if job.method == "dpo" else None
-        turns.sampling_seconds += batch.context.stopwatch.seconds["sample"]
+        turns.sampling_seconds += batch.context.rollouts.stopwatch.seconds["sample"]
         rows = [(turn.context, turn.sampled) for episode in batch.episodes for turn in episode.turns]
         turns.operations.append(partial(operations, batch.context, rows))
         if batch.logged["skipped_share"] > 0:
@@ -53,7 +54,7 @@ class InOrder:
 
 def operations(context: Context, rows: list[tuple[Ids, Ids]]) -> float:
     """Those of the linear layers, for each distinct prefix once: in sampling, and forwards and backwards."""
-    model = context.policy.network.model
+    model = context.models.policy.host.network.model
     if not weights:
         linear = (module for module in model.base_model.modules() if isinstance(module, torch.nn.Linear))
         weights.extend([sum(one.weight.numel() for one in linear), model.lm_head.weight.numel()])
@@ -87,12 +88,14 @@ if job.trains:
         wb.train(method.replace(choose=InOrder()), runs_dir=folder, **settings)
 else:
     plan = make_plan(*resolve("grpo", settings))
-    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings, trains=False))
+    context = Context(
+        plan.method, plan.settings, plan.task, Models(plan.source, plan.settings, trains=False), load_rewards
+    )
     turns.ready()
     for first in range(0, job.steps * job.prompts_per_step, job.prompts_per_step):
-        prompts = map(context.prompt_ids, plan.task.train[first : first + job.prompts_per_step])
+        prompts = map(context.rollouts.prompt_ids, plan.task.train[first : first + job.prompts_per_step])
         contexts = [ids for ids in prompts for _ in range(job.samples_per_prompt)]
-        samples = context.generate(contexts)
+        samples = context.rollouts.generate(contexts)
         rows = [(prompt, sample.ids) for prompt, sample in zip(contexts, samples, strict=True)]
         turns.operations.append(partial(operations, context, rows))
         turns.step_done(sum(len(one.ids) for one in samples))

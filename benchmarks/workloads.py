@@ -7,9 +7,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem
 from workbench.tasks.loading import load_problems
-from workbench.tasks.task import Problem
 
 _LONG_PROMPT_TOKENS = 500
 _QUESTIONS, _FEWEST_QUESTIONS = 200, 60

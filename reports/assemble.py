@@ -45,7 +45,7 @@ PAGE = """# Results
 
 <!-- Written by `make docs`, from the CSV files in the folders beside it. -->
 
-Every method ran on a tiny model of 0.4M parameters, at one token budget for each table, with a tuned \
+These methods ran on a tiny model of 0.4M parameters, at one token budget for each table, with a tuned \
 learning rate and five seeds. **That is no evidence about large models, and neither confirms nor refutes a \
 paper.** [The protocol, and how to read each table](../docs/results.md).
 
@@ -268,6 +268,9 @@ def on_a_gpu() -> str:
 def page() -> str:
     rows = method_rows()
     sections = [family(table, own) for table, own in rows.groupby("table", sort=False)]
+    if unmeasured := [entry for name, entry in catalog().items() if name not in set(rows.method)]:
+        cells = [[f"[`{entry.name}`](../{entry.notebook})", "not run"] for entry in unmeasured]
+        sections.append(f"## Not yet measured\n\n{grid(['Method', 'Claim is'], cells)}")
     return PAGE.format(
         headline=headline(rows),
         sections="\n\n".join(sections),

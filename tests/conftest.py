@@ -64,7 +64,7 @@ def own_folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def micro(own_folders):
-    from workbench.api.tiny import tiny_model
+    from workbench.launch.tiny import tiny_model
     from workbench.tasks.loading import load_task
 
     return tiny_model("micro", load_task("countdown_easy"), progress=False)

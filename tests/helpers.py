@@ -12,11 +12,12 @@ import transformers
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
-from tests.micro import READS_HINTS
-from workbench.api.plan import make_plan
-from workbench.api.request import resolve
+from tests.micro import READS_HINTS, TEACHER
+from workbench.components.rewards import load_rewards
+from workbench.launch.plan import make_plan
+from workbench.launch.request import resolve
 from workbench.methods.catalog import catalog
-from workbench.models.policy import Policy
+from workbench.models.named import Models
 from workbench.runs.run import checkpoints
 from workbench.training.context import Context
 from workbench.training.update import optimise
@@ -48,6 +49,7 @@ HOME |= {name: TWO_REWARDS | {"grid_parts": 2, "front_samples": 2} for name in (
 HOME |= {"long_to_short": {"task": "sums", "grid_parts": 2}, "reta": {"pool_samples": 16}}
 HOME |= {name: {"simulations": 4} for name in ("alphamath", "rest_mcts")}
 HOME |= {"mcts_dpo": {"simulations": 4, "children": 4}, "q_sharp": {"guided_tokens": 4}}
+HOME |= {"opd": {"teacher": str(TEACHER)}}
 AT_TEST_TIME = ["verifier_free", "think_twice", "compute_optimal", "latentseek"]
 PROCEDURES = [name for name, entry in catalog().items() if entry.load().is_procedure]
 STAGED = [name for name in catalog() if name not in PROCEDURES]
@@ -140,21 +142,27 @@ def plain_log_probs(model, prompt, tail, temperature=1.0):
 def start(method="grpo", **parameters):
     """A run's context at step 1, with no run folder."""
     plan = make_plan(*resolve(method, {"preset": "smoke", "progress": False} | parameters))
-    context = Context(plan.method, plan.settings, plan.task, Policy(plan.source, plan.settings))
+    context = Context(
+        plan.method,
+        plan.settings,
+        plan.task,
+        Models(plan.source, plan.settings, takes_turns=plan.task.interactive),
+        load_rewards,
+    )
     context.begin(1)
     return context
 
 
 def gradients(batch, learning_rate=0.0):
     """The unclipped gradient of each of the batch's updates, and the batch as the update returns it."""
-    weights = list(batch.context.policy.trainable().values())
+    weights = list(batch.context.models.policy.weights.values())
     optimizer, seen = torch.optim.SGD(weights, learning_rate), []
     optimizer.register_step_pre_hook(lambda *_: seen.append(torch.cat([w.grad.flatten() for w in weights])))
-    batch.context.settings = batch.context.settings.model_copy(update={"max_grad_norm": 0})
-    current = batch.context.current_samples
+    batch.context.rollouts.settings = batch.context.settings.model_copy(update={"max_grad_norm": 0})
+    current = batch.context.rollouts._on_policy
     trained = optimise(batch, optimizer)
     if not learning_rate:
-        batch.context.current_samples = current
+        batch.context.rollouts._on_policy = current
     return torch.stack(seen), trained
 
 

@@ -9,13 +9,13 @@ import pytest
 
 import workbench as wb
 from tests.helpers import NOTEBOOKS, ROOT
+from workbench.core.method import Symptom
+from workbench.core.settings import Settings
 from workbench.methods.catalog import catalog
-from workbench.runs.settings import Settings
+from workbench.tasks.data.columns import USUAL
 from workbench.tasks.data.comparisons import COMPARED
 from workbench.tasks.data.hub import NAMED
-from workbench.tasks.data.rows import USUAL
 from workbench.tasks.names import BUILT_IN
-from workbench.training.method import Symptom
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "reports/README.md"]
 

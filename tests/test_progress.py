@@ -1,4 +1,4 @@
-from workbench.progress import PROGRESS, RELAY, bar
+from workbench.core.progress import PROGRESS, RELAY, bar
 
 
 def test_a_bar_inside_another_leaves_plain_lines_in_a_log(tmp_path, monkeypatch):

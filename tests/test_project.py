@@ -2,7 +2,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import ROOT, workbench
-from workbench import project
+from workbench.core import project
 from workbench.methods.catalog import catalog
 
 

@@ -13,8 +13,8 @@ import workbench as wb
 from tests.helpers import ROOT, python, write_jsonl
 from tests.sweeps.helpers import items
 from tests.test_docs import PAGES
-from workbench.cli import app
-from workbench.runs.presets import PRESETS
+from workbench.cli.commands import app
+from workbench.tasks.presets import PRESETS
 
 
 def samples(language, pages=PAGES):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.sweeps.helpers import wait_for
-from workbench.tunnel import tunnel
+from workbench.cli.tunnel import tunnel
 
 
 def test_the_tunnel_names_the_port_that_jupyter_gets():

@@ -7,54 +7,54 @@ if TYPE_CHECKING:
     from workbench import views
     from workbench.analysis.comparison import compare
     from workbench.analysis.estimators import pass_at_k
-    from workbench.api.audit import audit
-    from workbench.api.evaluate import evaluate
-    from workbench.api.fork import fork
-    from workbench.api.index import catalog
-    from workbench.api.notebook import experiment
-    from workbench.api.preview import grade, preview
-    from workbench.api.replay import what_if
-    from workbench.api.resume import resume
-    from workbench.api.sample import sample
-    from workbench.api.train import train
-    from workbench.errors import WorkbenchError
+    from workbench.core.batch import Batch
+    from workbench.core.environment import Environment
+    from workbench.core.errors import WorkbenchError
+    from workbench.core.problem import Problem
+    from workbench.core.stages import stage
+    from workbench.launch.evaluate import evaluate
+    from workbench.launch.index import catalog
+    from workbench.launch.notebook import experiment
+    from workbench.launch.resume import resume
+    from workbench.launch.train import train
     from workbench.methods.catalog import method
+    from workbench.probes.audit import audit
+    from workbench.probes.fork import fork
+    from workbench.probes.preview import grade, preview
+    from workbench.probes.replay import what_if
+    from workbench.probes.sample import sample
     from workbench.runs.run import load_run, recorded_run
     from workbench.sweeps.launch import explore
     from workbench.tasks.checking.answers import check_answer
-    from workbench.tasks.environments.environment import Environment
     from workbench.tasks.loading import load_problems
-    from workbench.tasks.task import Problem
-    from workbench.training.batch import Batch
-    from workbench.training.stages import stage
     from workbench.views.diagnosis import diagnose
 
 _HOMES = {
-    "Batch": "training.batch",
-    "Environment": "tasks.environments.environment",
-    "Problem": "tasks.task",
-    "WorkbenchError": "errors",
-    "audit": "api.audit",
-    "catalog": "api.index",
+    "Batch": "core.batch",
+    "Environment": "core.environment",
+    "Problem": "core.task",
+    "WorkbenchError": "core.errors",
+    "audit": "probes.audit",
+    "catalog": "launch.index",
     "check_answer": "tasks.checking.answers",
     "compare": "analysis.comparison",
     "diagnose": "views.diagnosis",
-    "evaluate": "api.evaluate",
-    "experiment": "api.notebook",
+    "evaluate": "launch.evaluate",
+    "experiment": "launch.notebook",
     "explore": "sweeps.launch",
-    "fork": "api.fork",
-    "grade": "api.preview",
+    "fork": "probes.fork",
+    "grade": "probes.preview",
     "load_problems": "tasks.loading",
     "load_run": "runs.run",
     "method": "methods.catalog",
     "pass_at_k": "analysis.estimators",
-    "preview": "api.preview",
+    "preview": "probes.preview",
     "recorded_run": "runs.run",
-    "resume": "api.resume",
-    "sample": "api.sample",
-    "stage": "training.stages",
-    "train": "api.train",
-    "what_if": "api.replay",
+    "resume": "launch.resume",
+    "sample": "probes.sample",
+    "stage": "core.stages",
+    "train": "launch.train",
+    "what_if": "probes.replay",
 }
 
 __all__ = [

@@ -1,3 +1,3 @@
-from workbench.cli import main
+from workbench.cli.commands import main
 
 main()

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.core.environment import begin, stepped
+from workbench.core.task import POOLS
 from workbench.tasks.environments import bandit, search
 from workbench.tasks.environments.calculator import calculate
-from workbench.tasks.environments.environment import begin, stepped
 from workbench.tasks.loading import load_task
-from workbench.tasks.task import POOLS
 
 NAMES = ("grid", "search", "calculator", "bandit")
 

@@ -43,14 +43,16 @@ def assert_trained_ids_are_the_sampled_ones(context, within=1e-4):
         assert list(compress(row.tail, row.scored)) == episode.ids
         whole = row.prompt + row.tail
         assert all(whole[: len(seen := turn.context + turn.sampled)] == seen for turn in episode.turns)
-    torch.testing.assert_close(context.logprob(batch), batch.sampler_logprob, atol=within, rtol=0)
+    torch.testing.assert_close(
+        context.columns.logprob(context.models.policy, batch), batch.sampler_logprob, atol=within, rtol=0
+    )
     return batch
 
 
 @pytest.mark.parametrize("path", ["native", "fast", "plain"])
-def test_pitfall_13_trained_ids_equal_sampled_ids_even_where_text_would_tokenise_otherwise(path):
+def test_trained_ids_equal_sampled_ids_even_where_text_would_tokenise_otherwise(path):
     context = start(task="search", temperature=3, fastest_path=path, max_turn_tokens=8, prompts_per_step=4)
-    batch, text = assert_trained_ids_are_the_sampled_ones(context), context.policy.text
+    batch, text = assert_trained_ids_are_the_sampled_ones(context), context.models.text
     turns = [turn for episode in batch.episodes for turn in episode.turns]
     assert any(text.encode(text.tokenizer.decode(turn.sampled)) != turn.sampled for turn in turns)
 
@@ -58,7 +60,7 @@ def test_pitfall_13_trained_ids_equal_sampled_ids_even_where_text_would_tokenise
 @pytest.mark.slow
 def test_observations_get_no_gradient():
     context = start(wb.method("grpo", kl_weight=0), task="search", updates_per_batch=1)
-    batch, model = context.collect(), context.policy.network.model
+    batch, model = context.collect(), context.models.policy.host.network.model
     batch = assign_credit(batch.replace(reward=torch.arange(len(batch)) % 3))
     loss = 0
     for episode, credit in zip(batch.episodes, batch.credit[:, 0], strict=True):
@@ -68,7 +70,7 @@ def test_observations_get_no_gradient():
             ]
             loss = loss - credit * picked.sum() / len(episode) / len(batch)
     plain = torch.cat(
-        [one.flatten() for one in torch.autograd.grad(loss, list(context.policy.trainable().values()))]
+        [one.flatten() for one in torch.autograd.grad(loss, list(context.models.policy.weights.values()))]
     )
     assert (gradients(batch)[0][0] - plain).norm() < 1e-3 * plain.norm()
 
@@ -97,7 +99,7 @@ def test_a_turn_reads_only_what_is_new(monkeypatch):
     rows = [row for episode in context.collect().episodes for row in episode.rows()]
     # Without a compiler, decoding passes through here too.
     assert sum(read) < 2 * sum(len(row.prompt + row.tail) for row in rows)
-    assert context.policy.network.reader._prefilled is None
+    assert context.models.policy.host.network.reader._prefilled is None
 
 
 @pytest.mark.slow
@@ -107,7 +109,7 @@ def test_neither_the_batch_size_nor_a_second_device_changes_an_episode(method):
         return [episode.response for episode in context.collect().episodes]
 
     alone, together = start(method, task="search"), on_devices(start(method, task="search"), 2)
-    with closing(together.policy):
+    with closing(together.models):
         assert (
             responses(alone)
             == responses(start(method, task="search", sample_batch_size=3))
@@ -130,7 +132,7 @@ def test_each_budget_cuts_an_episode_off(budget, measure):
     context = start(task="bandit", **budget)
     batch = context.collect()
     assert batch.truncated.all() and not batch.correct.any() and all(map(measure, batch.episodes))
-    assert context.generated_tokens == batch.length.sum() and batch.reward.max() > 0
+    assert context.rollouts.tokens == batch.length.sum() and batch.reward.max() > 0
 
 
 def test_the_diagnosis_names_the_budgets_of_an_episode(train):

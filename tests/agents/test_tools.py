@@ -13,7 +13,7 @@ import pytest
 import workbench as wb
 from tests.agents.worlds import script
 from tests.helpers import start, write_jsonl
-from workbench.tasks.environments.deadline import in_the_background, within
+from workbench.rollout.deadline import in_the_background, within
 from workbench.tasks.environments.retrieval import search_in
 from workbench.tasks.environments.tools import MalformedError, Tool, call_in
 
@@ -74,8 +74,8 @@ def test_the_model_is_told_of_each_tool_and_its_call_ends_the_turn(monkeypatch):
         == "<shout>open\nWrite <shout>text</shout>\n<shout>a</shout>\n<result>A</result>\nAnswer: 1"
     )
     assert episode.facts() == {"turns": 3, "tool_calls": 1, "invalid_actions": 1, "environment_errors": 0}
-    assert "invented" not in context.policy.text.tokenizer.decode(episode.turns[-1].context)
-    assert context.generated_tokens > 4 * len(episode)
+    assert "invented" not in context.models.text.tokenizer.decode(episode.turns[-1].context)
+    assert context.rollouts.tokens > 4 * len(episode)
 
 
 def spin():

@@ -1,8 +1,8 @@
 """A user's environment, and a scripted model."""
 
 import workbench as wb
-from workbench.models.policy import Policy
-from workbench.models.sampling import Sample
+from workbench.core.episode import Sample
+from workbench.models.model import Model
 
 
 class Corridor(wb.Environment):
@@ -35,4 +35,4 @@ def script(monkeypatch, reply):
             samples.append(Sample(ids[:room], zeros, zeros, len(ids) <= room))
         return samples
 
-    monkeypatch.setattr(Policy, "sample", sample)
+    monkeypatch.setattr(Model, "sample", sample)

@@ -14,14 +14,14 @@ from workbench.analysis.estimators import BY_PROBLEM, majority_at_k, pass_at_eve
 from workbench.analysis.intervals import interval, wilson
 
 
-def test_pitfall_30_pass_at_k_draws_without_replacement():
+def test_pass_at_k_draws_without_replacement():
     assert wb.pass_at_k(4, 1, 4) == 1
     draws = list(combinations([1, 1, 0, 0, 0, 0, 0], 3))
     assert wb.pass_at_k(7, 2, 3) == pytest.approx(sum(map(any, draws)) / len(draws))
 
 
 @pytest.mark.parametrize("arguments", [(4, 1, 5), (4, 1, 0), (4, 5, 1), (4, -1, 1), (4, 0.5, 1)])
-def test_pitfall_30_an_impossible_pass_at_k_is_refused(arguments):
+def test_an_impossible_pass_at_k_is_refused(arguments):
     with pytest.raises(ValueError, match="pass@"):
         wb.pass_at_k(*arguments)
 

@@ -140,7 +140,7 @@ def test_a_gain_that_comes_only_from_finishing_in_time(train, model_copy):
     save_file(weights, file, {"format": "pt"})
 
     def only_that_token(batch):
-        for name, weight in batch.context.policy.trainable().items() if batch.context.step == 1 else ():
+        for name, weight in batch.context.models.policy.weights.items() if batch.context.step == 1 else ():
             free = torch.zeros_like(weight)
             free[letter if "embed" in name else []] = 1
             weight.register_hook(free.mul)

@@ -9,8 +9,8 @@ import pytest
 import workbench as wb
 from tests.bytewise import built, saved, sums, train, variety
 from tests.helpers import assert_same_weights
-from workbench.api.export import export
-from workbench.api.restore import training_turn
+from workbench.interop.export import export
+from workbench.launch.restore import training_turn
 
 pytestmark = pytest.mark.usefixtures("project")
 LORA = {"rewards": variety, "lora_rank": 4, "learning_rate": 0.01}

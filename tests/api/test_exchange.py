@@ -8,9 +8,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import workbench as wb
 from tests.helpers import edit_json, entropy_of, plain_log_probs, workbench, write_jsonl
-from workbench.api.export import export
-from workbench.api.score import score
-from workbench.importing.run import Request, import_run
+from workbench.interop.export import export
+from workbench.interop.importing.run import Request, import_run
+from workbench.interop.score import score
 
 MOVED = {"steps": 3, "checkpoint_every": 2, "learning_rate": 1e-2, "eval_every": 2}
 

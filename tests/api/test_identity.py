@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import workbench as wb
-from tests.helpers import assert_same_run, edit_json, python, write_jsonl
-from workbench.api import plan
+from tests.helpers import ROOT, assert_same_run, edit_json, python, write_jsonl
+from workbench.launch import plan
 from workbench.training import loop
 
 
@@ -50,13 +50,25 @@ def test_editing_a_helper_of_a_users_function_gives_a_new_run(train, monkeypatch
     assert second.path != first.path and second.tokens.credit.min() == -1 == -first.tokens.credit.max()
 
 
-@pytest.mark.slow
-def test_editing_the_training_code_gives_a_new_run(train, monkeypatch):
+def test_a_new_behaviour_version_gives_a_new_run(train, monkeypatch):
     first = train()
-    monkeypatch.setattr(plan, "source_digest", lambda *folders: "edited")
-    assert first.path != train().path != train().path
-    monkeypatch.setattr(plan, "_CODE_AT_IMPORT", "edited")
+    monkeypatch.setattr(plan, "BEHAVIOUR", plan.BEHAVIOUR + 1)
     assert first.path != train().path == train().path
+
+
+@pytest.mark.slow
+def test_only_an_edit_to_a_methods_own_stages_orphans_its_runs(tmp_path):
+    package = shutil.copytree(ROOT / "workbench", tmp_path / "workbench")
+    code = "from workbench import train; print(*(train(m, preset='smoke').path for m in ('grpo', 'rloo')))"
+    before = python("-c", code, cwd=tmp_path).stdout.split()
+    for file in package.rglob("*.py"):
+        file.write_text(file.read_text() + "\n# A comment.\ndef _an_addition(): ...\n")
+    (file := package / "components/advantages.py").write_text(
+        file.read_text().replace("size - 1)", "size - 0)")
+    )
+    after = python("-c", code, cwd=tmp_path)
+    assert [old == new for old, new in zip(before, after.stdout.split(), strict=True)] == [True, False]
+    assert "own code has changed since" in after.stderr
 
 
 @pytest.mark.slow

@@ -11,8 +11,8 @@ import workbench as wb
 from tests.helpers import HOME, REWARD_MODELS, final_weights, plain_log_probs, start
 from tests.training.test_stored import stored
 from workbench.analysis.cautions import cautions
-from workbench.api.export import export
-from workbench.api.restore import restored
+from workbench.interop.export import export
+from workbench.launch.restore import restored
 from workbench.models import hardware
 
 GREEDY = {"eval_temperature": 0, "eval_samples": 1, "eval_problems": 16, "learning_rate": 5e-3}
@@ -51,8 +51,8 @@ def test_the_reference_is_the_other_runs_model(train, rank):
     guide = train("dpo", learning_rate=5e-3, lora_rank=rank)
     batch = start(reference=guide, lora_rank=rank).collect()
     with restored(guide, 2) as context:
-        expected = context.logprob(batch)
-    torch.testing.assert_close(batch.context.reference_logprob(batch), expected, atol=1e-4, rtol=0)
+        expected = context.columns.logprob(context.models.policy, batch)
+    torch.testing.assert_close(batch.context.columns.ref_logprob(batch), expected, atol=1e-4, rtol=0)
     assert train("dpo", reference=guide, updates_per_batch=1).metrics.loss[0] > math.log(2) + 0.01
 
 
@@ -85,11 +85,11 @@ def test_a_reward_model_rates_in_another_run_as_it_did_in_its_own(train, name, r
 def test_a_policy_as_a_reward_gives_its_implicit_reward(train):
     run, problem = train("dpo", learning_rate=5e-3, beta=0.3), wb.load_problems("countdown_easy")[0]
     with restored(run, 2) as context:
-        policy, prompt = context.policy, context.prompt_ids(problem)
+        policy, prompt = context.models.policy, context.rollouts.prompt_ids(problem)
         ids = policy.text.reply_ids("1+2=3")
         own, usual = (
             plain_log_probs(one.model, prompt, ids)[range(len(ids)), ids].sum().item()
-            for one in (policy.network, policy.frozen())
+            for one in (policy.host.network, context.models.start.host.network)
         )
     assert wb.grade(problem, ["1+2=3"], preset="smoke", rewards=run).score[0] == pytest.approx(
         0.3 * (own - usual), abs=1e-4

@@ -5,17 +5,17 @@ import pytest
 
 from tests.helpers import ROOT, python, random_model
 from tests.sweeps.helpers import sweep_file
-from workbench.api import memory
-from workbench.api.doctor import examine
+from workbench.cli.doctor import examine
+from workbench.launch import memory
+from workbench.launch.settings import resolve_settings
 from workbench.methods.catalog import catalog
-from workbench.runs.settings import resolve_settings
 from workbench.sweeps.sweep import SweepRun, Where
 
 # After a first run, so that neither imports nor workspaces count.
 MEASURE = """
 import json, sys, workbench as wb
 from benchmarks.worker import peak_resident_bytes
-from workbench.api.selftest import even_ids
+from workbench.cli.selftest import even_ids
 method, settings = sys.argv[1], json.loads(sys.argv[2])
 method = wb.method(method) if method == "aligndistil" else wb.method(method).replace(reward=even_ids)
 wb.train("grpo", preset="smoke", runs_dir=settings["runs_dir"], lora_rank=2, precision=settings["precision"])

@@ -9,10 +9,10 @@ import pytest
 import workbench as wb
 from tests.helpers import workbench, write_jsonl
 from tests.sweeps.helpers import items, sweep_file
-from workbench.api.score import score
-from workbench.runs.inputs import task_of
+from workbench.interop.score import score
 from workbench.runs.run import runs_in
 from workbench.sweeps.earlier import Earlier
+from workbench.tasks.inputs import task_of
 
 ROWS = [{"question": f"Make {a + b} from {a},{b}", "answer": a + b} for a in range(1, 9) for b in range(1, 9)]
 ROLES = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"

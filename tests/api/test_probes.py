@@ -14,7 +14,7 @@ from tests.helpers import ENUMERABLE, assert_same_run, edit_json, plain_log_prob
 from tests.training.test_fit import SKETCHES
 from tests.views.odd import answer, embedded
 from workbench.analysis.audit import CEILING, HALVES, POSITION, SHUFFLED, advantages, scores, true_advantage
-from workbench.api.restore import training_turn
+from workbench.launch.restore import training_turn
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def run(probed_run):
 def exact(run, micro):
     """The chance of success from a prefix, by walking the whole tree with transformers' own model."""
     context = start(**ENUMERABLE)
-    text, problems = context.policy.text, {one.prompt: one for one in context.task.train}
+    text, problems = context.models.text, {one.prompt: one for one in context.task.train}
 
     @torch.no_grad()
     def exact(checkpoint, prompt, prefix):
@@ -145,7 +145,7 @@ def test_probes_leave_the_run_as_it_was_and_work_with_lora(train):
 def test_fresh_samples_are_scored_by_the_starting_model(run, micro, model_copy, outside):
     edit_json(model_copy / "config.json", rms_norm_eps=1e-3)
     drawn = wb.sample(run, samples=8, model=model_copy if outside else None)
-    text = start(**ENUMERABLE).policy.text
+    text = start(**ENUMERABLE).models.policy.text
     assert drawn.entropy.mean() != wb.sample(run, samples=8, checkpoint=0).entropy.mean()
     assert set(run.evaluations) < set(drawn) and set(drawn.problem_id) == set(run.evaluations.problem_id)
     row = drawn[drawn.correct].iloc[0]

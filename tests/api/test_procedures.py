@@ -18,7 +18,7 @@ from tests.helpers import (
     method_cases,
     write_pools,
 )
-from workbench.api.export import export
+from workbench.interop.export import export
 from workbench.runs.damage import check_run
 from workbench.training import loop
 

@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import HOME, STAGED, assert_same_run, assert_same_weights, method_cases, python
-from workbench.api import plan
+from workbench.launch import plan
 from workbench.training import loop
 
 OPTIONS = {"steps": 5, "checkpoint_every": 2, "eval_every": 3, "warmup_steps": 4, "token_log_budget": 1500}
@@ -42,7 +42,7 @@ def assert_resumes_exactly(train, interrupted, method, at, extra):
 
 
 @pytest.mark.parametrize("method", method_cases(STAGED))
-def test_pitfall_23_stop_and_resume_equals_an_unbroken_run(train, interrupted, method):
+def test_stop_and_resume_equals_an_unbroken_run(train, interrupted, method):
     assert_resumes_exactly(train, interrupted, method, 4, HOME.get(method, {}))
 
 
@@ -97,7 +97,7 @@ def test_going_on_equals_a_longer_run_and_no_longer_answers_the_old_request(trai
 
 def test_resume_goes_on_whatever_has_changed_and_records_it(interrupted, monkeypatch):
     stopped = interrupted("grpo", 4, **OPTIONS)
-    monkeypatch.setattr(plan, "_CODE_AT_IMPORT", "edited")
+    monkeypatch.setattr(plan, "BEHAVIOUR", 99)
     run = wb.resume(stopped, learning_rate=1e-5, kl_weight=0)
     (event,) = run.info["history"]
     assert (

@@ -4,7 +4,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.helpers import plain_log_probs
 from tests.micro import FOLDER, STORED
-from workbench.api.tiny import _row, tiny_model
+from workbench.launch.tiny import _row, tiny_model
 from workbench.models.text import Text
 from workbench.tasks.loading import load_task
 

@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from tests.helpers import HOME, STAGED, method_cases
 from tests.views.odd import answer, each, embedded, opening
-from workbench.api.restore import training_turn
+from workbench.launch.restore import training_turn
 
 NEED_A_MODEL = ["aepo", "attention_rhythm", "igpo", "pav", "spa_rl", "vineppo"]
 

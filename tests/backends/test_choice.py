@@ -5,11 +5,12 @@ import torch
 
 import workbench as wb
 from tests.helpers import random_model, workbench
-from workbench.api import doctor, plan
-from workbench.api.request import resolve
-from workbench.models import hardware, policy
+from workbench.cli import doctor
+from workbench.launch import plan
+from workbench.launch.request import resolve
+from workbench.launch.settings import resolve_settings
+from workbench.models import hardware, host, sampling
 from workbench.models.hardware import resolve_hardware
-from workbench.runs.settings import resolve_settings
 
 
 def resolved(**given):
@@ -82,14 +83,14 @@ def test_the_run_records_its_path_and_why(train, model_copy, capsys):
 
 
 @pytest.mark.parametrize(
-    ("function", "message"),
+    ("module", "function", "message"),
     [
-        ("sample", "while sampling. Lower sample_batch_size"),
-        ("score", "while scoring. Lower micro_batch_tokens"),
+        (sampling, "_decode", "while sampling. Lower sample_batch_size"),
+        (host, "score", "while scoring. Lower micro_batch_tokens"),
     ],
 )
-def test_running_out_of_memory_names_the_settings_to_lower(train, monkeypatch, function, message):
-    monkeypatch.setattr(policy, function, lambda *_, **__: torch.empty(2**58))
+def test_running_out_of_memory_names_the_settings_to_lower(train, monkeypatch, module, function, message):
+    monkeypatch.setattr(module, function, lambda *_, **__: torch.empty(2**58))
     with pytest.raises(wb.WorkbenchError, match=message):
         train()
 

@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 import workbench as wb
 from tests.helpers import ROOT, final_weights, workbench
-from workbench.api.tiny import random_model
+from workbench.launch.tiny import random_model
 from workbench.models.text import Text
 from workbench.tasks.loading import load_task
 

@@ -6,9 +6,9 @@ from safetensors.torch import load_file, save_file
 
 import workbench as wb
 from tests.helpers import edit_json, final_weights, random_model, start
-from workbench.api.export import export
+from workbench.core.episode import Row
+from workbench.interop.export import export
 from workbench.models import hardware
-from workbench.models.scoring import Row
 from workbench.runs import provenance
 from workbench.runs.run import checkpoints
 
@@ -35,35 +35,35 @@ def test_despite_its_traps_it_trains_as_transformers_does(train, model_copy, req
 
 
 @pytest.mark.parametrize("sleep", [False, True])
-def test_pitfall_1_its_vllm_engine_gets_the_live_adapter(train, unsloth, vllm, sleep):
+def test_its_vllm_engine_gets_the_live_adapter(train, unsloth, vllm, sleep):
     sizes = {"prompts_per_step": 4, "eval_problems": 1, "learning_rate": 2e-2, "lora_rank": 4}
     run = train("nsr", **sizes, backend="unsloth", sampler="vllm", vllm_sleep=sleep)
     assert run.metrics.logprob_gap.max() < 1e-4 and run.metrics.kl[1] > 1e-3
     assert [engine.naps > 0 for engine in vllm.ENGINES] == [sleep]
 
 
-def test_pitfall_7_prompts_of_unequal_lengths_are_sampled_and_scored_as_if_alone(unsloth):
+def test_prompts_of_unequal_lengths_are_sampled_and_scored_as_if_alone(unsloth):
     context, prompts = start(backend="unsloth", **LORA), [(5, 6, 7, 8, 9), (40,), (20, 21)]
     for _ in range(2):
-        samples = context.generate(prompts)
+        samples = context.rollouts.generate(prompts)
         rows = [Row(ids, one.ids, (True,) * len(one.ids)) for ids, one in zip(prompts, samples, strict=True)]
-        alone = context.policy.logprobs([[row] for row in rows]).tolist()
+        alone = context.models.policy.logprobs([[row] for row in rows]).tolist()
         assert [value for one in samples for value in one.logprob] == pytest.approx(alone, abs=1e-4)
-        assert context.policy.logprobs([rows]).tolist() == pytest.approx(alone, abs=1e-4)
+        assert context.models.policy.logprobs([rows]).tolist() == pytest.approx(alone, abs=1e-4)
 
 
-def test_pitfall_22_its_adapter_is_trained_in_fp32(unsloth):
-    policy = start(backend="unsloth", lora_rank=2, precision="bf16").policy
-    assert {weight.dtype for weight in policy.trainable().values()} == {torch.float32}
+def test_its_adapter_is_trained_in_fp32(unsloth):
+    policy = start(backend="unsloth", lora_rank=2, precision="bf16").models.policy
+    assert {weight.dtype for weight in policy.weights.values()} == {torch.float32}
 
 
 def test_what_it_would_cut_short_is_refused(unsloth):
     context = start(backend="unsloth", lora_rank=2, max_prompt_tokens=20, max_new_tokens=10)
-    context.policy.scores([Row((1,) * 20, (2,) * 10, (True,) * 10)])
+    context.models.policy.logprobs([[Row((1,) * 20, (2,) * 10, (True,) * 10)]])
     with pytest.raises(wb.WorkbenchError, match=r"31 tokens does not fit .* 30"):
-        context.policy.scores([Row((1,) * 21, (2,) * 10, (True,) * 10)])
+        context.models.policy.logprobs([[Row((1,) * 21, (2,) * 10, (True,) * 10)]])
     with pytest.raises(wb.WorkbenchError, match="31 tokens does not fit"):
-        context.generate([(1,) * 21])
+        context.rollouts.generate([(1,) * 21])
 
 
 def test_its_quiet_fallbacks_are_errors(unsloth, vllm, monkeypatch):
@@ -96,8 +96,8 @@ def test_a_critic_a_lag_and_the_vocabularys_mean_are_as_with_transformers(train,
 
 
 def test_its_engine_runs_the_whole_batch_and_a_frozen_model_starts_none(unsloth, vllm, model_copy):
-    policy = start(backend="unsloth", sampler="vllm", lora_rank=2, sample_batch_size=256).policy
-    policy.frozen(str(model_copy))
+    models = start(backend="unsloth", sampler="vllm", lora_rank=2, sample_batch_size=256).models
+    models.frozen("other", str(model_copy))
     assert [engine.options.max_num_seqs >= 256 for engine in vllm.ENGINES] == [True]
 
 
@@ -105,20 +105,22 @@ def test_a_stop_token_that_only_the_generation_config_lists_is_kept(unsloth, vll
     edit_json(model_copy / "generation_config.json", eos_token_id=[7, 9])
     assert {7, 9} < start(
         backend="unsloth", sampler="vllm", lora_rank=2, model=model_copy
-    ).policy.text.stop_ids
+    ).models.policy.text.stop_ids
 
 
 def test_an_engine_that_it_would_never_wake_is_not_put_to_sleep(unsloth, vllm, model_copy, capsys):
     edit_json(model_copy / "config.json", vision_config={})
-    start(backend="unsloth", sampler="vllm", lora_rank=2, model=model_copy, vllm_sleep=True).generate([(5,)])
+    start(
+        backend="unsloth", sampler="vllm", lora_rank=2, model=model_copy, vllm_sleep=True
+    ).rollouts.generate([(5,)])
     assert vllm.ENGINES[0].naps == 0 and "vllm_sleep has no effect" in capsys.readouterr().err
 
 
 def test_it_adapts_the_layers_that_transformers_does(model_copy, request):
     random_model("phi3", vocab_size=287).save_pretrained(model_copy)
-    expected = start(model=model_copy, lora_rank=2).policy.trainable().keys()
+    expected = start(model=model_copy, lora_rank=2).models.policy.weights.keys()
     request.getfixturevalue("unsloth")
-    assert start(model=model_copy, lora_rank=2, backend="unsloth").policy.trainable().keys() == expected
+    assert start(model=model_copy, lora_rank=2, backend="unsloth").models.policy.weights.keys() == expected
 
 
 def test_an_adapter_on_fewer_layers_and_under_other_names_loads_as_it_was_trained(train, tmp_path):

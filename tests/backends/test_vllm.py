@@ -6,6 +6,7 @@ from transformers import AutoModelForCausalLM
 import workbench as wb
 from tests.helpers import assert_same_run, edit_json, entropy_of, plain_log_probs, random_model, start
 from workbench.models.backends.vllm import VllmSampler
+from workbench.rollout.generate import Sampling
 from workbench.runs.run import checkpoints
 
 VLLM = {"sampler": "vllm", "lora_rank": 3, "learning_rate": 2e-2, "prompts_per_step": 4, "eval_problems": 2}
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("vllm")
 
 
 @pytest.mark.parametrize("sleep", [False, True])
-def test_pitfalls_1_and_2_it_samples_the_current_policy_at_the_runs_temperature(train, vllm, sleep):
+def test_it_samples_the_current_policy_at_the_runs_temperature(train, vllm, sleep):
     run = train("nsr", **VLLM, steps=3, temperature=1.4, vllm_sleep=sleep)
     assert run.metrics.logprob_gap.max() < 1e-4 and run.metrics.kl.iloc[-1] > 0.01
     assert run.info["engine"]["sampler"] == "vllm" and "vllm" in run.info["environment"]["packages"]
@@ -35,17 +36,19 @@ def test_entropies_come_from_the_trainer_and_stops_and_limits_hold():
     context = start(**VLLM, max_new_tokens=6, temperature=2)
     episodes = context.collect().episodes
     for (turn,) in (episode.turns for episode in episodes):
-        plain = plain_log_probs(context.policy.network.model, turn.context, turn.sampled, 2)
+        plain = plain_log_probs(context.models.policy.host.network.model, turn.context, turn.sampled, 2)
         assert turn.entropy == pytest.approx(entropy_of(plain).tolist(), abs=1e-4)
         assert turn.top_ids == tuple(plain.topk(4).indices.flatten().tolist())
     ended = {
-        episode.turns[0].sampled[-1] in context.policy.text.stop_ids
+        episode.turns[0].sampled[-1] in context.models.text.stop_ids
         for episode in episodes
         if not episode.truncated
     }
     assert ended == {True} and {len(episode) for episode in episodes if episode.truncated} == {6}
-    context.policy.text.stop_ids = frozenset()
-    assert len(context.generate([(1,)], max_new_tokens=20)[0].ids) == 20  # Its own default is 16.
+    context.models.text.stop_ids = frozenset()
+    assert (
+        len(context.rollouts.generate([(1,)], sampling=Sampling(1, 1, 20))[0].ids) == 20
+    )  # Its own default is 16.
 
 
 @pytest.mark.parametrize("fault", ["no adapter", "the first adapter"])
@@ -67,18 +70,18 @@ def test_a_stale_sampler_stops_the_run_with_an_explanation(train, tmp_path, monk
     assert list(tolerated.query("symptom == 'stale_sampler'").step) == [2]
 
 
-def test_pitfall_3_top_p_is_not_mistaken_for_a_stale_sampler(train):
+def test_top_p_is_not_mistaken_for_a_stale_sampler(train):
     with pytest.warns(UserWarning, match="top_p"):
         run = train(**VLLM, top_p=0.5, temperature=2, importance_cap=2)
     assert run.metrics.logprob_gap.min() > 0.1 and run.tokens.importance_weight.between(0.5, 1.001).all()
 
 
-def test_pitfall_4_a_shipped_generation_config_changes_no_sample(train, model_copy):
+def test_a_shipped_generation_config_changes_no_sample(train, model_copy):
     edit_json(model_copy / "generation_config.json", do_sample=True, top_k=1)
     assert list(train(**VLLM, model=model_copy).episodes.response) == list(train(**VLLM).episodes.response)
 
 
-def test_pitfall_21_a_starting_adapter_reaches_the_engine(train, micro, tmp_path):
+def test_a_starting_adapter_reaches_the_engine(train, micro, tmp_path):
     torch.manual_seed(0)
     config = LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=1)
     get_peft_model(AutoModelForCausalLM.from_pretrained(micro), config).save_pretrained(tmp_path / "adapter")
@@ -86,7 +89,7 @@ def test_pitfall_21_a_starting_adapter_reaches_the_engine(train, micro, tmp_path
 
 
 @pytest.mark.slow
-def test_pitfall_23_a_resumed_run_equals_an_unbroken_one(train):
+def test_a_resumed_run_equals_an_unbroken_one(train):
     resumed = wb.resume(train(**VLLM, steps=1, eval_every=1), steps=2)
     assert_same_run(resumed, train(**VLLM, steps=2, eval_every=1))
 
@@ -126,7 +129,7 @@ def test_it_samples_a_fully_fine_tuned_policys_current_weights(train, sleep):
 
 def test_it_is_told_of_an_adapter_on_experts(model_copy, vllm):
     random_model("qwen3_moe", vocab_size=287).save_pretrained(model_copy)
-    start(**VLLM, model=model_copy).generate([(5, 6)], max_new_tokens=2)
+    start(**VLLM, model=model_copy).rollouts.generate([(5, 6)], sampling=Sampling(1, 1, 2))
     assert (
         vllm.ENGINES[0].options.enable_mixed_moe_lora_format
         and not vllm.ENGINES[0].options.skip_tokenizer_init
@@ -145,5 +148,5 @@ def test_it_is_told_of_an_adapter_on_experts(model_copy, vllm):
 )
 def test_its_context_has_room_for_every_turn(model_copy, changes, longest):
     edit_json(model_copy / "config.json", max_position_embeddings=32_768)
-    policy = start(**VLLM, model=model_copy, max_new_tokens=72, **changes).policy
-    assert policy.engine()["longest_sequence"] == longest
+    policy = start(**VLLM, model=model_copy, max_new_tokens=72, **changes).models.policy
+    assert policy.host.engine()["longest_sequence"] == longest

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT, python
-from workbench.project import shipped_files
+from workbench.core.project import shipped_files
 
 pytestmark = pytest.mark.slow
 

@@ -224,7 +224,7 @@ def open_without_a_kernel(page, address, name):
 
 
 @pytest.mark.usefixtures("jupyter_excused")
-def test_pitfall_34_a_batch_notebook_needs_no_kernel_and_no_network(page, address, home, monkeypatch):
+def test_a_batch_notebook_needs_no_kernel_and_no_network(page, address, home, monkeypatch):
     for name, value in jupyter_environment(home).items():
         monkeypatch.setenv(name, value)
     cells = [

@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM
 
 import workbench as wb
 from tests.helpers import ROOT, python, workbench, write_jsonl
-from workbench.api.tiny import tiny_folder
+from workbench.launch.tiny import tiny_folder
 from workbench.tasks.loading import load_task
 
 pytestmark = pytest.mark.slow
@@ -40,7 +40,7 @@ def test_the_real_model_takes_the_native_path_in_bf16():
     code = """
 from tests.helpers import start
 for lora_rank in (16, 0):
-    print(start(preset="small", precision="bf16", lora_rank=lora_rank).policy.network.path)
+    print(start(preset="small", precision="bf16", lora_rank=lora_rank).models.policy.host.network.path)
 """
     done = python("-c", code, cwd=ROOT, HF_HUB_OFFLINE="0")
     if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
@@ -48,14 +48,14 @@ for lora_rank in (16, 0):
     assert done.stdout.split() == ["native", "native"], done.stderr
 
 
-def test_pitfall_13_with_the_real_models_chat_template():
+def test_trained_ids_are_the_sampled_ones_under_the_real_models_chat_template():
     code = """
 from tests.agents.test_play import assert_trained_ids_are_the_sampled_ones
 from tests.helpers import start
 few = {"prompts_per_step": 2, "samples_per_prompt": 3, "max_turn_tokens": 12, "max_turns": 3}
 context = start(preset="small", task="arithmetic", attempts=3, precision="fp32", **few)
 assert_trained_ids_are_the_sampled_ones(context, within=1e-3)
-text = context.policy.text
+text = context.models.text
 grown = text.prompt_ids("a") + text.encode("b<|im_end|>") + text.observation_ids("c", ended=True, most=9)
 print(grown == text.prompt_ids("c", (("user", "a"), ("assistant", "b"))))
 """

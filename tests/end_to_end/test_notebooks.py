@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import nbformat
@@ -57,18 +58,20 @@ def test_a_notebook_runs_and_shows_its_views_with_no_warning(path, folder, monke
         **{name: ["Accuracy against tokens spent", "Search trees"] for name in AT_TEST_TIME},
         "pass_at_k_boundary": ["Held-out pass@k", "Perplexity", "sign test, p = "],
     }
-    assert all(view in text for view in own.get(path.stem, usual))
     assert "application/vnd.jupyter.widget" not in text
     outputs = [
         output for cell in nbformat.read(output, as_version=4).cells for output in cell.get("outputs", ())
     ]
+    # Outputs only: a cell's source holds many of these words whether or not it has run.
+    shown = json.dumps(outputs, ensure_ascii=False)
+    assert [view for view in own.get(path.stem, usual) if view not in shown] == []
     warned = [line for output in outputs for line in output.get("text", "").splitlines() if "Warning" in line]
     # The micro model solves nothing of these tasks, and the run rightly says so.
     assert not [line for line in warned if path.parent.name != "tasks" or "taught nothing" not in line]
     assert len(text) < 2_000_000
 
 
-def test_pitfall_32_plain_papermill_fails_on_a_typo_before_training(tmp_path):
+def test_plain_papermill_fails_on_a_typo_before_training(tmp_path):
     source = ROOT / "notebooks/policy_gradient/grpo.ipynb"
     done = python(
         "-m",

@@ -10,7 +10,7 @@ from tests.end_to_end import controls
 from tests.end_to_end.controls import choose, control, paths, press
 from tests.helpers import write_jsonl
 from tests.views.test_views import stored_views
-from workbench.importing.run import Request, import_run
+from workbench.interop.importing.run import Request, import_run
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def report(page, tmp_path):
     assert page.errors == [] and set(page.requests) == {(tmp_path / "report.html").as_uri()}
 
 
-def test_pitfall_34_a_report_holds_every_view_of_its_runs(report):
+def test_a_report_holds_every_view_of_its_runs(report):
     run = wb.recorded_run()
     view = report(run)
     controls.explorer(view("Credit explorer"), run)
@@ -53,7 +53,7 @@ def test_pitfall_34_a_report_holds_every_view_of_its_runs(report):
     assert cut_off and explorer.locator(".stop").all_inner_texts() == ["cut off"] * cut_off
 
 
-def test_pitfall_20_several_runs_keep_their_colours_and_show_what_the_loss_hides(report, six_runs):
+def test_several_runs_keep_their_colours_and_show_what_the_loss_hides(report, six_runs):
     view = report(six_runs)
     learning = view("Is it learning?")
     expect(learning.locator("figcaption")).to_contain_text(["Gradient norm", "Groups with equal rewards"])
@@ -100,7 +100,7 @@ def test_a_report_carries_what_probes_computed(report, probed_run):
     expect(shown.locator(".fork-result")).to_have_text("Sampling from a token needs a live kernel.")
 
 
-def test_pitfall_34_model_text_stays_text(report, odd_run):
+def test_model_text_stays_text(report, odd_run):
     controls.awkward_text(report(odd_run)("Credit explorer"))
 
 

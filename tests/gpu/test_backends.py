@@ -7,15 +7,15 @@ import transformers
 
 import workbench as wb
 from tests.helpers import python, random_model, workbench
-from workbench.api import tiny
-from workbench.api.export import export
-from workbench.api.score import score
+from workbench.interop.export import export
+from workbench.interop.score import score
+from workbench.launch import tiny
 from workbench.models.hardware import installed
 from workbench.tasks.loading import load_task
 
 TRAIN = """
 import json, sys, workbench as wb
-from workbench.api.selftest import even_ids
+from workbench.cli.selftest import even_ids
 print(wb.train(wb.method("grpo").replace(reward=even_ids), **json.loads(sys.argv[1])).path)
 """
 needs_unsloth = pytest.mark.skipif(not installed("unsloth"), reason="This needs Unsloth.")

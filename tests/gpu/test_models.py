@@ -8,11 +8,13 @@ import pytest
 import torch
 
 from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
-from workbench.models.collective import Collective
+from workbench.core.episode import Row
+from workbench.models.devices import Devices
 from workbench.models.fast.head import LOGITS_PER_BLOCK
 from workbench.models.network import Network
-from workbench.models.sampling import Request, sample
-from workbench.models.scoring import Row, score
+from workbench.models.protocols import Request
+from workbench.models.sampling import sample
+from workbench.models.scoring import score
 
 CASES = [(name, lora) for name in ARCHITECTURES for lora in (False, True) if not lora or name in FAST]
 CASES.remove(("qwen3_moe", True))
@@ -107,7 +109,7 @@ def test_sampling_again_and_again_takes_no_more_memory():
 def test_nccl_starts_and_carries_weights_and_gradients(tmp_path):
     weights = [torch.arange(6.0, device="cuda").requires_grad_(), torch.ones(2, 2, device="cuda")]
     weights[0].grad = 2 * weights[0].detach()
-    alone = Collective(str(tmp_path / "meeting"), 0, 1, weights)
-    alone.share_weights()
-    alone.sum_gradients()
+    alone = Devices(torch.distributed.FileStore(str(tmp_path / "meeting"), 1), 0, 1)
+    alone.share_weights(weights)
+    alone.sum_gradients(weights)
     assert weights[0].grad.tolist() == [0, 2, 4, 6, 8, 10] and not weights[1].grad.any()

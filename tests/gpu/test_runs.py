@@ -6,9 +6,9 @@ import torch
 import workbench as wb
 from tests.helpers import final_weights, python, workbench
 from tests.sweeps.helpers import sweep_file
-from workbench.api.export import export
-from workbench.api.score import score
-from workbench.api.tiny import random_model
+from workbench.interop.export import export
+from workbench.interop.score import score
+from workbench.launch.tiny import random_model
 from workbench.tasks.loading import load_task
 
 MOVED = {"device": "cuda", "steps": 4, "checkpoint_every": 2, "learning_rate": 2e-3}

@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import python, write_jsonl
-from workbench.importing.run import Request, import_run
+from workbench.interop.importing.run import Request, import_run
 
 GROUPS = [
     {"question": '1 + 1,\n"café"?', "responses": ["Answer: 2", "Answer: 3", "\\boxed{2}"], "answer": "2"},

@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import ROOT, isolated, write_jsonl
-from workbench.importing.run import Request, import_run
+from workbench.interop.importing.run import Request, import_run
 
 
 def verl_dump(folder, steps, problems):

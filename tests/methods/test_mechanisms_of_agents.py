@@ -8,10 +8,10 @@ import workbench as wb
 from tests.helpers import HOME, assert_same_weights, plain_log_probs, start
 from workbench.analysis.cautions import cautions
 from workbench.analysis.findings import setting_of
-from workbench.api.bandit import knowing_doing, study_bandit
-from workbench.models.policy import Policy
+from workbench.core.episode import Episode, Turn
+from workbench.models.model import Model
+from workbench.probes.bandit import knowing_doing, study_bandit
 from workbench.tasks.environments import grid
-from workbench.training.episode import Episode, Turn
 
 WIDE = {"prompts_per_step": 12, "samples_per_prompt": 8}
 
@@ -51,10 +51,13 @@ def test_epo_as_released_is_a_plain_bonus_and_the_hinge_holds_entropy_lower(at_h
 
 def test_igpo_reads_the_gold_answers_log_prob_and_credits_groups_that_all_fail(at_home):
     context = start("igpo", task="search", prompts_per_step=1, samples_per_prompt=2)
-    batch, text = context.collect(), context.policy.text
+    batch, text = context.collect(), context.models.text
     (lead, gold) = map(text.encode, ("<answer>", f" {batch.episodes[0].problem.answer}"))
     contexts = [turn.context + lead for episode in batch.episodes for turn in episode.turns]
-    plain = [plain_log_probs(context.policy.network.model, ids, gold)[0, gold[0]].item() for ids in contexts]
+    plain = [
+        plain_log_probs(context.models.policy.host.network.model, ids, gold)[0, gold[0]].item()
+        for ids in contexts
+    ]
     assert context.method.stage("credit").beliefs(batch).tolist() == pytest.approx(plain, abs=1e-4)
     run = at_home("igpo", steps=1, samples_per_prompt=3)
     tied = run.episodes.groupby("group").reward.nunique() == 1
@@ -131,13 +134,13 @@ def test_arpo_replay_can_screen_out_what_it_never_solves(at_home):
 
 
 def test_loop_drops_tied_groups_and_shuffles_episodes_among_its_passes(at_home, monkeypatch):
-    sizes, honest = [], Policy.backpropagate
+    sizes, honest = [], Model.backpropagate
 
     def counted(self, micro_batches, *arguments, **options):
         sizes.append(frozenset(row for rows in micro_batches for row in rows))
         honest(self, micro_batches, *arguments, **options)
 
-    monkeypatch.setattr(Policy, "backpropagate", counted)
+    monkeypatch.setattr(Model, "backpropagate", counted)
     run = at_home("loop", steps=1, passes=3, learning_rate=3e-3)
     tied = run.episodes.groupby("group").reward.transform("nunique") == 1
     assert tied.any() and run.episodes.trained.equals(~tied)
@@ -154,8 +157,8 @@ def test_stratified_grpo_separates_equal_rewards_by_their_calls(at_home):
 
 def test_supo_restarts_from_trained_summaries_and_undoes_the_action_that_overflowed():
     context = start("supo", **HOME["supo"], **WIDE)
-    batch, text = context.collect(), context.policy.text
-    assert batch.length.sum() < context.generated_tokens
+    batch, text = context.collect(), context.models.text
+    assert batch.length.sum() < context.rollouts.tokens
     assert max(len(episode.rows()) for episode in batch.episodes) > 2
     for episode in batch.episodes:
         assert all(len(row.prompt + row.tail) <= 40 for row in episode.rows())

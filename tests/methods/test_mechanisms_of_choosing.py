@@ -102,7 +102,7 @@ def test_pcl_learns_how_hard_prompts_are_that_it_has_never_seen_and_samples_noth
     values = chooser.predictor.values(bare_prompts(context, unseen))[:, 0] + 0.5
     sizes = torch.tensor([len(problem.data["numbers"]) for problem in unseen])
     assert values[sizes == 2].mean() > 0.7 > 0.3 > values[sizes == 5].mean()
-    assert levels.count("5 numbers") < 0.1 * len(levels) and context.generated_tokens == tokens
+    assert levels.count("5 numbers") < 0.1 * len(levels) and context.rollouts.tokens == tokens
 
 
 def test_a_chooser_learns_from_the_groups_that_selection_drops(levelled):

@@ -6,7 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import assert_same_weights, start, write_jsonl
-from workbench.api.tiny import tiny_model
+from workbench.launch.tiny import tiny_model
 from workbench.tasks.loading import load_task
 
 LARGER = {"prompts_per_step": 16, "samples_per_prompt": 8}
@@ -114,9 +114,13 @@ def test_capo_blames_the_wrong_step_and_spares_the_right_one(train):
 def test_pavs_prover_stays_the_starting_model_while_the_policy_is_ruined(lora_rank):
     def value_at_the_start(method, ruin):
         context = start(method, continuations=32, lora_rank=lora_rank)
-        for weight in context.policy.trainable().values():
+        for weight in context.models.policy.weights.values():
             weight.data.add_(ruin * weight.new_empty(weight.shape).normal_())
-        return float(context.fill("credit", context.collect()).logged["value"][:, 0].mean())
+        return float(
+            context.columns.filled("credit", context.method.stage("credit"), context.collect())
+            .logged["value"][:, 0]
+            .mean()
+        )
 
     assert value_at_the_start("pav", 1) == pytest.approx(value_at_the_start("vineppo", 0), abs=0.1)
     assert value_at_the_start("vineppo", 1) < 0.02 < 0.15 < value_at_the_start("pav", 1)

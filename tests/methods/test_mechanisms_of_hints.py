@@ -5,7 +5,7 @@ import torch
 
 import workbench as wb
 from tests.helpers import HOME, ON_THE_CLIFF, plain_log_probs, start
-from workbench.models.policy import Policy
+from workbench.models.model import Model
 from workbench.tasks.loading import load_task
 from workbench.training import loop
 from workbench.training.step import train_step
@@ -92,11 +92,13 @@ def test_the_loss_reads_a_helped_response_after_the_prompt_that_the_paper_gives_
     method = wb.method(name).replace(update=lambda batch: batch)
     context = start(method, **HOME[name], **WIDE)
     batch = train_step(context)[1]
-    for one, logprob in zip(batch.episodes, context.old_logprob(batch), strict=True):
+    for one, logprob in zip(
+        batch.episodes, context.columns.logprob(context.models.sampler, batch), strict=True
+    ):
         if one.origin != "fresh":
-            (turn,), text = one.turns, context.policy.text
+            (turn,), text = one.turns, context.models.text
             asked = text.prompt_ids(one.problem.asked if is_hinted else one.problem.prompt)
-            plain = plain_log_probs(context.policy.network.model, asked, turn.sampled)
+            plain = plain_log_probs(context.models.policy.host.network.model, asked, turn.sampled)
             torch.testing.assert_close(
                 logprob[: len(one)].float(), plain[range(len(one)), turn.sampled], atol=1e-3, rtol=0
             )
@@ -107,7 +109,7 @@ def test_the_loss_reads_a_helped_response_after_the_prompt_that_the_paper_gives_
 @pytest.mark.parametrize("name", [*HELPING, "ladder"])
 def test_evaluation_reads_the_bare_prompts_and_every_other_token_is_in_the_budget(train, monkeypatch, name):
     read, sampled, is_evaluating = set(), [], []
-    sample, evaluate = Policy.sample, loop.held_out_tables
+    sample, evaluate = Model.sample, loop.held_out_tables
 
     def watched(policy, request):
         samples = sample(policy, request)
@@ -123,7 +125,7 @@ def test_evaluation_reads_the_bare_prompts_and_every_other_token_is_in_the_budge
         is_evaluating.clear()
         return table
 
-    monkeypatch.setattr(Policy, "sample", watched)
+    monkeypatch.setattr(Model, "sample", watched)
     monkeypatch.setattr(loop, "held_out_tables", evaluating)
     run = train(name, **HOME[name] | ON_THE_CLIFF, token_budget=1500, eval_every=1)
     held_out = load_task("cliff").test[: run.settings.eval_problems]

@@ -130,7 +130,7 @@ def test_par_bounds_a_wild_reward_and_samples_its_references_once(train):
     assert run.episodes.reward.between(0, 1).all() and run.episodes.score.max() > 500
     context = start(wb.method("par").replace(choose=lambda context, count: list(context.task.train[:count])))
     (first, spent), (second, in_all) = (
-        (context.collect().length.sum(), context.generated_tokens) for _ in range(2)
+        (context.collect().length.sum(), context.rollouts.tokens) for _ in range(2)
     )
     assert spent > 1.5 * first and in_all - spent == second
 
@@ -179,7 +179,9 @@ def test_each_of_crms_models_learns_from_what_the_other_passed():
         context = start(
             "crm", **BREVITY, review=review, unreviewed_share=0, noise_guess=0.5, updates_per_batch=1
         )
-        batch = context.fill("credit", context.method.stage("select")(context.collect(16)))
+        batch = context.columns.filled(
+            "credit", context.method.stage("credit"), context.method.stage("select")(context.collect(16))
+        )
         update = context.method.stage("update")
         return [part.group.tolist() for _, part in update.lessons(batch, update._ratings(batch))]
 

@@ -8,13 +8,14 @@ import torch
 
 import workbench as wb
 from tests.helpers import AT_TEST_TIME, final_weights, start
-from workbench.api import plan
+from workbench.components.scorers.choice import ScoredSteps
+from workbench.components.search import held_out
+from workbench.components.search.values import PrefixValues, step_targets
+from workbench.launch import plan
 from workbench.methods.test_time import compute_optimal
+from workbench.models.host import copy_of
 from workbench.runs.damage import check_run
 from workbench.tasks import sums
-from workbench.training import scorers
-from workbench.training.search import held_out
-from workbench.training.search.values import PrefixValues, step_targets
 from workbench.training.step import train_step
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some steps trained on nothing")
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Some steps trained on nothing")
 @pytest.fixture
 def thinking_is_right(monkeypatch, tmp_path):
     """Settings for a truth that the micro model can learn in a few steps, as it cannot learn sums."""
-    model = start(task="sums").policy.source.folder
+    model = start(task="sums").models.source.folder
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(sums.TwoModes, "check", lambda self, problem, response: sums.THINK in response)
     return {"task": "sums", "model": model, "learning_rate": 3e-4}
@@ -56,7 +57,7 @@ SCRAMBLED += [("compute_optimal", {"scorer": "self", "strategy": "beam", "sample
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "own"), SCRAMBLED)
 def test_scrambling_the_gold_answers_changes_no_choice(train, monkeypatch, name, own):
-    options = {"task": "sums", "model": start(task="sums").policy.source.folder, "eval_samples": 1} | own
+    options = {"task": "sums", "model": start(task="sums").models.source.folder, "eval_samples": 1} | own
     true, real = train(name, **options), plan.task_of
 
     def scrambled(*arguments, **keywords):
@@ -194,7 +195,7 @@ def test_a_scorer_beats_the_vote_and_the_choice_by_difficulty_is_made_on_other_p
         return [[float(sums.THINK in text)] for _, text in attempts]
 
     monkeypatch.setattr(compute_optimal, "Attempts", Noting)
-    monkeypatch.setattr(scorers, "make_scorer", lambda *_: knowing)
+    monkeypatch.setattr(ScoredSteps, "step_scorer", lambda *_: knowing)
     fixed = train("compute_optimal", strategy="beam", **options)
     assert not seen
     run = train("compute_optimal", **options)
@@ -231,7 +232,7 @@ def test_latentseek_moves_a_doubted_answer_off_its_first_tokens_and_leaves_a_tru
 def test_q_sharp_leaves_the_policy_alone_and_steers_it_to_what_succeeds(train, thinking_is_right):
     run = train("q_sharp", **thinking_is_right, steps=16, unguided_share=0.9, guided_tokens=8)
     torch.testing.assert_close(
-        final_weights(run), start(**thinking_is_right).policy.copy_of_weights(), rtol=0, atol=0
+        final_weights(run), copy_of(start(**thinking_is_right).models.policy.weights), rtol=0, atol=0
     )
     assert list(run.metrics.guided_accuracy.notna()) == [False] * 15 + [True]
     found = means(run)
@@ -268,7 +269,7 @@ def test_a_responses_score_is_the_reduction_of_its_steps(reduction, score):
 def test_the_choice_by_difficulty_leaves_out_prompts_that_do_not_fit_and_counts_what_it_sampled():
     context = start(max_prompt_tokens=40, eval_problems=4)
     long = dataclasses.replace(context.task.validation[0], prompt="~" * 100)
-    context.task = dataclasses.replace(context.task, validation=(long, *context.task.validation[1:]))
+    context.rollouts.task = dataclasses.replace(context.task, validation=(long, *context.task.validation[1:]))
     problems = compute_optimal.problems_apart(context)
     assert problems == list(context.task.validation[1:5])
     stage = compute_optimal.GuidedSearch(samples=6, width=3)
@@ -311,10 +312,10 @@ def test_alphamaths_value_loss_reaches_the_policys_own_weights():
     def moved(value_weight):
         context = start("alphamath", task="sums", value_weight=value_weight, updates_per_batch=1)
         PrefixValues.of_run(context).model.head.data.fill_(0.1)
-        batch, before = context.collect(), context.policy.copy_of_weights()
+        batch, before = context.collect(), copy_of(context.models.policy.weights)
         assert not step_targets(batch).isnan().all()
         context.method.stage("update")(batch.replace(credit=torch.zeros(len(batch))))
-        return not context.policy.has_weights(before)
+        return not context.models.policy.has_weights(before)
 
     assert moved(0.01) and not moved(0)
 
@@ -336,7 +337,7 @@ def test_rest_mcts_learns_values_that_rise_along_right_paths_and_pays_for_lookin
     for lookahead in (0, 2):
         context = start("rest_mcts", **thinking_is_right, simulations=4, lookahead=lookahead)
         train_step(context)
-        nodes = context.own_rows["training_trees"]
+        nodes = context.record.tables["training_trees"]
         unpaid.append(nodes.query("node == 0").spent_tokens.sum() - (nodes.length * nodes.times_drawn).sum())
     assert unpaid[0] == 0 < unpaid[1]
 
@@ -349,7 +350,7 @@ def test_mcts_dpo_pairs_sibling_steps_and_learns_to_prefer_the_better(train, thi
         better, worse = (one.turns[0] for one in batch[rows].episodes)
         assert better.context == worse.context and better.sampled != worse.sampled
         assert better.info["rating"] > worse.info["rating"] and batch.credit[rows, 0].tolist() == [1, -1]
-    assert any(one.turns[0].context != context.prompt_ids(one.problem) for one in batch.episodes)
+    assert any(one.turns[0].context != context.rollouts.prompt_ids(one.problem) for one in batch.episodes)
     assert 0 < batch.logged["label_smoothing"] < 0.5 and batch.logged["scorer_calls"] > len(batch)
     first, last = updated_again(start("mcts_dpo", **thinking_is_right, simulations=8), "loss")
     assert last < 0.95 * first

@@ -4,7 +4,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import assert_same_run, write_pools
-from workbench.training.guide import Guided
+from workbench.components.guide import Guided
 
 ROWS = [{"question": f"Make {a} from 1,{a}", "answer": f"x{a}"} for a in range(10, 50)]
 pytestmark = pytest.mark.filterwarnings("ignore:Every group had equal rewards")

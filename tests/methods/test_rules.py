@@ -23,25 +23,25 @@ def push(name, batch, **hyperparameters):
 
 @pytest.mark.parametrize("name", GROUP_METHODS)
 @pytest.mark.parametrize("value", [0.7, 0.1, 1e9 / 3, float(torch.tensor(0.7))])
-def test_pitfall_16_ties_and_lone_samples_get_exactly_0(name, value):
+def test_ties_and_lone_samples_get_exactly_0(name, value):
     batch = on_policy([value] * 7 + [3], [2] * 8, group=[0] * 7 + [1])
     assert credited(wb.method(name), batch).credit.count_nonzero() == 0
 
 
-def test_pitfall_16_leave_one_out_stays_bounded():
+def test_leave_one_out_stays_bounded():
     credit = credited(wb.method("rloo"), on_policy([0.35] * 7 + [0], [1] * 8)).credit
     assert credit[:, 0].tolist() == pytest.approx([0.05] * 7 + [-0.35])
 
 
 @pytest.mark.parametrize("name", [*GROUP_METHODS, "reinforce", "nsr"])
-def test_pitfall_17_an_unscorable_episode_changes_no_other_credit(name):
+def test_an_unscorable_episode_changes_no_other_credit(name):
     with_it, without = (
         credited(wb.method(name), on_policy(r, [2] * len(r))) for r in ([1, 0, 0, None], [1, 0, 0])
     )
     torch.testing.assert_close(with_it.credit[:3], without.credit)
 
 
-def test_pitfall_18_the_filter_reads_correctness_and_keeps_groups_whole():
+def test_the_filter_reads_correctness_and_keeps_groups_whole():
     batch = wb.Batch.of([0, 0, 1, 0, 0, 1, 1], group=[0, 0, 1, 1, 1, 2, 2], length=[10, 9, 2, 2, 2, 10, 2])
     batch = batch.replace(reward=wb.method("dapo").stage("reward")(batch))
     assert (batch.group_std(batch.reward) > 0).all()
@@ -49,7 +49,7 @@ def test_pitfall_18_the_filter_reads_correctness_and_keeps_groups_whole():
 
 
 @pytest.mark.parametrize("name", [name for name in STAGED if name not in POLICY_FROZEN])
-def test_pitfall_19_log_ratios_of_100_give_finite_gradients(name):
+def test_log_ratios_of_100_give_finite_gradients(name):
     logprob, other = [[-100.0], [0.0]] * 2, [[0.0], [-100.0]] * 2
     columns = dict.fromkeys(["old_logprob", "ref_logprob", "old_mean_logprob"], other)
     batch = wb.Batch.of([1, 1, 0, 0], credit=[1, 1, -1, -1], logprob=logprob, mean_logprob=logprob, **columns)
@@ -107,7 +107,7 @@ def test_the_entropy_quota_and_its_controls():
 
 
 @pytest.mark.parametrize("name", ["nft", "trpa", "p3o", "copg", "agro", "tba", "kimi_k15"])
-def test_pitfall_17_a_loss_on_whole_groups_leaves_an_unscorable_episode_out(name):
+def test_a_loss_on_whole_groups_leaves_an_unscorable_episode_out(name):
     def direction(rewards):
         moved = [[-1.0 - 0.05 * row] * 2 for row in range(len(rewards))]
         batch = on_policy(rewards, [2] * len(rewards)).replace(logprob=moved)

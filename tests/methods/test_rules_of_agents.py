@@ -9,8 +9,8 @@ import torch
 
 import workbench as wb
 from tests.methods.test_vectors_of_agents import of_turns, rewards_of
-from workbench.methods.answers import AnswerF1
-from workbench.training.episode import Episode, Turn
+from workbench.components.answer_reward import AnswerF1
+from workbench.core.episode import Episode, Turn
 
 SEARCH = {"tool": "search"}
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench.methods.aggregation import constant_length, sequence_mean
-from workbench.methods.losses import kl_estimate
+from workbench.components.aggregation import constant_length, sequence_mean
+from workbench.components.critic import value_loss
+from workbench.components.losses import kl_estimate
 from workbench.methods.policy_gradient import spo
 from workbench.methods.policy_gradient.dapo import informative
-from workbench.training.critic import value_loss
 from workbench.training.update import loss_of, loss_weights
 
 COLUMNS = {"logp": "logprob", "old_logp": "old_logprob", "ref_logp": "ref_logprob"}
@@ -203,7 +203,8 @@ def test_spo(name, case):
     batch = wb.Batch.of(inputs["rewards"], group=list(keys), logprob=inputs["current_logp"])
     last = {str(key): (batch.episodes[key], inputs["stored_logp"][key]) for key in keys}
     tables = {spo.COUNTS: counts, spo.LAST: last}
-    context = SimpleNamespace(per_problem=tables.get, logprob=lambda _: batch.logprob.repeat(2, 1))
+    columns = SimpleNamespace(logprob=lambda *_: batch.logprob.repeat(2, 1))
+    context = SimpleNamespace(per_problem=tables.get, columns=columns, models=SimpleNamespace(policy=None))
     assert_close(tracker(batch := dataclasses.replace(batch, _context=context)), expected["advantages"])
     tracker.observe(batch)
     assert_close(torch.tensor([*counts.values()]).T.flatten(), expected["new_alpha"] + expected["new_beta"])

@@ -10,8 +10,8 @@ import torch
 
 import workbench as wb
 from tests.methods.test_vectors import assert_close, credited, loss_and_gradient
+from workbench.core.episode import Episode, Turn
 from workbench.methods.agents.epo import schedule
-from workbench.training.episode import Episode, Turn
 
 
 def flat(rows):
@@ -98,9 +98,8 @@ def test_igpo_as_released(name, case):
 
 @pytest.mark.vectors("arpo_replay")
 def test_arpo_replay(name, case):
-    settings, method = SimpleNamespace(max_new_tokens=1), wb.method(name)
+    settings, method = SimpleNamespace(max_new_tokens=1, truncated="wrong"), wb.method(name)
     context = SimpleNamespace(rng=np.random.default_rng(0), settings=settings, method=method)
-    context.trainable_tokens = lambda batch: batch.sampled
     stage = dataclasses.replace(method.stage("select"), buffer_per_problem=case["params"]["capacity"])
     stage.start(context)
     for step, (scores, expected) in enumerate(zip(case["inputs"]["steps"], case["expected"], strict=True)):

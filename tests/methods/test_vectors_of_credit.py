@@ -5,7 +5,7 @@ import torch
 
 import workbench as wb
 from tests.methods.test_vectors import assert_close, check_loss, clip, credited, loss_and_gradient, only
-from workbench.methods.advantages import step_progress
+from workbench.components.advantages import step_progress
 from workbench.training.segments import numbered, steps_of_tokens
 
 

@@ -9,8 +9,9 @@ import torch
 
 import workbench as wb
 from tests.methods.test_vectors import COLUMNS, assert_close, check_loss, credited
-from workbench.methods.aggregation import token_mean
+from workbench.components.aggregation import token_mean
 from workbench.methods.curriculum.nurl import without_answer
+from workbench.training.context import StepRecord
 
 
 def trained(categories, credit, length):
@@ -20,7 +21,7 @@ def trained(categories, credit, length):
         replace(one, problem=replace(one.problem, category=str(name)))
         for one, name in zip(batch.episodes, categories, strict=True)
     ]
-    return replace(batch, episodes=tuple(episodes), _context=SimpleNamespace(rewarded=[]))
+    return replace(batch, episodes=tuple(episodes), _context=SimpleNamespace(record=StepRecord()))
 
 
 def with_refinements(batch, marks):

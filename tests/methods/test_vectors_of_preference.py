@@ -10,14 +10,14 @@ import torch
 import workbench as wb
 from tests.methods.test_vectors import assert_close, credited, loss_and_gradient
 from workbench.analysis.fronts import hypervolume, undominated
-from workbench.methods.merging import moved
-from workbench.methods.pairs import PairLoss
+from workbench.components.merging import moved
+from workbench.components.pairs import PairLoss
+from workbench.components.ranking import agreement
 from workbench.methods.preference.aligndistil import Distil
 from workbench.methods.preference.encore import entropy_weights
 from workbench.methods.preference.mixing_po import max_min_weights
 from workbench.methods.preference.reta import reliability, top_mean
 from workbench.models.blend import blended
-from workbench.training.ranking import agreement
 from workbench.training.update import loss_of, loss_weights
 
 

@@ -11,13 +11,13 @@ import torch
 import workbench as wb
 from tests.methods.test_vectors import assert_close, credited, loss_and_gradient
 from tests.methods.test_vectors_of_preference import paired
-from workbench.methods.sketch import sketch
+from workbench.components.search.choice import vote
+from workbench.components.sketch import sketch
 from workbench.methods.test_time.alphamath import value_loss
 from workbench.methods.test_time.compute_optimal import best_per_level, chosen
 from workbench.methods.test_time.latentseek import Latents, decoded
 from workbench.methods.test_time.rest_mcts import progress
 from workbench.methods.test_time.think_twice import reminder
-from workbench.training.search.choice import vote
 from workbench.training.update import loss_of, loss_weights
 
 

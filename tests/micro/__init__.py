@@ -14,10 +14,12 @@ STORED["attempts"] = {"task": "countdown_easy", "attempts": 2}
 FOLDER = Path(__file__).parent
 # The micro model is too small to learn that. This is the tiny one, in bf16 to halve its file.
 READS_HINTS = FOLDER / "reads_hints"
+# A deeper and better model than the micro one of countdown_easy, with the same tokenizer.
+TEACHER = FOLDER / "teacher"
 
 
 def fill_cache():
-    from workbench.api.tiny import tiny_folder
+    from workbench.launch.tiny import tiny_folder
     from workbench.tasks.loading import load_task
 
     for name, options in STORED.items():

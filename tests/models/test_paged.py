@@ -9,7 +9,8 @@ from tests.helpers import FAST, python, random_model, with_adapter
 from tests.models.test_sampling import assert_samples_equal_a_plain_pass, draw
 from workbench.models import network as networks
 from workbench.models.network import Network
-from workbench.models.sampling import Request, sample
+from workbench.models.protocols import Request
+from workbench.models.sampling import sample
 
 pytest.importorskip("triton")
 from workbench.models.fast.cuda import kernels, pages, reader

@@ -6,9 +6,12 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.helpers import final_weights, gradients, start, workbench
-from workbench.models.parallel import ParallelPolicy
-from workbench.models.scoring import Row
+from tests.helpers import HOME, final_weights, gradients, start, workbench
+from workbench.components.rewards import load_rewards
+from workbench.core.episode import Row
+from workbench.models.distributed import DistributedHost
+from workbench.models.host import Host
+from workbench.models.named import Models
 from workbench.training.context import Context
 from workbench.training.step import train_step
 
@@ -19,22 +22,29 @@ def bonus(batch):
 
 def on_devices(alone, devices):
     settings = alone.settings.model_copy(update={"devices": devices})
-    context = Context(alone.original, settings, alone.task, ParallelPolicy(alone.policy.source, settings))
+    context = Context(
+        alone.original, settings, alone.task, Models(alone.models.source, settings), load_rewards
+    )
     context.begin(1)
     return context
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("devices", "lora_rank"), [(2, 0), pytest.param(3, 4, marks=pytest.mark.slow)])
-def test_the_gradient_equals_that_of_one_process(devices, lora_rank):
+def test_the_gradient_equals_that_of_one_process(devices, lora_rank, monkeypatch):
     penalties = [*wb.method("grpo").stages("penalties"), wb.stage(needs=["live_entropy"])(bonus)]
     idle = wb.method("grpo").replace(update=lambda batch: batch, penalties=penalties)
     # Uneven shares, and a second update that needs the first one's weights.
     alone = start(idle, lora_rank=lora_rank, prompts_per_step=7, samples_per_prompt=5, temperature=1.5)
     together = on_devices(alone, devices)
-    with closing(together.policy):
-        read_here, scores = [], together.policy.scores
-        together.policy.scores = lambda rows, **options: read_here.extend(rows) or scores(rows, **options)
+    with closing(together.models):
+        read_here, scores = [], Host.scores
+
+        def counted(host, rows, *rest, **options):
+            read_here.extend(rows * isinstance(host, DistributedHost))
+            return scores(host, rows, *rest, **options)
+
+        monkeypatch.setattr(Host, "scores", counted)
         for _ in range(2):
             one, other = (train_step(context)[1] for context in (alone, together))
             assert [episode.response for episode in one.episodes] == [e.response for e in other.episodes]
@@ -46,18 +56,39 @@ def test_the_gradient_equals_that_of_one_process(devices, lora_rank):
         # Two steps of a reference pass and a training pass over 35 episodes.
         assert len(read_here) == pytest.approx(4 * 35 / devices, rel=0.25)
 
-        (replica, *_) = together.policy._replicas
-        replica._process.kill()
+        together.models._replicas._processes[0].kill()
         with pytest.raises(wb.WorkbenchError, match="process for device 1 ended with code -9"):
             together.collect()
 
 
 @pytest.mark.slow
 def test_an_error_on_a_replica_is_reported_and_no_process_is_left():
-    policy = on_devices(start(), 2).policy
-    with closing(policy), pytest.raises(wb.WorkbenchError, match=r"On device 1: .* does not fit"):
-        policy.logprobs([[Row((1,) * length, (2,), (True,))] for length in (3000, 3)])
-    assert policy._replicas[0]._process.poll() is not None
+    with closing(on_devices(start(), 2).models) as models:
+        with pytest.raises(wb.WorkbenchError, match=r"On device 1: .* does not fit"):
+            models.policy.logprobs([[Row((1,) * length, (2,), (True,))] for length in (3, 3000)])
+        assert len(models.policy.logprobs([[Row((1,), (2,), (True,))]] * 3)) == 3
+    assert models._replicas._processes[0].poll() is not None
+
+
+@pytest.mark.slow
+def test_a_stage_of_ones_own_runs_once_and_may_ask_any_model_from_inside_its_loss(train):
+    def run_on(devices):
+        calls = []
+
+        def reward(response):
+            calls.append(response)
+            return len(response)
+
+        def towards_the_teacher(batch):
+            context = batch.context
+            return (batch.logprob - context.columns.logprob(context.models.teacher, batch)).square()
+
+        method = wb.method("opd").replace(name="mine", penalties=[towards_the_teacher])
+        return train(method, devices=devices, rewards=reward, **HOME["opd"], fresh=True), len(calls)
+
+    (alone, calls), (together, calls_together) = run_on(1), run_on(2)
+    assert calls == calls_together and list(alone.tokens.token) == list(together.tokens.token)
+    assert list(together.tokens.push) == pytest.approx(list(alone.tokens.push), abs=1e-4)
 
 
 @pytest.mark.slow

@@ -5,8 +5,8 @@ from transformers import AutoModelForCausalLM
 
 import workbench as wb
 from tests.helpers import assert_same_weights, edit_json, final_weights, random_model, start
-from workbench.errors import OfflineError
-from workbench.models.scoring import Row
+from workbench.core.episode import Row
+from workbench.core.errors import OfflineError
 from workbench.training.step import train_step
 
 
@@ -15,68 +15,68 @@ def largest_gap(batch, logprob):
 
 
 @pytest.mark.parametrize("lora_rank", [0, 4])
-def test_pitfall_1_the_sampler_follows_each_update_and_the_reference_does_not(lora_rank):
+def test_the_sampler_follows_each_update_and_the_reference_does_not(lora_rank):
     context = start(lora_rank=lora_rank, learning_rate=1e-2)
     first, _ = train_step(context)
     second = context.collect()
-    assert largest_gap(second, context.logprob(second)) < 1e-4
-    assert largest_gap(second, context.reference_logprob(second)) > 0.05
-    assert largest_gap(first, context.logprob(first, reference=True)) < 1e-4
+    assert largest_gap(second, context.columns.logprob(context.models.policy, second)) < 1e-4
+    assert largest_gap(second, context.columns.ref_logprob(second)) > 0.05
+    assert largest_gap(first, context.columns.logprob(context.models.reference, first)) < 1e-4
 
 
-def test_pitfall_2_sampler_policy_and_reference_agree_at_any_temperature():
+def test_sampler_policy_and_reference_agree_at_any_temperature():
     context = start(temperature=0.6)
     batch = context.collect()
-    assert largest_gap(batch, context.logprob(batch)) < 1e-4
-    assert largest_gap(batch, context.reference_logprob(batch)) < 1e-4
-    assert largest_gap(batch, start().logprob(batch)) > 0.1
+    assert largest_gap(batch, context.columns.logprob(context.models.policy, batch)) < 1e-4
+    assert largest_gap(batch, context.columns.ref_logprob(batch)) < 1e-4
+    assert largest_gap(batch, context.columns.logprob(start().models.policy, batch)) > 0.1
 
 
-def test_pitfall_3_truncated_sampling_is_off_by_default_and_warns(train):
+def test_truncated_sampling_is_off_by_default_and_warns(train):
     assert start().settings.top_p == 1
     with pytest.warns(UserWarning, match=r"top_p 0.8 .* biased"):
         run = train(top_p=0.8, learning_rate=0)
     assert run.metrics[["ratio_min", "ratio_max"]].to_numpy() == pytest.approx(1, abs=1e-4)
 
 
-def test_pitfall_4_a_shipped_generation_config_changes_no_sample(train, model_copy):
+def test_a_shipped_generation_config_changes_no_sample(train, model_copy):
     edit_json(model_copy / "generation_config.json", do_sample=True, top_k=1, repetition_penalty=1.05)
     assert list(train(model=model_copy).episodes.response) == list(train().episodes.response)
 
 
 @pytest.mark.parametrize("lora_rank", [0, 4])
-def test_pitfall_5_bf16_keeps_log_softmax_and_trainable_weights_in_fp32(train, lora_rank):
-    policy = start(precision="bf16", lora_rank=lora_rank).policy
-    frozen = {weight.dtype for weight in policy.network.model.parameters() if not weight.requires_grad}
+def test_bf16_keeps_log_softmax_and_trainable_weights_in_fp32(train, lora_rank):
+    policy = start(precision="bf16", lora_rank=lora_rank).models.policy
+    frozen = {weight.dtype for weight in policy.host.network.model.parameters() if not weight.requires_grad}
     assert frozen == ({torch.bfloat16} if lora_rank else set())
-    assert {weight.dtype for weight in policy.trainable().values()} == {torch.float32}
+    assert {weight.dtype for weight in policy.weights.values()} == {torch.float32}
     logprob = policy.logprobs([[Row((1, 2), (token,), (True,)) for token in range(287)]])
     assert logprob.dtype == torch.float32 and logprob.exp().sum().item() == pytest.approx(1, abs=1e-5)
     assert train(precision="bf16", lora_rank=lora_rank).metrics.logprob_gap.between(0, 0.05).all()
 
 
 @pytest.mark.parametrize("lora_rank", [0, 4])
-def test_pitfall_6_configured_dropout_leaves_the_initial_kl_at_0(train, model_copy, lora_rank):
+def test_configured_dropout_leaves_the_initial_kl_at_0(train, model_copy, lora_rank):
     random_model("gpt2", vocab_size=287, resid_pdrop=0.1, attn_pdrop=0.1).save_pretrained(model_copy)
     first = train(model=model_copy, lora_rank=lora_rank).metrics.iloc[0]
     assert first.kl < 1e-9 and first.logprob_gap < 1e-4
 
 
-def test_pitfall_8_the_closing_token_gets_gradient_when_it_is_also_the_pad(train, model_copy):
+def test_the_closing_token_gets_gradient_when_it_is_also_the_pad(train, model_copy):
     edit_json(model_copy / "tokenizer_config.json", pad_token="<end>")
     closing = train("nsr", model=model_copy).tokens.query("token == '<end>' and credit != 0 and step == 1")
     assert len(closing) > 5 and (closing["mask"] == 1).all() and (closing.push < 0).any()
 
 
-def test_pitfall_9_every_declared_id_ends_a_completion(model_copy):
-    text = start().policy.text
+def test_every_declared_id_ends_a_completion(model_copy):
+    text = start().models.policy.text
     edit_json(model_copy / "generation_config.json", eos_token_id=[*text.encode("+"), *text.encode("=")])
     episodes = start(model=model_copy).collect().episodes
     assert {text.pieces(episode.turns[0].sampled)[-1] for episode in episodes} >= {"+", "="}
     assert not any(episode.truncated or "=" in episode.response for episode in episodes)
 
 
-def test_pitfall_21_from_a_trained_adapter_the_initial_kl_is_0(train, micro, tmp_path):
+def test_from_a_trained_adapter_the_initial_kl_is_0(train, micro, tmp_path):
     torch.manual_seed(0)
     config = LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=1)
     get_peft_model(AutoModelForCausalLM.from_pretrained(micro), config).save_pretrained(tmp_path / "adapter")
@@ -86,7 +86,7 @@ def test_pitfall_21_from_a_trained_adapter_the_initial_kl_is_0(train, micro, tmp
 
 
 @pytest.mark.slow
-def test_pitfall_22_a_hundred_tiny_steps_move_a_bf16_model_as_in_fp32(train, model_copy):
+def test_a_hundred_tiny_steps_move_a_bf16_model_as_in_fp32(train, model_copy):
     stored = AutoModelForCausalLM.from_pretrained(model_copy, dtype=torch.bfloat16)
     stored.save_pretrained(model_copy)
     name = "model.layers.0.mlp.up_proj.weight"

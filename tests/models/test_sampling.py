@@ -8,7 +8,8 @@ from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, rand
 from workbench.models.fast import cache, choice, layers
 from workbench.models.fast.cpu import compiler
 from workbench.models.network import Network
-from workbench.models.sampling import Request, sample
+from workbench.models.protocols import Request
+from workbench.models.sampling import sample
 
 PROMPTS = [(3, 4, 5, 6, 7, 8, 9)] * 5 + [(9,)] * 5 + [(0, 2, 0), (3, 4, 9)]
 

@@ -6,11 +6,12 @@ import torch
 
 from benchmarks.largest import LargestTensor
 from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
+from workbench.core.episode import Row
 from workbench.models.fast import attention, head
 from workbench.models.fast.cpu import body, compiler
 from workbench.models.fast.tree import Tree
 from workbench.models.network import Network
-from workbench.models.scoring import Row, pack, score
+from workbench.models.scoring import pack, score
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,7 @@ def assert_scores_equal_a_plain_pass(network, rows, entropy):
 
 @pytest.mark.parametrize("entropy", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_pitfalls_7_and_24_scores_and_gradients_equal_a_plain_pass(architecture, entropy):
+def test_scores_and_gradients_equal_a_plain_pass(architecture, entropy):
     network = Network(random_model(architecture), fastest="fast")
     assert (network.path != "plain") == (architecture in FAST)
     assert_scores_equal_a_plain_pass(network, random_rows(), entropy)
@@ -163,7 +164,7 @@ def test_a_window_that_only_a_mask_applies_rules_out_the_tuned_paths():
 
 
 @pytest.mark.parametrize("entropy", [False, True])
-def test_pitfall_24_no_tensor_grows_with_tokens_times_vocabulary_or_a_groups_square(entropy):
+def test_no_tensor_grows_with_tokens_times_vocabulary_or_a_groups_square(entropy):
     network, chooser = Network(random_model("llama", vocab_size=2000), fastest="fast"), random.Random(0)
     rows = [Row((1,) * 20, tuple(chooser.choices(range(2000), k=100)), (True,) * 100) for _ in range(16)]
     with LargestTensor() as largest:

@@ -26,9 +26,7 @@ def tokenizer(micro):
         (None, False, 0),
     ],
 )
-def test_pitfall_10_a_prompt_has_exactly_one_bos_where_the_model_uses_one(
-    tokenizer, template, tokenizer_adds, count
-):
+def test_a_prompt_has_exactly_one_bos_where_the_model_uses_one(tokenizer, template, tokenizer_adds, count):
     tokenizer.add_special_tokens({"bos_token": "<s>"})
     tokenizer.chat_template, bos = template, tokenizer.bos_token_id
     if tokenizer_adds:
@@ -39,7 +37,7 @@ def test_pitfall_10_a_prompt_has_exactly_one_bos_where_the_model_uses_one(
     assert ids.count(bos) == ids[:1].count(bos) == count
 
 
-def test_pitfall_12_a_completion_that_only_closes_the_thought_passes(tokenizer):
+def test_a_completion_that_only_closes_the_thought_passes(tokenizer):
     tokenizer.chat_template = CHAT + "{% if enable_thinking is not false %}<think>\n{% endif %}"
     thinking, direct = Text(tokenizer), Text(tokenizer, template_kwargs={"enable_thinking": False})
     closed = thinking.response(thinking.encode("Hm.</think>The answer is 5.<end>"))

@@ -7,12 +7,14 @@ from workbench.models.value import ValueModel
 
 @pytest.mark.parametrize("path", ["native", "fast"])
 def test_growing_sequences_get_the_same_values_from_only_their_new_tokens(path):
-    policy, read = start(lora_rank=2, fastest_path=path).policy, []
+    policy, read = start(lora_rank=2, fastest_path=path).models.policy, []
     torch.manual_seed(0)
-    model = ValueModel(policy, {name: 0.1 * torch.randn_like(w) for name, w in policy.trainable().items()})
+    model = ValueModel(
+        "critic", policy, {name: 0.1 * torch.randn_like(w) for name, w in policy.weights.items()}
+    )
     model.head.data.normal_()
     following, rows = model.following(), [(3, 4, 5, 6), (3, 4, 7)]
-    embedding = policy.network.model.get_input_embeddings()
+    embedding = policy.host.network.model.get_input_embeddings()
     embedding.register_forward_hook(lambda module, ids, _: read.append(ids[0].numel()))
     for step in range(3):
         candidates = [(*row, token) for row in rows for token in (8, 9, 10)]

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 import workbench as wb
 from tests.bytewise import PLAIN, SIZES, built, loaded, logged_beside, saved, sums, tokenizer, train, variety
-from workbench.api.export import export
+from workbench.interop.export import export
 from workbench.models.rounding import dithered
 
 pytestmark = pytest.mark.usefixtures("project")

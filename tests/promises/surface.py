@@ -1,26 +1,24 @@
-"""The public surface and the stored names, one fact a line. Run as a module, it pins the new ones."""
+"""The names that the manual shows, one fact a line. Run as a module, it pins the new ones."""
 
-import dataclasses
 import inspect
 from pathlib import Path
 
 import typer
 
 import workbench as wb
-from workbench.api.notebook import Experiment, NotebookParameters
-from workbench.cli import app
+from workbench.cli.commands import app
+from workbench.core.method import ROLES, Method
+from workbench.core.settings import Settings
+from workbench.core.stages import NEEDS, PERMITS
+from workbench.core.turns import Turns
+from workbench.launch.notebook import Experiment, NotebookParameters
 from workbench.methods.catalog import catalog
-from workbench.runs.presets import PRESETS
 from workbench.runs.run import Run
-from workbench.runs.settings import Settings
 from workbench.sweeps import file
 from workbench.tasks.data.hub import NAMED
 from workbench.tasks.names import BUILT_IN
+from workbench.tasks.presets import PRESETS
 from workbench.training.context import Context
-from workbench.training.encoding import RECORDS
-from workbench.training.method import ROLES, Method
-from workbench.training.stages import NEEDS, PERMITS, name_of
-from workbench.training.turns import Turns
 
 PINNED = Path(__file__).with_suffix(".txt")
 # The functions and properties that the manual lists, of classes that have others too.
@@ -28,7 +26,8 @@ MEMBERS = {
     Run: "status checkpoint_steps incidents metrics episodes turns tokens evaluations parts results read",
     Method: "hyperparameters replace configure stage stages __add__",
     Experiment: "train",
-    wb.Batch: "of group_mean group_std group_size groups replace per_token marked log turns context __add__",
+    wb.Batch: "of group_mean group_std group_size groups replace per_token marked mark log turns context"
+    " __add__",
     Turns: "info mean per_token at_ends following returns",
     Context: "collect sample reward new_group per_problem",
     wb.Environment: " ".join(name for name in vars(wb.Environment) if not name.startswith("_")),
@@ -82,11 +81,6 @@ def in_methods():
         method = wb.method(name)
         yield f"method {name}"
         yield from (f"method {name} takes {key}={value!r}" for key, value in method.hyperparameters.items())
-        for part in (part for part in method.parts if dataclasses.is_dataclass(part.stage)):
-            for one in (one for one in dataclasses.fields(part.stage) if not one.init):
-                yield f"checkpoint of {name} has {part.role}.{name_of(part.stage)}.{one.name}"
-    for name, kind in RECORDS.items():
-        yield from (f"checkpoint has {name}.{one.name}" for one in dataclasses.fields(kind))
 
 
 def current():

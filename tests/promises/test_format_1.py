@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 import workbench as wb
 from tests.helpers import workbench
 from tests.sweeps.helpers import items
+from workbench.runs.run import read_state
 
 TABLES = ("metrics", "episodes", "tokens", "evaluations")
 
@@ -25,7 +26,7 @@ def stored(tmp_path, monkeypatch):
 def updates_made(run):
     """As Adam has counted them, at the last checkpoint."""
     folder = max((run.path / "checkpoints").iterdir())
-    state = json.loads((folder / "state.json").read_text())["stages"]["update.PolicyAdamW"]["optimizer"]
+    (state,) = (stage["memory"] for stage in read_state(folder)["stages"] if stage["role"] == "update")
     key = json.dumps(state).partition('["step", ["tensor", "')[2].partition('"')[0]
     return int(load_file(folder / "state.safetensors")[key])
 
@@ -87,3 +88,12 @@ def test_the_sweep_file_runs_to_its_report(stored):
     done = workbench("sweep", "sweep.yaml", "--jobs", 2, timeout=600)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "after_grpo" in Path(done.stdout.splitlines()[-1]).read_text()
+
+
+def test_stored_samples_a_critic_and_a_lagging_sampler_come_back(stored):
+    runs = shutil.copytree(Path(__file__).with_name("format_1_memory"), "remembering")
+    dpo, ppo = (wb.resume(folder, steps=5) for folder in sorted(Path(runs).iterdir()))
+    assert dpo.info["warnings"] == ppo.info["warnings"] == []
+    pairs = dpo.episodes.query("trained").groupby("step").response.agg(sorted)
+    assert pairs[2] == pairs[5] and list(ppo.metrics.sampler_age) == [0, 1, 2, 3, 0]
+    assert updates_made(ppo) == 10

@@ -10,7 +10,7 @@ import pytest
 import workbench as wb
 from tests.helpers import workbench
 from tests.sweeps.helpers import items
-from workbench.api.export import export
+from workbench.interop.export import export
 from workbench.sweeps.earlier import began_in_format_1
 
 HERE = Path(__file__).parent

@@ -2,9 +2,9 @@
 
 import workbench as wb
 from tests.promises.surface import current, pinned
-from workbench.api.notebook import NotebookParameters
+from workbench.core.settings import Settings
+from workbench.launch.notebook import NotebookParameters
 from workbench.methods.catalog import catalog
-from workbench.runs.settings import Settings
 
 
 def test_nothing_that_was_released_is_gone_or_changed():

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from workbench.core.fingerprint import fingerprint
 from workbench.methods.catalog import catalog
-from workbench.runs.fingerprint import fingerprint
 
 
 @pytest.fixture

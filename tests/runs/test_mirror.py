@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import workbench as wb
 from tests.helpers import python
-from workbench.runs import mirror
+from workbench.interop import mirror
 
 
 def test_tensorboard_gets_each_step_once_across_a_resume(train):
@@ -49,7 +49,7 @@ def leveldb_records(log):
 
 
 def test_a_mirror_that_fails_does_not_end_the_run(train, monkeypatch):
-    monkeypatch.setattr(mirror.TensorBoard, "log", lambda *_: 1 / 0)
+    monkeypatch.setattr(mirror.TensorBoard, "add", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="Mirroring has stopped"):
         assert train(mirror="tensorboard").status == "finished"
 

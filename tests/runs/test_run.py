@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import edit_json, python
-from workbench.files import atomic
+from workbench.core.files import atomic
 from workbench.runs import writer
 
 

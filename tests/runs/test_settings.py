@@ -1,9 +1,9 @@
 import pytest
 
 import workbench as wb
-from workbench.api import train as train_module
-from workbench.runs.presets import PRESETS
-from workbench.runs.settings import resolve_settings
+from workbench.launch import train as train_module
+from workbench.launch.settings import resolve_settings
+from workbench.tasks.presets import PRESETS
 
 
 @pytest.mark.parametrize(
@@ -24,13 +24,13 @@ from workbench.runs.settings import resolve_settings
         ({"chat_template_kwargs": "thinking"}, "a JSON object"),
     ],
 )
-def test_pitfalls_32_and_33_a_bad_parameter_is_refused_before_any_model(parameters, message, monkeypatch):
+def test_a_bad_parameter_is_refused_before_any_model(parameters, message, monkeypatch):
     monkeypatch.setattr(train_module, "make_plan", None)
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.train("grpo", **parameters)
 
 
-def test_pitfall_33_text_is_coerced_to_the_declared_type():
+def test_text_is_coerced_to_the_declared_type():
     given = {
         "learning_rate": "1e-5",
         "progress": "false",

@@ -6,7 +6,7 @@ from rich.console import Console
 
 import workbench as wb
 from tests.helpers import edit_json, python
-from workbench.files import locked
+from workbench.core.files import locked
 from workbench.sweeps.board import Board, Display, Row, boards_in, sweep_file
 
 

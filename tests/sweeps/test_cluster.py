@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import ROOT, assert_same_run, isolated, workbench
 from tests.sweeps.helpers import REMEMBERING, remembering_notebook, sweep_file
-from workbench.files import digest_files, locked, source_digest
+from workbench.core.files import digest_files, locked, source_digest
 from workbench.runs.run import load_runs
 from workbench.sweeps.node import PROBE, inspect_node
 

@@ -7,8 +7,8 @@ import pytest
 import workbench as wb
 from tests.helpers import AT_TEST_TIME, ROOT
 from tests.sweeps.helpers import items, sweep_file
-from workbench.api.plan import make_plan
-from workbench.api.request import resolve
+from workbench.launch.plan import make_plan
+from workbench.launch.request import resolve
 from workbench.methods.catalog import catalog
 
 TUNE = "tune: {grid: {learning_rate: [1, 2]}}"
@@ -59,7 +59,7 @@ def test_a_sweep_file_is_checked_whole_before_anything_runs(tmp_path, text, mess
         items(sweep_file(tmp_path, text))
 
 
-def test_pitfall_33_yaml_text_such_as_1e_5_becomes_a_number(tmp_path):
+def test_yaml_text_such_as_1e_5_becomes_a_number(tmp_path):
     (item,) = items(
         sweep_file(tmp_path, "methods: [grpo]\nsettings: {learning_rate: 1e-5, system_prompt: 2026-01-01}")
     )

@@ -6,13 +6,13 @@ import pytest
 import workbench as wb
 from tests.helpers import NOTEBOOKS, ROOT
 from tests.sweeps.helpers import notebook
-from workbench.api.notebook import OF_THE_DATA, Experiment
+from workbench.launch.notebook import OF_THE_DATA, Experiment
 from workbench.methods.catalog import catalog
 from workbench.sweeps.execution import execute
 from workbench.sweeps.jobs import _read, prepare
 
 
-def test_pitfall_33_command_line_text_gets_its_declared_type():
+def test_command_line_text_gets_its_declared_type():
     given = {
         "learning_rate": "1e-5",
         "progress": "false",
@@ -42,7 +42,7 @@ def test_pitfall_33_command_line_text_gets_its_declared_type():
         ({"method": "nsr"}, "given twice"),
     ],
 )
-def test_pitfall_32_a_bad_parameter_never_reaches_papermill(given, message):
+def test_a_bad_parameter_never_reaches_papermill(given, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         prepare("grpo", given)
 

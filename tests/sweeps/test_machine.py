@@ -1,7 +1,7 @@
 import pytest
 
 import workbench as wb
-from workbench.runs.settings import resolve_settings
+from workbench.launch.settings import resolve_settings
 from workbench.sweeps import machine
 from workbench.sweeps.machine import Machine, check_sharing, threads_each, visible_gpus
 

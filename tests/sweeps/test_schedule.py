@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.helpers import edit_json
 from tests.sweeps.helpers import items, remembering_notebook, sweep_file
-from workbench.api.notebook import Experiment
+from workbench.launch.notebook import Experiment
 from workbench.sweeps import schedule
 from workbench.sweeps.earlier import Earlier
 from workbench.sweeps.orders import Result

@@ -8,8 +8,8 @@ import pytest
 import workbench as wb
 from tests.helpers import python
 from workbench.tasks.bounded import ExceededError, Worker
+from workbench.tasks.checked import CheckedTask
 from workbench.tasks.checking.answers import final_answer
-from workbench.tasks.task import Task
 
 # These files are model-labelled.
 CASES = [
@@ -20,14 +20,14 @@ CASES = [
 
 
 @pytest.mark.parametrize("kind", sorted({case["kind"] for case in CASES}))
-def test_pitfalls_27_and_28_each_kind_of_case_is_judged_as_labelled(kind):
+def test_each_kind_of_case_is_judged_as_labelled(kind):
     own = [case for case in CASES if case["kind"] == kind]
     assert not [
         case for case in own if wb.check_answer(case["response"], case["gold"]) is not case["correct"]
     ]
 
 
-def test_pitfall_25_threads_give_the_same_verdicts():
+def test_threads_give_the_same_verdicts():
     pairs = [(f"\\boxed{{\\sqrt{{{2 * n * n}}}}}", f"{n + n % 2}\\sqrt{{2}}") for n in range(2, 26)]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(wb.check_answer, *zip(*pairs, strict=True))) == [True, False] * 12
@@ -36,12 +36,12 @@ def test_pitfall_25_threads_give_the_same_verdicts():
 @pytest.mark.parametrize(
     "bomb", ["9^{9^{9^{9}}}", "(10^{9})!", "(x+y+z+1)^{900}", "\\binom{10^{12}}{10^{11}}"]
 )
-def test_pitfall_26_an_answer_that_would_hang_is_wrong_and_the_next_check_works(bomb):
+def test_an_answer_that_would_hang_is_wrong_and_the_next_check_works(bomb):
     assert not wb.check_answer(f"\\boxed{{{bomb}}}", "x+3")
     assert wb.check_answer(f"\\boxed{{(x+1)^2+{len(bomb)}}}", f"x^2+2x+{1 + len(bomb)}")
 
 
-def test_pitfall_26_the_limit_holds_inside_compiled_code_and_waiting_does_not_count():
+def test_the_limit_holds_inside_compiled_code_and_waiting_does_not_count():
     with pytest.raises(ExceededError):
         Worker("math").call("factorial", 10**9, seconds=0.1)
     sleeper = Worker("time")
@@ -64,7 +64,7 @@ print(sum("7301" in source for source in compiled))
 
 
 def test_a_task_gives_nothing_for_copying_the_question():
-    task, problem = Task("", (), (), ()), wb.Problem("", "Evaluate $\\sqrt{16} + 3$.", "7")
+    task, problem = CheckedTask("", (), (), ()), wb.Problem("", "Evaluate $\\sqrt{16} + 3$.", "7")
     assert not task.check(problem, "\\boxed{\\sqrt{16}+3}") and task.check(problem, "\\boxed{7}")
 
 

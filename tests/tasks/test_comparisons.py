@@ -5,8 +5,8 @@ import pytest
 
 import workbench as wb
 from tests.helpers import write_jsonl
+from workbench.core.problem import Comparison
 from workbench.tasks.loading import load_task
-from workbench.tasks.task import Comparison
 
 ASKED = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "The sky is"}]
 BLUE, GREEN = ([{"role": "assistant", "content": colour}] for colour in ("blue.", "black."))

@@ -11,7 +11,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import write_jsonl
-from workbench.datafiles import table as limits
+from workbench.tasks.datafiles import table as limits
 
 PAIRS = [
     ("Café, “two” lines:\nwhich agent?", "007"),

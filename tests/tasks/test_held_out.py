@@ -7,9 +7,9 @@ import pytest
 import workbench as wb
 from tests.bytewise import sums, train
 from tests.helpers import write_jsonl, write_pools
-from workbench.api.export import export
+from workbench.core.task import POOLS
+from workbench.interop.export import export
 from workbench.tasks.loading import load_task
-from workbench.tasks.task import POOLS
 
 PAGES = {"context": "Page {n} of the workbook."}
 WHOLE_POOL = {"steps": 1, "prompts_per_step": 100, "samples_per_prompt": 2, "eval_problems": 100}

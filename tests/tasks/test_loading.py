@@ -3,10 +3,11 @@ import pytest
 
 import workbench as wb
 from tests.helpers import ROOT, write_jsonl
-from workbench.runs.inputs import task_of
-from workbench.runs.settings import resolve_settings
+from workbench.core.problem import content_key
+from workbench.core.task import POOLS
+from workbench.launch.settings import resolve_settings
+from workbench.tasks.inputs import task_of
 from workbench.tasks.loading import load_task
-from workbench.tasks.task import POOLS, content_key
 
 
 def rows(numbers):

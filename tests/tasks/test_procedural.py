@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
+from workbench.core.problem import Problem
 from workbench.tasks.checking.confidence import stated_confidence
 from workbench.tasks.loading import load_task
 from workbench.tasks.names import BUILT_IN
-from workbench.tasks.task import Problem
 
 
 def puzzle(target, *numbers):
@@ -64,7 +64,7 @@ def test_countdown_problems_have_many_solutions():
         (puzzle(7, 2, 2, 3), "", False),
     ],
 )
-def test_pitfall_29_countdown_uses_multisets_and_exact_fractions(problem, response, correct):
+def test_countdown_uses_multisets_and_exact_fractions(problem, response, correct):
     assert load_task("countdown").check(problem, response) is correct
 
 

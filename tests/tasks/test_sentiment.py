@@ -17,7 +17,7 @@ def test_the_pools_are_apart_and_a_batch_is_judged_in_one_call():
     prompts = [one.prompt for one in task.train + task.validation + task.test]
     assert len(set(prompts)) == len(prompts) == 1920 and len({one.category for one in task.test[:5]}) == 5
     problem = task.test[0]
-    task.foresee((problem, response) for response in (" good", " bad", " good"))
+    task.prefetch_verdicts((problem, response) for response in (" good", " bad", " good"))
     assert [task.judge(problem, one) for one in (" good", " bad")] == [(True, ""), (False, "")]
     assert task.score(problem, " bad", False) == 0.2 and calls == [2]
 

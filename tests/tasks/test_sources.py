@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import workbench as wb
-from workbench.errors import OfflineError
+from workbench.core.errors import OfflineError
 from workbench.tasks.data import hub
 from workbench.tasks.loading import load_task
 

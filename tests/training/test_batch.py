@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench.models.scoring import Row
-from workbench.training.episode import Episode, Turn
+from workbench.core.episode import Episode, Row, Turn
 
 
 def test_group_statistics_follow_ids_and_leave_out_nan():

@@ -5,12 +5,12 @@ import torch
 
 import workbench as wb
 from tests.helpers import start
-from workbench.training.critic import Critic, explained_variance
+from workbench.components.critic import Critic, explained_variance
 
 
 def fitted(**options):
     context = start("ppo", temperature=1.5, **options)
-    critic, batch = Critic(context.policy), context.collect()
+    critic, batch = Critic(context), context.collect()
     critic.optimizer = torch.optim.SGD(critic.state_dict()["weights"].values(), 0.1)
     target = batch.per_token(batch.group % 2.0)
     for _ in range(3):
@@ -22,14 +22,16 @@ def fitted(**options):
 @pytest.mark.parametrize("lora_rank", [0, 2])
 def test_a_value_reads_only_what_came_before_its_token_and_the_policy_stays_as_it_was(lora_rank):
     critic, batch = fitted(lora_rank=lora_rank)
-    policy = batch.context.policy
-    assert policy.equals_reference() and all(one.grad is None for one in policy.trainable().values())
+    policy = batch.context.models.policy
+    assert batch.context.models.policy_is_the_reference() and all(
+        one.grad is None for one in policy.weights.values()
+    )
     *body, head = critic.state_dict()["weights"].values()
-    model = copy.deepcopy(policy.network.model)
+    model = copy.deepcopy(policy.host.network.model)
     assert not model.load_state_dict(
-        dict(zip(policy.trainable(), body, strict=True)), strict=False
+        dict(zip(policy.weights, body, strict=True)), strict=False
     ).unexpected_keys
-    assert not all(map(torch.equal, body, policy.trainable().values()))
+    assert not all(map(torch.equal, body, policy.weights.values()))
     for episode, values in zip(batch.episodes[:6], critic.values(batch), strict=False):
         (turn,) = episode.turns
         for place in (0, len(episode) - 1):

@@ -10,7 +10,7 @@ import torch
 
 import workbench as wb
 from tests.helpers import assert_same_run
-from workbench.training.episode import Episode, Turn
+from workbench.core.episode import Episode, Turn
 
 
 @dataclass
@@ -43,14 +43,14 @@ def hinted(batch):
     """An episode from another prompt and a forced prefix takes the first one's place in its group."""
     first, context = batch.episodes[0], batch.context
     problem = dataclasses.replace(first.problem, prompt=f"{first.problem.prompt},1")
-    prefix = context.policy.text.encode(first.problem.solution[:2])
+    prefix = context.models.text.encode(first.problem.solution[:2])
     (episode,) = context.sample([problem], 1, prefixes=[prefix], origin="hinted")
     return context.reward([dataclasses.replace(episode, group=first.group)]) + batch[1:]
 
 
 def stored_pairs(context, problems):
     def episode(problem, group, response):
-        turn = Turn(context.prompt_ids(problem), context.policy.text.encode(response))
+        turn = Turn(context.rollouts.prompt_ids(problem), context.models.text.encode(response))
         return Episode(
             problem, group, (turn,), response, context.task.check(problem, response), origin="stored"
         )
@@ -69,11 +69,11 @@ def preference(batch):
 
 def two_turns(context, problems):
     first = context.sample(problems)
-    observation = context.policy.text.encode("\nMake 2 from 1,1<reply>")
+    observation = context.models.text.encode("\nMake 2 from 1,1<reply>")
     contexts = [episode.turns[0].context + episode.turns[0].sampled + observation for episode in first]
     later = [
         Turn(c, s.ids, s.logprob, s.entropy, {"state": 1})
-        for c, s in zip(contexts, context.generate(contexts), strict=True)
+        for c, s in zip(contexts, context.rollouts.generate(contexts), strict=True)
     ]
     return [
         dataclasses.replace(one, turns=(*one.turns, turn)) for one, turn in zip(first, later, strict=True)
@@ -138,7 +138,7 @@ def test_memory_that_cannot_be_checkpointed_is_refused_before_step_1(train):
 def test_episodes_that_no_stage_keeps_are_freed(train):
     def count(batch):
         gc.collect()
-        batch.log(held=len(batch.context.reference_cache))
+        batch.log(held=len(batch.context.columns.references))
         return batch
 
     assert train(wb.method("grpo").replace(reweight=[count]), steps=5).metrics.held.max() <= 32

@@ -5,8 +5,8 @@ import torch
 
 import workbench as wb
 from tests.helpers import start
-from workbench.methods.selecting import quota
-from workbench.training.incidents import WayBack
+from workbench.components.selecting import quota
+from workbench.training.incidents import StepSnapshots
 
 
 @dataclass
@@ -40,7 +40,7 @@ def test_the_way_back_counts_whatever_the_stages_hold():
             return batch.reward
 
     context = start(wb.method("grpo").replace(credit=Hoarding()), spike_memory_mb=20)
-    way_back = WayBack(context)
+    way_back = StepSnapshots(context)
     assert way_back({}) is not None
     context.method.stage("credit").hoard = torch.zeros(10**7 // 4)
     assert way_back({}) is None
@@ -48,7 +48,7 @@ def test_the_way_back_counts_whatever_the_stages_hold():
 
 def test_state_that_no_stage_takes_up_is_named(train):
     run = train("sec")
-    with pytest.warns(UserWarning, match="state of choose.CategoryBandit"):
+    with pytest.warns(UserWarning, match="state of a choose stage .values, drawn"):
         wb.resume(run, method=wb.method("grpo"), steps=3)
 
 
@@ -60,3 +60,16 @@ def test_episodes_that_a_later_stage_adds_are_outside_epos_corridor(train):
 
 def test_a_quota_does_not_round_up_a_rounding_error():
     assert 0.28 * 25 > 7 and [quota(0.28, 25), quota(0.29, 25), quota(0.2, 0)] == [7, 8, 0]
+
+
+def test_a_stage_gets_its_memory_back_under_another_class_name_and_with_fields_that_it_gained(train):
+    def counting(name):
+        def observe(self, batch):
+            self.steps = getattr(self, "steps", 0) + 1
+            batch.log(steps_seen=self.steps)
+
+        stage = type(name, (), {"__call__": lambda self, batch: batch, "observe": observe})
+        return wb.method("grpo").replace(name="counting", select=[stage()])
+
+    run = wb.resume(train(counting("Before")), method=counting("After"), steps=4)
+    assert list(run.metrics.steps_seen) == [1, 2, 3, 4] and run.info["warnings"] == []

@@ -50,7 +50,7 @@ class Ruins:
         return batch
 
     def observe(self, batch):
-        for weight in batch.context.policy.trainable().values() if batch.context.step == self.at else ():
+        for weight in batch.context.models.policy.weights.values() if batch.context.step == self.at else ():
             weight.data.fill_(torch.nan)
 
 
@@ -124,7 +124,7 @@ def test_a_nan_stops_the_run_with_its_batch_and_a_way_back(train, tmp_path, faul
     assert branch.metrics.reward[4] == run.episodes.query("step == 5").reward.mean()
 
 
-def test_pitfall_25_checker_errors_are_counted_and_leave_the_baseline(train, monkeypatch):
+def test_checker_errors_are_counted_and_leave_the_baseline(train, monkeypatch):
     real = Countdown.check
     monkeypatch.setattr(Countdown, "check", lambda *given: 1 / 0 if "-" in given[2] else real(*given))
     with pytest.warns(UserWarning, match="The checker, a tool or the environment failed"):

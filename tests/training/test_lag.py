@@ -12,9 +12,9 @@ def test_a_lagging_sampler_draws_from_old_weights_which_also_give_the_old_log_pr
     for step in range(1, 6):
         context.begin(step)
         trained = train_step(context)[1]
-        ages.append(context.lag.age)
+        ages.append(context.models.sampler_age)
         from_start = (
-            (context.reference_logprob(trained) - trained.sampler_logprob)[trained.sampled].abs().mean()
+            (context.columns.ref_logprob(trained) - trained.sampler_logprob)[trained.sampled].abs().mean()
         )
         assert (from_start < 0.02) == (step <= 3)
         moved = trained.credit.any(1)
@@ -36,7 +36,10 @@ def test_the_mean_log_prob_under_a_lag_is_the_samplers():
     train_step(context)
     context.begin(2)
     trained = train_step(context)[1]
-    torch.testing.assert_close(trained.old_mean_logprob, context.logprob(trained, reference=True, mean=True))
+    torch.testing.assert_close(
+        trained.old_mean_logprob,
+        context.columns.logprob(context.models.reference, trained, mean=True),
+    )
 
 
 @pytest.mark.slow

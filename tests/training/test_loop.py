@@ -8,7 +8,7 @@ import torch
 
 import workbench as wb
 from tests.helpers import assert_same_weights, gradients, start, write_jsonl
-from workbench.models.policy import Policy
+from workbench.models.named import Models
 from workbench.runs.parts import last_step
 from workbench.runs.run import checkpoints
 
@@ -85,18 +85,21 @@ def test_warm_up_is_linear_and_gradients_are_clipped(train):
     rates = train(steps=4, warmup_steps=3, learning_rate=3e-4).metrics.learning_rate
     assert list(rates) == pytest.approx([1e-4, 2e-4, 3e-4, 3e-4])
     context, norms = start(max_grad_norm=0.01), []
-    weights = list(context.policy.trainable().values())
+    weights = list(context.models.policy.weights.values())
     stage = context.method.stage("update")
     stage.optimizer.register_step_pre_hook(
         lambda *_: norms.append(torch.cat([w.grad.flatten() for w in weights]).norm())
     )
-    trained = stage(context.fill("credit", context.collect()))
+    trained = stage(context.columns.filled("credit", context.method.stage("credit"), context.collect()))
     assert norms == pytest.approx([0.01, 0.01], rel=1e-3) and trained.logged["grad_norm"] > 0.1
 
 
 def test_updates_and_epochs_multiply():
     context = start(updates_per_batch=4, epochs_per_batch=3)
-    assert len(gradients(context.fill("credit", context.collect()))[0]) == 12
+    assert (
+        len(gradients(context.columns.filled("credit", context.method.stage("credit"), context.collect()))[0])
+        == 12
+    )
 
 
 def test_each_epoch_visits_every_problem_once():
@@ -116,7 +119,7 @@ def test_what_truncated_responses_get(train, choice, paid, trained):
     assert (run.tokens["mask"][run.tokens.episode.isin(cut.episode)] == trained).all()
 
 
-def test_pitfall_11_overlong_prompts_are_dropped_and_counted_never_cut(train, micro, tmp_path):
+def test_overlong_prompts_are_dropped_and_counted_never_cut(train, micro, tmp_path):
     rows = [{"question": f"Make {n}" + " and so on" * 9 * (n % 4 == 0), "answer": n} for n in range(40)]
     task = write_jsonl(tmp_path / "task.jsonl", rows)
     with pytest.warns(UserWarning, match=r"\d+ of \d+ \w+ prompts exceed 20 tokens"):
@@ -129,7 +132,7 @@ def test_pitfall_11_overlong_prompts_are_dropped_and_counted_never_cut(train, mi
         train(max_prompt_tokens=1)
 
 
-def test_pitfall_17_unscorable_rows_leave_the_baseline_and_get_no_credit(train):
+def test_unscorable_rows_leave_the_baseline_and_get_no_credit(train):
     run = train(wb.method("dr_grpo").replace(reward=lambda batch: [None, 1, 2, 6] * 7 + [None] * 4))
     assert (
         list(run.tokens.query("step == 1").groupby("episode").credit.first()) == [0, -2, -1, 3] * 7 + [0] * 4
@@ -151,7 +154,7 @@ def test_a_run_warns_when_its_mechanism_cannot_act(train, method, parameters, me
 
 
 def test_the_reference_is_not_touched_when_nothing_needs_it(train, monkeypatch):
-    monkeypatch.setattr(Policy, "reference", None)
+    monkeypatch.setattr(Models, "start", None)
     assert train("dr_grpo", kl_log_share=0).metrics.kl.isna().all()
 
 

@@ -4,8 +4,8 @@ import pytest
 
 import workbench as wb
 from tests.helpers import assert_same_weights
+from workbench.core.stages import name_of
 from workbench.methods.catalog import catalog
-from workbench.training.stages import name_of
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ import transformers
 import workbench as wb
 from tests.helpers import ROOT, assert_same_weights, final_weights, python
 from workbench.analysis.cautions import command_for
-from workbench.runs.inputs import task_of
-from workbench.runs.settings import resolve_settings
+from workbench.launch.settings import resolve_settings
+from workbench.tasks.inputs import task_of
 
 PROBLEM = wb.Problem("p", "Make 5 from 2,3", "5", data={"numbers": [2, 3]})
 

@@ -8,14 +8,15 @@ import pytest
 import torch
 
 from tests.helpers import plain_log_probs, start
-from workbench.methods.searching import beam_search
+from workbench.components.search.choice import majority
+from workbench.components.search.grower import Grower
+from workbench.components.search.held_out import MAJORITY, Strategy, at_sizes, evaluate_search, ladder
+from workbench.components.search.values import PrefixValues
+from workbench.components.search.work import ask, together
+from workbench.components.searching import beam_search
 from workbench.methods.test_time.compute_optimal import diverse_search
-from workbench.models.sampling import Request
-from workbench.training.search.choice import majority
-from workbench.training.search.grower import Grower
-from workbench.training.search.held_out import MAJORITY, Strategy, at_sizes, evaluate_search, ladder
-from workbench.training.search.values import PrefixValues
-from workbench.training.search.work import ask, together
+from workbench.models.model import Blended
+from workbench.models.protocols import Request
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +34,10 @@ def by_length(nodes):
 
 
 def recorded(context, monkeypatch):
-    calls, real = [], context.policy.sample
-    monkeypatch.setattr(context.policy, "sample", lambda request: calls.append(real(request)) or calls[-1])
+    calls, real = [], context.models.policy.sample
+    monkeypatch.setattr(
+        context.models.policy, "sample", lambda request: calls.append(real(request)) or calls[-1]
+    )
     return calls
 
 
@@ -66,7 +69,7 @@ def test_a_node_is_one_of_the_tasks_steps_and_keeps_the_samplers_log_probs(conte
         assert node.ended or (node.text.endswith("\n") and len(context.task.steps(node.text)) == depth)
         assert len(node.written.ids) <= context.settings.max_new_tokens
     deepest = nodes[int(np.argmax(depths))]
-    expected = plain_log_probs(context.policy.network.model, deepest.prompt, deepest.written.ids)
+    expected = plain_log_probs(context.models.policy.host.network.model, deepest.prompt, deepest.written.ids)
     logprob = expected[range(len(expected)), list(deepest.written.ids)]
     torch.testing.assert_close(torch.tensor(deepest.written.logprob), logprob.detach(), atol=1e-4, rtol=0)
 
@@ -139,28 +142,30 @@ def test_steering_sees_each_row_so_far_and_decides_its_next_token(path):
     def count_up(rows, logits):
         return logits + 100 * torch.eye(logits.shape[1])[[row[-1] + 1 for row in rows]]
 
-    policy = start(fastest_path=path).policy
+    policy = start(fastest_path=path).models.policy
     request = Request([(5, 9), (5, 20), (5, 9)], np.full((3, 4), 0.5, np.float32), [22])
-    with policy.steering(count_up):
-        assert [one.ids for one in policy.sample(request)] == [(10, 11, 12, 13), (21, 22), (10, 11, 12, 13)]
+    steered = Blended("steered", [(policy, 1)], count_up)
+    assert [one.ids for one in steered.sample(request)] == [(10, 11, 12, 13), (21, 22), (10, 11, 12, 13)]
     assert policy.sample(request)[0].ids != (10, 11, 12, 13)
 
 
 def test_a_value_model_that_steers_in_bf16_reads_its_own_weights():
-    policy = start(precision="bf16").policy
-    values, seen, generator = PrefixValues(policy), [], torch.Generator().manual_seed(0)
-    for weight in values.model.weights.values():
+    policy = (context := start(precision="bf16")).models.policy
+    values, seen, generator = PrefixValues(context), [], torch.Generator().manual_seed(0)
+    for weight in values.model.parameters.values():
         weight.data += 0.1 * torch.randn(weight.shape, generator=generator)
-    with policy.steering(lambda rows, logits: seen.append((rows, values.of(rows))) or logits):
-        policy.sample(Request([(5, 9), (5, 20)], np.full((2, 3), 0.5, np.float32), []))
+    steered = Blended(
+        "steered", [(policy, 1)], lambda rows, logits: seen.append((rows, values.of(rows))) or logits
+    )
+    steered.sample(Request([(5, 9), (5, 20)], np.full((2, 3), 0.5, np.float32), []))
     for rows, inside in seen:
         torch.testing.assert_close(inside, values.of(rows), atol=0.02, rtol=0.02)
 
 
 def test_a_special_token_that_a_draft_spells_stays_text(context):
-    (tree,), tokenizer = trees(context, 1), context.policy.text.tokenizer
+    (tree,), tokenizer = trees(context, 1), context.models.text.tokenizer
     told = f" {tokenizer.eos_token}"
-    assert tokenizer.eos_token_id in context.policy.text.encode(told)
+    assert tokenizer.eos_token_id in context.models.text.encode(told)
     prompts = (tree.restart(tree.root, told).prompt, tree.root.prompt)
     assert len({prompt.count(tokenizer.eos_token_id) for prompt in prompts}) == 1
 

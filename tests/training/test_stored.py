@@ -7,9 +7,10 @@ import torch
 
 import workbench as wb
 from tests.helpers import assert_same_weights, plain_log_probs, start, write_jsonl
-from workbench.models.policy import Policy
-from workbench.models.sampling import Request
+from workbench.models.host import copy_of
+from workbench.models.model import Blended
 from workbench.tasks.loading import load_task
+from workbench.training.columns import Columns
 from workbench.training.step import train_step
 
 
@@ -37,12 +38,12 @@ def test_every_method_gets_the_starting_models_responses_and_the_same_in_each_ep
 
 def test_reference_log_probs_are_computed_once_and_no_other_pass_is_made(monkeypatch):
     context, passes = start("dpo", stored_problems=8, watch_every=0), []
-    real = Policy.logprobs
+    real = Columns.logprob
     monkeypatch.setattr(
-        Policy, "logprobs", lambda *given, **options: passes.append(options) or real(*given, **options)
+        Columns, "logprob", lambda self, model, batch: passes.append(model.name) or real(self, model, batch)
     )
     first = train_step(context)[1]
-    assert [one["reference"] for one in passes] == [True]
+    assert passes == ["start"]
     context.begin(2)
     second = train_step(context)[1]
     assert len(passes) == 1 and second.ref_logprob.sum() == pytest.approx(first.ref_logprob.sum())
@@ -50,7 +51,7 @@ def test_reference_log_probs_are_computed_once_and_no_other_pass_is_made(monkeyp
 
 def test_a_pair_reads_its_prompt_once(pairs):
     context, read = start("dpo", **pairs, watch_every=0, updates_per_batch=1), []
-    embedding = context.policy.network.model.get_input_embeddings()
+    embedding = context.models.policy.host.network.model.get_input_embeddings()
     embedding.register_forward_hook(lambda module, ids, _: read.append(ids[0].numel()))
     batch = train_step(context)[1]
     prompts = sum(len(one.turns[0].context) for one in batch.episodes)
@@ -61,8 +62,8 @@ def test_dpo_on_a_file_has_the_loss_of_the_formula_written_plainly(pairs):
     context = start("dpo", **pairs, updates_per_batch=1, learning_rate=1e-2, beta=0.5)
     train_step(context)
     context.begin(2)
-    policy, terms = context.policy, []
-    before = policy.copy_of_weights()
+    policy, terms = context.models.policy, []
+    before = copy_of(policy.weights)
     batch = train_step(context)[1]
     policy.set_weights(before)
     for episode in batch.episodes:
@@ -70,7 +71,7 @@ def test_dpo_on_a_file_has_the_loss_of_the_formula_written_plainly(pairs):
         ids = (*policy.text.encode(episode.response), policy.text.tokenizer.eos_token_id)
         own, usual = (
             plain_log_probs(one.model, prompt, ids)[range(len(ids)), ids].sum()
-            for one in (policy.network, policy.frozen())
+            for one in (policy.host.network, context.models.start.host.network)
         )
         terms.append(0.5 * (own - usual))
     expected = (
@@ -156,14 +157,15 @@ def test_watching_fills_the_metrics_and_changes_nothing(train):
 def test_a_blend_samples_from_the_geometric_mean(path, rank):
     context = start(fastest_path=path, lora_rank=rank, learning_rate=1e-2)
     train_step(context)
-    policy, prompts = context.policy, list(map(context.prompt_ids, context.task.train[:3])) * 2
-    with policy.blending(blend := [(policy.network, 0.3), (policy.frozen(), 0.7)]):
-        samples = policy.sample(
-            Request(prompts, context.rng.random((6, 8), "float32"), sorted(policy.text.stop_ids))
-        )
+    policy, prompts = (
+        context.models.policy,
+        list(map(context.rollouts.prompt_ids, context.task.train[:3])) * 2,
+    )
+    blend = [(policy, 0.3), (context.models.frozen("start", None), 0.7)]
+    samples = context.rollouts.generate(prompts, model=Blended("mixture", blend))
     for prompt, one in zip(prompts, samples, strict=True):
         mean = sum(
-            weight * plain_log_probs(network.model, prompt, one.ids) for network, weight in blend
+            weight * plain_log_probs(model.host.network.model, prompt, one.ids) for model, weight in blend
         ).log_softmax(1)
         assert one.logprob == pytest.approx(mean[range(len(one.ids)), one.ids].tolist(), abs=1e-4)
 

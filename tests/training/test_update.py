@@ -17,8 +17,8 @@ from tests.helpers import (
     plain_log_probs,
     start,
 )
+from workbench.components.losses import ClippedRatio
 from workbench.methods.entropy_and_credit import pav, vineppo
-from workbench.methods.losses import ClippedRatio
 from workbench.training import update
 from workbench.training.step import assign_credit, train_step
 
@@ -34,7 +34,7 @@ def credited(method, **parameters):
         usual["temperature"] = 1.0
     context = start(method.replace(update=lambda batch: batch), **usual | parameters)
     # In place of a critic, values that differ from token to token.
-    context.value = lambda batch: batch.entropy / 4
+    context.columns.value = lambda batch: batch.entropy / 4
     batch = train_step(context)[1]
     assert len(set(batch.length.tolist())) > 1
     return batch
@@ -46,7 +46,7 @@ def assert_same_gradient(one, other):
 
 
 @pytest.mark.parametrize("method", method_cases(METHODS))
-def test_pitfall_14_neither_micro_batches_nor_skipping_change_the_gradient(method, monkeypatch):
+def test_neither_micro_batches_nor_skipping_change_the_gradient(method, monkeypatch):
     whole, trained = gradients(credited(method), learning_rate=0.01)
     single, _ = gradients(credited(method, micro_batch_tokens=1), learning_rate=0.01)
     assert_same_gradient(whole, single)
@@ -86,7 +86,7 @@ def test_order_and_padding_change_neither_credit_nor_the_gradient(method, monkey
 
 def test_the_gradient_is_that_of_grpos_formula_written_plainly():
     batch = credited("grpo", updates_per_batch=1, kl_weight=0.5)
-    model = batch.context.policy.network.model
+    model = batch.context.models.policy.host.network.model
     batch = batch.replace(ref_logprob=batch.sampler_logprob * 0.8)
     losses = []
     for row, episode in enumerate(batch.episodes):
@@ -122,7 +122,7 @@ def test_groups_stay_whole_for_a_term_that_does_not_permit_splitting():
     assert sizes == [6] * 16
 
 
-def test_pitfall_15_masked_rows_leave_the_token_mean():
+def test_masked_rows_leave_the_token_mean():
     batch = credited("nsr", truncated="mask", max_new_tokens=6, updates_per_batch=1)
     assert batch.truncated.any() and not batch.mask[batch.truncated].any()
     assert_same_gradient(gradients(batch)[0], gradients(batch[~batch.truncated])[0])
@@ -131,7 +131,7 @@ def test_pitfall_15_masked_rows_leave_the_token_mean():
 @pytest.mark.filterwarnings("ignore:Some steps trained on nothing")
 # The confidences of rewarding_doubt have a limit of their own.
 @pytest.mark.parametrize("method", method_cases(name for name in METHODS if name != "rewarding_doubt"))
-def test_pitfall_15_a_fully_masked_batch_stays_finite(train, method):
+def test_a_fully_masked_batch_stays_finite(train, method):
     # With two tokens, a learned scorer has nothing to learn.
     own = HOME.get(method, {}) | ({"scorer": "exact"} if method == "pure" else {})
     own = {} if method == "sft" else own  # A sum can be answered in two tokens.
@@ -165,7 +165,7 @@ def test_the_gap_exposes_a_sampler_that_disagrees_and_stops_the_update():
     )
     with pytest.raises(wb.WorkbenchError, match=r"differ from the trainer's by 0\.3 a token"):
         gradients(with_sampler_off_by(batch, 0.3), learning_rate=1)
-    assert batch.context.policy.equals_reference()
+    assert batch.context.models.policy_is_the_reference()
 
 
 def test_a_step_that_trains_on_older_episodes_still_checks_the_sampler():
@@ -179,7 +179,9 @@ def test_a_step_that_trains_on_older_episodes_still_checks_the_sampler():
 def test_a_second_update_in_one_step_is_not_mistaken_for_a_stale_sampler():
     batch = credited("nsr")
     gradients(batch[:48], learning_rate=0.5)
-    assert (batch.context.logprob(batch) - batch.sampler_logprob)[batch.sampled].abs().mean() > 0.05
+    assert (batch.context.columns.logprob(batch.context.models.policy, batch) - batch.sampler_logprob)[
+        batch.sampled
+    ].abs().mean() > 0.05
     assert "logprob_gap" not in gradients(batch[48:])[1].logged
 
 
@@ -196,7 +198,7 @@ def test_without_a_reward_signal_rounding_in_the_kl_moves_no_weight(lora_rank):
     tied = wb.method("grpo").replace(reward=lambda batch: torch.zeros(len(batch)))
     context = start(tied, lora_rank=lora_rank, temperature=1.5)
     train_step(context)
-    assert context.policy.equals_reference()
+    assert context.models.policy_is_the_reference()
 
 
 def test_old_log_probs_are_recomputed_for_episodes_sampled_at_another_temperature():
@@ -224,7 +226,7 @@ def test_whole_distributions_are_made_a_few_rows_at_a_time_for_the_same_gradient
     context = start(wb.method("grpo").replace(objective=negative_entropy, penalties=()))
     batch = assign_credit(context.collect())
     at_once = gradients(batch)[0]
-    monkeypatch.setattr("workbench.models.policy.MOST_LOGITS", limit := max(sizes) // 4)
+    monkeypatch.setattr("workbench.models.model.MOST_LOGITS", limit := max(sizes) // 4)
     sizes.clear()
     torch.testing.assert_close(gradients(batch)[0], at_once, rtol=1e-3, atol=1e-5)
     assert at_once.any() and max(sizes) <= limit

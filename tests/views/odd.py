@@ -9,7 +9,7 @@ import pandas as pd
 
 import workbench as wb
 from tests.training.test_fit import two_turns
-from workbench.training.episode import Turn
+from workbench.core.episode import Turn
 from workbench.views.view import NOTEBOOK_BYTES, as_json
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"> $a$ {{ 7 * 7 }}'
@@ -21,10 +21,10 @@ def with_a_hint(context, problems):
     first, second, *rest = two_turns(context, problems)
     # Long enough for AWKWARD, whatever the model wrote.
     second = dataclasses.replace(
-        second, turns=(Turn(second.turns[0].context, context.policy.text.encode("1+" * 6)),)
+        second, turns=(Turn(second.turns[0].context, context.models.text.encode("1+" * 6)),)
     )
     problem = dataclasses.replace(first.problem, prompt=f"{first.problem.prompt} try +")
-    prefix = context.policy.text.encode(first.problem.solution[:2])
+    prefix = context.models.text.encode(first.problem.solution[:2])
     (hinted,) = context.sample([problem], 1, prefixes=[prefix], origin="hinted")
     return [first, second, *rest, dataclasses.replace(hinted, group=first.group)]
 

@@ -14,7 +14,7 @@ import workbench as wb
 from tests.analysis.test_comparison import planted
 from tests.helpers import edit_json, python
 from workbench.analysis.cautions import cautions, command_for
-from workbench.cli import _target_and_parameters
+from workbench.cli.commands import _target_and_parameters
 from workbench.runs.run import Run
 from workbench.sweeps.jobs import prepare
 from workbench.views.formats import as_csv, latex

@@ -138,7 +138,7 @@ def stored_views(runs):
     ],
     ids=["many steps", "long responses"],
 )
-def test_pitfall_35_a_view_stays_small_whatever_the_run(shape, tmp_path):
+def test_a_view_stays_small_whatever_the_run(shape, tmp_path):
     views = stored_views(write_run(tmp_path / "run", shape))
     assert max(len(view._repr_html_()) for view in views) < 240_000
     held = embedded(views[0])
@@ -153,7 +153,7 @@ def test_source_shows_a_methods_own_changes():
 
 
 @pytest.mark.slow
-def test_pitfall_20_the_report_shows_gradient_norm_and_tied_groups(six_runs, tmp_path):
+def test_the_report_shows_gradient_norm_and_tied_groups(six_runs, tmp_path):
     page = wb.views.report(six_runs, tmp_path / "report.html").read_text()
     assert "Gradient norm" in page and "Groups with equal rewards" in page
     assert "Differences from grpo" in page and "no evidence about large models" in page

@@ -17,12 +17,12 @@ from workbench.analysis.estimators import (
     pass_at_every_k,
     with_tied_ratings,
 )
-from workbench.errors import WorkbenchError
-from workbench.files import digest
-from workbench.runs.functions import label_of, without_seed
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import digest
+from workbench.core.settings import BY_CONTENTS, INCIDENTAL
 from workbench.runs.lineage import began_from_a_run, hashes_of, root_of
 from workbench.runs.run import Run
-from workbench.runs.settings import BY_CONTENTS, INCIDENTAL
+from workbench.tasks.functions import label_of, without_seed
 
 UNTRAINED = "untrained"
 # In format 1, this began the random stand-in for the hash of code that could not be vouched for.
@@ -179,7 +179,10 @@ def training_settings(run: Run) -> dict[str, Any]:
     settings = {name: value for name, value in own if name not in left_out}
     rewards = None if run.origin == "imported" else " + ".join(map(label_of, own.rewards or ["task"]))
     others = {"start": without_seed(own.model) if began_from_a_run(run) else None}
-    others["reference"] = own.reference and without_seed(own.reference)
+    others |= {
+        role: name and without_seed(name)
+        for role, name in (("reference", own.reference), ("teacher", own.teacher))
+    }
     return settings | {"device": own.device and own.device.partition(":")[0], "rewards": rewards} | others
 
 

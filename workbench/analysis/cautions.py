@@ -20,14 +20,14 @@ from workbench.analysis.arms import (
 )
 from workbench.analysis.findings import amount, setting_of
 from workbench.analysis.seeds import spending
-from workbench.privacy import shortened
-from workbench.runs.functions import was_given, without_seed
-from workbench.runs.presets import PRESETS
+from workbench.core.privacy import shortened
+from workbench.core.settings import Settings
 from workbench.runs.run import Run
-from workbench.runs.settings import Settings, departures
+from workbench.tasks.functions import was_given, without_seed
+from workbench.tasks.presets import PRESETS, departures
 
 _UNEQUAL_TOKENS = 1.25
-_UNSET = {"start": "the untrained model", "reference": "its own start"}
+_UNSET = {"start": "the untrained model", "reference": "its own start", "teacher": "no teacher"}
 _READERS = {"method": "stages", "rewards": "rewards"}
 _VERSIONED = {"training_code": "the workbench's training code", "packages": "the versions of their packages"}
 

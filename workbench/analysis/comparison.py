@@ -9,7 +9,7 @@ import pandas as pd
 from workbench.analysis.arms import Arm, evaluated_arms, reward_of, scorer_of
 from workbench.analysis.estimators import OPTIONAL_MEANS
 from workbench.analysis.intervals import ALPHA, Interval, interval, noise
-from workbench.errors import WorkbenchError, unknown
+from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Runs, load_runs
 
 COMPARED = ("pass@1", "pass@k", *OPTIONAL_MEANS, "brier", "entropy", "length", "truncated")
@@ -37,7 +37,7 @@ def has_results(found: list[Arm]) -> bool:
 
 
 def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
-    rivals, k, rows = rivals_of(base, found), found[0].k, []
+    compared, k, rows = compared_arms(base, found), found[0].k, []
     has_one_reward = len({reward_of(run) for arm in found for run in arm.runs}) == 1
     applies = {"pass@k": k > 1, "score": has_one_reward, "reward_task": not has_one_reward}
     rating = [arm for arm in found if not arm.untrained and "best_of_n" in arm.evaluations[0]]
@@ -48,7 +48,7 @@ def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
         for arm in found:
             row = {"method": arm.label, "metric": metric_name(metric, k), "seeds": len(arm.runs)}
             row |= estimate(arm.table(metric).to_numpy(float), metric)._asdict() | {"baseline": base.label}
-            rows.append(row | (contrast(arm, base, metric, found) if arm in rivals else {}))
+            rows.append(row | (contrast(arm, base, metric, found) if arm in compared else {}))
     return pd.DataFrame(rows, columns=list(dict.fromkeys([*rows[0], *_CONTRAST])))
 
 
@@ -62,7 +62,7 @@ def is_measured(metric: str, found: list[Arm]) -> bool:
 
 def results_by(kind: str, found: list[Arm], base: Arm) -> pd.DataFrame:
     """pass@1 on each `task` or `category`, where there are several. Intervals widen for their number too."""
-    samples, rivals, rows = base.evaluations[0], rivals_of(base, found), []
+    samples, compared, rows = base.evaluations[0], compared_arms(base, found), []
     parts = samples.groupby(kind, sort=False).problem_id.unique() if kind in samples else pd.Series()
     if kind == "category":
         # Many are subjects rather than levels, and each would hold too few problems.
@@ -75,7 +75,7 @@ def results_by(kind: str, found: list[Arm], base: Arm) -> pd.DataFrame:
             row = {"method": arm.label, kind: part, "metric": "pass@1", "problems": len(problems)}
             row |= estimate(ours, "pass@1")._asdict()
             rows.append(
-                row | (judged(ours, theirs, "pass@1", len(rivals) * len(parts)) if arm in rivals else {})
+                row | (judged(ours, theirs, "pass@1", len(compared) * len(parts)) if arm in compared else {})
             )
     return pd.DataFrame(rows, columns=list(dict.fromkeys([*rows[0], *_CONTRAST])) if rows else None)
 
@@ -83,8 +83,8 @@ def results_by(kind: str, found: list[Arm], base: Arm) -> pd.DataFrame:
 def baseline_arm(found: list[Arm], baseline: str | None) -> Arm:
     by_label = {arm.label: arm for arm in found}
     if baseline is None:
-        has_rivals = "grpo" in by_label and rivals_of(by_label["grpo"], found)
-        return by_label["grpo"] if has_rivals else found[0]
+        has_others = "grpo" in by_label and compared_arms(by_label["grpo"], found)
+        return by_label["grpo"] if has_others else found[0]
     if baseline in by_label:
         return by_label[baseline]
     namesakes = [arm for arm in found if not arm.untrained and arm.runs[0].name == baseline]
@@ -96,7 +96,7 @@ def baseline_arm(found: list[Arm], baseline: str | None) -> Arm:
     return namesakes[0]
 
 
-def rivals_of(base: Arm, found: list[Arm]) -> list[Arm]:
+def compared_arms(base: Arm, found: list[Arm]) -> list[Arm]:
     return [arm for arm in found if arm is not base and not arm.untrained]
 
 
@@ -109,13 +109,13 @@ def contrast(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> dict[str, An
     # Under two models these differ even for the same text.
     if metric in ("entropy", "length") and len({scorer_of(run) for run in (*arm.runs, *base.runs)}) > 1:
         ours = ours * math.nan
-    return judged(ours.to_numpy(float), theirs.to_numpy(float), metric, len(rivals_of(base, found)))
+    return judged(ours.to_numpy(float), theirs.to_numpy(float), metric, len(compared_arms(base, found)))
 
 
-def judged(ours: np.ndarray, theirs: np.ndarray, metric: str, rivals: int) -> dict[str, Any]:
+def judged(ours: np.ndarray, theirs: np.ndarray, metric: str, compared: int) -> dict[str, Any]:
     """Of two tables of seeds × problems: the difference, and a verdict, which one seed never earns."""
     # Bonferroni: the intervals of all the baseline's rivals hold together with 95% confidence.
-    alpha, spread = ALPHA / max(rivals, 1), noise(ours, theirs)
+    alpha, spread = ALPHA / max(compared, 1), noise(ours, theirs)
     mean, low, high = spread.interval(alpha)
     if spread.error()[0] == 0:
         # No spread to go by. Problems that differ in any way may yet be this common, and not have come up.

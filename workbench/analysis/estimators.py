@@ -8,7 +8,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
 
 _SUBSETS = 32
 # The columns of an evaluation that BY_PROBLEM reads.

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 from workbench.analysis.arms import UNTRAINED, Arm, reward_of
 from workbench.analysis.comparison import (
     INCONCLUSIVE,
+    compared_arms,
     contrast,
     is_share,
     metric_name,
     rests_on_one_seed,
     results_of,
-    rivals_of,
 )
 from workbench.analysis.intervals import MOST_SEEDS
-from workbench.progress import counted
+from workbench.core.progress import counted
+from workbench.core.settings import BUILT_MODELS
 from workbench.runs.lineage import root_of
 from workbench.runs.run import Run
-from workbench.runs.settings import BUILT_MODELS
 from workbench.tasks.names import title_of
 
 _WORDS = {
@@ -165,7 +165,7 @@ def _fairest(arm: Arm, baseline: str, found: list[Arm]) -> list[Arm]:
     if baseline != UNTRAINED:
         bases += [
             one
-            for one in rivals_of(arm, found)
+            for one in compared_arms(arm, found)
             if one.runs[0].info["method"]["name"] == baseline and one not in bases
         ]
     return [one for one in bases if distance(one) == min(map(distance, bases))]
@@ -175,18 +175,18 @@ def findings(found: list[Arm], base: Arm) -> list[str]:
     """pass@1 against the untrained model and the baseline, what is open, and what may explain a gain."""
     sentences, untrained = [], [arm for arm in found if arm.untrained]
     for reference in dict.fromkeys([*untrained, base]):
-        rivals = rivals_of(reference, found)
-        if len(rivals) > _MOST_SPELT_OUT:
+        compared = compared_arms(reference, found)
+        if len(compared) > _MOST_SPELT_OUT:
             sentences.append(_by_verdict(reference, "pass@1", found))
             continue
-        for arm in rivals:
+        for arm in compared:
             difference, verdict = _difference(arm, reference, "pass@1", found)
             sentences.append(f"{arm.label} against {name_of(reference)}, pass@1: {difference}; {verdict}.")
     sentences += _reach(base, found)
     for start in untrained:
-        if len(rivals := rivals_of(start, found)) > _MOST_SPELT_OUT and start.k > 1:
+        if len(compared := compared_arms(start, found)) > _MOST_SPELT_OUT and start.k > 1:
             sentences.append(_by_verdict(start, "pass@k", found))
-        for arm in rivals:
+        for arm in compared:
             if (fall := -contrast(arm, start, "truncated", found)["difference"]) > _NOTABLE_TRUNCATION:
                 sentences.append(
                     f"Under {arm.label}, the share of answers cut off by the token limit fell by "
@@ -197,7 +197,7 @@ def findings(found: list[Arm], base: Arm) -> list[str]:
 
 
 def _by_verdict(base: Arm, metric: str, found: list[Arm]) -> str:
-    results = {arm.label: contrast(arm, base, metric, found) for arm in rivals_of(base, found)}
+    results = {arm.label: contrast(arm, base, metric, found) for arm in compared_arms(base, found)}
     clauses = []
     for verdict in ("better", "worse", INCONCLUSIVE):
         gaps = {label: one["difference"] for label, one in results.items() if one["verdict"] == verdict}
@@ -213,10 +213,10 @@ def _by_verdict(base: Arm, metric: str, found: list[Arm]) -> str:
 
 def _reach(base: Arm, found: list[Arm]) -> list[str]:
     """What the experiment could have found, and what would settle the rest."""
-    results = {arm.label: contrast(arm, base, "pass@1", found) for arm in rivals_of(base, found)}
+    results = {arm.label: contrast(arm, base, "pass@1", found) for arm in compared_arms(base, found)}
     sizes = [one["detectable"] for one in results.values() if not math.isnan(one["detectable"])]
     if not sizes:
-        alone = any(rests_on_one_seed(arm, base) for arm in rivals_of(base, found))
+        alone = any(rests_on_one_seed(arm, base) for arm in compared_arms(base, found))
         return ["One seed cannot show how much seeds vary. Run three or more for a verdict."] * alone
     ends = " to ".join(dict.fromkeys(amount(end(sizes), "pass@1") for end in (min, max)))
     sentences = [

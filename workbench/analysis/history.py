@@ -82,7 +82,7 @@ class History:
 
 
 def _deviation(values: pd.Series) -> float:
-    """Of one step, from the differences between neighbours, which a drift hardly touches."""
+    """Estimate a metric's per-step noise from its first differences, which a trend hardly touches."""
     return float(values.diff().abs().mean() * math.sqrt(math.pi) / 2)
 
 

@@ -22,7 +22,7 @@ def searches_of(arm: Arm) -> pd.DataFrame:
 def scaling_points(searches: pd.DataFrame) -> pd.DataFrame:
     """One row per strategy and size. Its lead over the vote has an interval that is widened for them all."""
     rows, points = [], searches.groupby(["strategy", "size"], sort=False)
-    rivals = sum((own.accuracy != own.vote).any() for _, own in points)
+    compared = sum((own.accuracy != own.vote).any() for _, own in points)
     for (strategy, size), own in points:
         ours, theirs = (
             own.pivot(index="seed", columns="problem_id", values=name).to_numpy()
@@ -30,6 +30,6 @@ def scaling_points(searches: pd.DataFrame) -> pd.DataFrame:
         )
         row = {"strategy": strategy, "size": size, "own": own.own.any(), **own[MEANS].mean()}
         row |= estimate(ours, "pass@1")._asdict()
-        rows.append(row | (judged(ours, theirs, "pass@1", rivals) if (ours != theirs).any() else {}))
+        rows.append(row | (judged(ours, theirs, "pass@1", compared) if (ours != theirs).any() else {}))
     columns = [*rows[0], "difference", "difference_low", "difference_high", "verdict"]
     return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))

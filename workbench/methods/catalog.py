@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.errors import WorkbenchError, unknown
+from workbench.core.errors import WorkbenchError, unknown
 
 if TYPE_CHECKING:
-    from workbench.training.method import Method
+    from workbench.core.method import Method
 
 _FAMILIES = ("policy_gradient", "entropy_and_credit", "agents", "curriculum", "preference", "test_time")
 

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.episode import Ids
 from workbench.models.network import Network
-from workbench.models.reader import Decoder, Ids
+from workbench.models.reader import Decoder
 
 # Networks with one vocabulary, and the weight of each.
 Blend = Sequence[tuple[Network, float]]
@@ -18,10 +19,10 @@ Steer = Callable[[list[Ids], Tensor], Tensor]
 
 def blended(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     # Models of one family may pad their vocabularies differently.
-    words = min(one.shape[-1] for one in logits)
-    return torch.stack([weight * one[..., :words] for one, weight in zip(logits, weights, strict=True)]).sum(
-        0
-    )
+    words = min(logit.shape[-1] for logit in logits)
+    return torch.stack(
+        [weight * logit[..., :words] for logit, weight in zip(logits, weights, strict=True)]
+    ).sum(0)
 
 
 @contextmanager
@@ -46,7 +47,7 @@ class _Blended:
         self._gather()
 
     def _gather(self) -> None:
-        self.logits = blended([one.logits[one.state] for one in self._decoders], self._weights)
+        self.logits = blended([decoder.logits[decoder.state] for decoder in self._decoders], self._weights)
         self.state = np.arange(len(self.logits))
 
 

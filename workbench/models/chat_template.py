@@ -10,8 +10,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from workbench.errors import WorkbenchError
-from workbench.tasks.chats import TOOL_CALLS, TOOLS, History, as_messages, as_plain_turns, tools_of
+from workbench.core.chats import TOOL_CALLS, TOOLS, History, as_messages, as_plain_turns, tools_of
+from workbench.core.errors import WorkbenchError
 
 END, REPLY = "<end>", "<reply>"
 # The built-in models'. A model of one task needs no instruction, and short prompts are fast.
@@ -72,7 +72,7 @@ class ChatTemplate:
             return True
         chat: History = ((role, _MARK), ("user", "a"))
         if role in (TOOLS, TOOL_CALLS, "tool"):
-            offered, called, result = (_MARK if one == role else "b" for one in (TOOLS, TOOL_CALLS, "tool"))
+            offered, called, result = (_MARK if slot == role else "b" for slot in (TOOLS, TOOL_CALLS, "tool"))
             function = {
                 "name": offered,
                 "description": "c",

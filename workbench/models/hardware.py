@@ -7,9 +7,9 @@ from importlib.util import find_spec
 
 import torch
 
-from workbench.errors import WorkbenchError, installing
+from workbench.core.errors import WorkbenchError, installing
+from workbench.core.settings import Settings
 from workbench.runs.lineage import is_built_in
-from workbench.runs.settings import Settings
 
 INSTALL = {
     "unsloth": installing("unsloth"),

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.models.fast.head import Head
 from workbench.models.fast.reader import FastReader
 from workbench.models.hardware import is_out_of_memory
@@ -63,7 +63,9 @@ class Network:
             )
 
     def _choose(self, candidates: dict[str, Sequence[Candidate]]) -> tuple[str, Reader]:
-        for path, candidate in ((path, one) for path, several in candidates.items() for one in several):
+        for path, candidate in (
+            (path, candidate) for path, several in candidates.items() for candidate in several
+        ):
             try:
                 with torch.no_grad(), self.autocast():
                     reader = candidate()

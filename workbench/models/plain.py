@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.episode import Ids
 from workbench.models.fast.choice import choose
 from workbench.models.fast.head import Head, scores_of
-from workbench.models.reader import Decoder, Ids, Scores
+from workbench.models.reader import Decoder, Scores
 
 # editable: finished rows leave the cache. fixed: they stay. none: each token reads its row again.
 Caching = Literal["editable", "fixed", "none"]

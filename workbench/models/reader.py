@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from torch import Tensor, nn
 
-Ids = tuple[int, ...]
+from workbench.core.episode import Ids
 
 
 class Scores(NamedTuple):

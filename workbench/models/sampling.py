@@ -1,15 +1,18 @@
 """The built-in sampler. No `generation_config` plays a part in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from workbench.errors import BadStepError
+from workbench.core.episode import Ids, Sample
+from workbench.core.errors import BadStepError
 from workbench.models.blend import Blend, Steer, decoding
-from workbench.models.reader import Decoder, Ids, Reader, Refillable
+from workbench.models.hardware import memory_for
+from workbench.models.protocols import Request
+from workbench.models.reader import Decoder, Reader, Refillable
 
 # Reading new prompts costs as much as several steps, so they wait until this share of the batch is free.
 _REFILL_SHARE = 1 / 4
@@ -17,60 +20,13 @@ _REFILL_SHARE = 1 / 4
 Ends = Callable[[np.ndarray], bool]
 
 
-class Sample(NamedTuple):
-    """Sampled ids, the stop token included. Log-probs and entropies are after temperature, before top-p.
-
-    `top_ids` and `top_logprobs` hold the request's `top` likeliest tokens, position after position.
-    """
-
-    ids: Ids
-    logprob: tuple[float, ...]
-    entropy: tuple[float, ...]
-    finished: bool
-    top_ids: Ids = ()
-    top_logprobs: tuple[float, ...] = ()
-
-    def followed_by(self, more: "Sample") -> "Sample":
-        if not self.ids:
-            return more
-        sampled = self.ids + more.ids, self.logprob + more.logprob, self.entropy + more.entropy
-        return Sample(
-            *sampled, more.finished, self.top_ids + more.top_ids, self.top_logprobs + more.top_logprobs
-        )
-
-
-NOTHING = Sample((), (), (), False)
-
-
-class Request(NamedTuple):
-    """One sample per prompt. Temperature 0 is greedy.
-
-    `draws` is [prompts, most new tokens], uniform in [0, 1). Each row owns its random numbers, so that
-    neither the batch size nor the number of devices changes a sample. `limits` may end rows sooner.
-    """
-
-    prompts: Sequence[Ids]
-    draws: np.ndarray
-    stop_ids: Sequence[int]
-    temperature: float = 1.0
-    top_p: float = 1.0
-    top: int = 0
-    limits: Sequence[int] = ()
-
-    @property
-    def rooms(self) -> Sequence[int]:
-        """The most new tokens of each row."""
-        return self.limits or [self.draws.shape[1]] * len(self.prompts)
-
-    def part(self, rows: slice) -> "Request":
-        return self._replace(prompts=self.prompts[rows], draws=self.draws[rows], limits=self.limits[rows])
-
-
 def sample(
     blend: Blend, request: Request, batch_size: int, steer: Steer | None = None, ends: Ends | None = None
 ) -> list[Sample]:
+    for network, _ in blend:
+        network.check_length(request.longest)
     drawn = _Drawn(request, ends)
-    with torch.no_grad(), blend[0][0].autocast():
+    with memory_for("sampling"), torch.no_grad(), blend[0][0].autocast():
         while drawn.waiting:
             _decode(blend, drawn, batch_size, steer)
     return drawn.samples()

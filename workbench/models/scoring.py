@@ -3,23 +3,15 @@
 import math
 from collections.abc import Sequence
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.episode import Ids, Row
 from workbench.models.fast.tree import shared_length
 from workbench.models.network import Network
-from workbench.models.reader import Ids, Scores
-
-
-class Row(NamedTuple):
-    """One sequence. Of the tokens in `tail`, only those that are `scored` get a log-prob."""
-
-    prompt: Ids
-    tail: Ids
-    scored: tuple[bool, ...]
+from workbench.models.reader import Scores
 
 
 def score(network: Network, rows: Sequence[Row], temperature: float, *, entropy: bool = False) -> Scores:
@@ -58,7 +50,7 @@ def states_before(network: Network, rows: Sequence[Row]) -> tuple[Tensor, Tensor
     states, places = network.reader.read(sequences)
     predicting = (compress(own[len(r.prompt) - 1 :], r.scored) for own, r in zip(places, rows, strict=True))
     used, state = np.unique([place for own in predicting for place in own], return_inverse=True)
-    wanted, owners = (torch.from_numpy(one).to(network.device) for one in (used, state))
+    wanted, owners = (torch.from_numpy(array).to(network.device) for array in (used, state))
     # index_select: on a CPU, the gradient of plain indexing is summed in no fixed order.
     return states.index_select(0, wanted), owners
 

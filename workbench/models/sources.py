@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import OfflineError, WorkbenchError
-from workbench.files import digest, digest_files
-from workbench.runs import trained_on
-from workbench.runs.keeping import built_models
+from workbench.core.errors import OfflineError, WorkbenchError
+from workbench.core.files import cache_dir, digest, digest_files
 from workbench.runs.lineage import REWARD_FILE, is_run, recipe_of, run_and_step
-from workbench.runs.run import Run
+from workbench.runs.places import INPUTS
+from workbench.runs.run import TRAINED_ON, Run
 from workbench.runs.store import checkpoint_at
 
 # No pickled weights and no Python: neither is safe to load.
@@ -34,12 +33,6 @@ class Source:
     @property
     def run(self) -> Run | None:
         return Run(self.folder.parent.parent) if self.recipe else None
-
-    @property
-    def trained_on(self) -> set[int]:
-        """Hashes of the problems that it could train on here. An export carries them along."""
-        own = trained_on.of_run(run) if (run := self.run) else trained_on.hashes_in(self.folder)
-        return own | (self.base.trained_on if self.base else set())
 
     @property
     def holds_a_reward_model(self) -> bool:
@@ -125,7 +118,7 @@ def _from_hub(name: str, download: bool) -> Path:
     except errors.HFValidationError:
         raise WorkbenchError(f"The model {name!r} is neither a folder nor a Hub name.") from None
     files: dict[str, Any] = {
-        "allow_patterns": [*_PATTERNS, trained_on.TRAINED_ON],
+        "allow_patterns": [*_PATTERNS, TRAINED_ON],
         "ignore_patterns": ["*/*"],
     }
     try:
@@ -152,3 +145,9 @@ def _from_hub(name: str, download: bool) -> Path:
             f"{name} is not cached and the Hugging Face Hub cannot be reached ({type(error).__name__}). "
             "Connect, or give a local folder as the model."
         ) from None
+
+
+def built_models(run: Run) -> list[Path]:
+    """Where the built-in model that the run began with may be. Format 1 left it in the cache."""
+    name = run.settings.model
+    return list(filter(Path.is_dir, [run.path / INPUTS / name, *cache_dir().glob(f"{name}-*")]))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jinja2 import TemplateError
 
-from workbench.errors import WorkbenchError
+from workbench.core.chats import History, with_prompt
+from workbench.core.episode import Ids
+from workbench.core.errors import WorkbenchError
 from workbench.models.chat_template import ChatTemplate
 from workbench.models.fast.tree import shared_length
-from workbench.models.reader import Ids
-from workbench.tasks.chats import History, with_prompt
 
 _REPLY, _OBSERVATION = "@reply@", "@observation@"
 

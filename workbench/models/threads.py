@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from workbench.tasks import bounded
+from workbench.core.timing import WAITED
 
 _FIRST_LOOK_SECONDS, _SECONDS_BETWEEN_LOOKS = 0.1, 1.0
 
@@ -51,8 +51,8 @@ class Threads:
 def _look() -> _Look:
     process, each = psutil.Process(), psutil.cpu_times(percpu=True)
     allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(len(each))
-    used = sum(one.user + one.nice + one.system for core, one in enumerate(each) if core in allowed)
-    return _Look(time.monotonic(), used - time.process_time() - bounded.seconds_waited(), len(allowed))
+    used = sum(times.user + times.nice + times.system for core, times in enumerate(each) if core in allowed)
+    return _Look(time.monotonic(), used - time.process_time() - WAITED.seconds, len(allowed))
 
 
 def _quota() -> float:

@@ -1,1 +1,1 @@
-"""The run folder: settings, identity, writing and reading. Loads without torch."""
+"""The run folder: writing, reading and migrating it. Loads without torch."""

@@ -4,7 +4,7 @@ import json
 
 from safetensors import SafetensorError, safe_open
 
-from workbench.errors import DamagedRunError, WorkbenchError
+from workbench.core.errors import DamagedRunError, WorkbenchError
 from workbench.runs.parts import TABLES, column_names, first_step, last_step, table_parts
 from workbench.runs.run import Run, Runs, checkpoints, run_folders
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError
-from workbench.files import digest
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import digest
+from workbench.core.settings import BUILT_MODELS, BY_CONTENTS, INCIDENTAL, Settings
 from workbench.runs.run import MANIFEST, Run
-from workbench.runs.settings import BUILT_MODELS, BY_CONTENTS, INCIDENTAL, Settings
 
 _NAME = re.compile(r"(.+?)(?:#(\d+))?", re.DOTALL)
 # What a reward model's checkpoint holds beside the weights of the policy, which it leaves as they were.

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from workbench.errors import DamagedRunError
+from workbench.core.errors import DamagedRunError
 
 _PART = re.compile(r"(\d+)-(\d+)\.parquet")
 _OF_A_TREE = {

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from workbench.privacy import replace_folder, shortened, without_home
-from workbench.tasks.names import names_in
+from workbench.core.privacy import replace_folder, shortened, without_home
 
 # In a run's folder: what it needs of other runs, and its copy of a table that was given in memory.
 INPUTS = "inputs"
@@ -38,32 +37,12 @@ def from_disk(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     return dict(_mapped(manifest, whole))
 
 
-def found_again(name: Any, folder: Path) -> Any:
-    """Format 1 named other runs and copied tables by their full paths, which a move breaks."""
-    if not isinstance(name, str) or not name.startswith("/"):
-        return name
-
-    def moved(old: Path) -> Path:
-        new = folder.parent / ".tasks" / old.name if old.parent.name == ".tasks" else folder.parent / old.name
-        return (
-            new
-            if not Path(str(old).partition("#")[0]).exists() and Path(str(new).partition("#")[0]).exists()
-            else old
-        )
-
-    return (
-        "+".join(str(moved(Path(part))) for part in names_in(name))
-        if ".tasks" in name
-        else str(moved(Path(name)))
-    )
-
-
 def _mapped(value: Any, change: Callable[[str, bool], str], is_told: bool = False) -> Any:
     if isinstance(value, dict):
         return {
-            key: one if key in _VERBATIM else _mapped(one, change, is_told or key in _TOLD)
-            for key, one in value.items()
+            key: item if key in _VERBATIM else _mapped(item, change, is_told or key in _TOLD)
+            for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [_mapped(one, change, is_told) for one in value]
+        return [_mapped(item, change, is_told) for item in value]
     return change(value, is_told) if isinstance(value, str) and "/" in value else value

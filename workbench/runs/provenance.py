@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
-from workbench.files import PACKAGE
-from workbench.runs.settings import Settings
+from workbench.core.files import PACKAGE
+from workbench.core.settings import Settings
 
 
 def numerical_packages(settings: Settings) -> list[str]:

@@ -10,9 +10,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from workbench.errors import DamagedRunError, WorkbenchError, unknown
-from workbench.files import RUN_JOB, RUN_LOCK, is_locked
-from workbench.project import shipped_path
+from workbench.core.errors import DamagedRunError, WorkbenchError, unknown
+from workbench.core.files import RUN_JOB, RUN_LOCK, is_locked
+from workbench.core.project import shipped_path
+from workbench.core.settings import Settings
+from workbench.core.stages import PROCEDURE
+from workbench.runs.migration import manifest_from_format_1, state_from_format_1
 from workbench.runs.parts import (
     TABLES,
     column_names,
@@ -25,14 +28,12 @@ from workbench.runs.parts import (
     rows_of,
     table_parts,
 )
-from workbench.runs.places import found_again, from_disk
-from workbench.runs.settings import Settings
-from workbench.tasks.names import BUILT_IN, names_in
+from workbench.runs.places import from_disk
 
 FORMAT_VERSION = 2
+# In a run's folder, and in an export's.
+TRAINED_ON = "trained_on.parquet"
 MANIFEST, PARTS = "run.json", "parts"
-# The role of a procedure's one stage.
-PROCEDURE = "procedure"
 WHOLE_WEIGHTS = {"lora_rank": 0, "backend": "transformers", "sampler": "builtin", "precision": "fp32"}
 # Each key of a manifest, with the keys that it holds in turn.
 _KEYS: dict[str, tuple[str, ...]] = {
@@ -175,8 +176,8 @@ class Run:
     ) -> pd.DataFrame:
         """One step's rows, or those whose columns equal a value or lie in a range. No others are read."""
         wanted = {
-            name: one if isinstance(one, range) else range(one, one + 1)
-            for name, one in {"step": step, **equal}.items()
+            name: wanted if isinstance(wanted, range) else range(wanted, wanted + 1)
+            for name, wanted in {"step": step, **equal}.items()
         }
         part = part_with(self.path, table, step)
         return joined([] if part is None else [rows_of(part, columns, wanted)], table, columns)
@@ -273,23 +274,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     ]
     if missing:
         raise DamagedRunError(folder, f"{path} is damaged: it lacks {', '.join(missing[:5])}.")
-    return (
-        _from_format_1(manifest, folder.resolve()) if version == 1 else from_disk(manifest, folder.resolve())
-    )
+    read = manifest_from_format_1 if version == 1 else from_disk
+    return read(manifest, folder.resolve())
 
 
-def _from_format_1(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """It keeps the pools that it had, and finds the runs beside it wherever they have moved together."""
-    settings, method = dict(manifest["settings"]), manifest["method"]
-    tasks = {*names_in(settings["task"]), *names_in(settings.get("eval_task"))}
-    if not tasks <= BUILT_IN.keys() and manifest.get("origin", {}).get("kind") != "imported":
-        settings["split_version"] = 1
-    for name in settings.keys() & {"model", "reference", "task", "eval_task"}:
-        settings[name] = found_again(settings[name], folder)
-    if settings.get("rewards"):
-        settings["rewards"] = [found_again(name, folder) for name in settings["rewards"]]
-    hyperparameters = {name: found_again(value, folder) for name, value in method["hyperparameters"].items()}
-    return manifest | {"settings": settings, "method": method | {"hyperparameters": hyperparameters}}
+def read_state(checkpoint: Path) -> dict[str, Any]:
+    """Read a checkpoint's counters and memory. A resumed run may hold checkpoints of both formats."""
+    state = json.loads((checkpoint / "state.json").read_bytes())
+    is_format_1 = "sampler_synced" in state
+    return state_from_format_1(state, read_manifest(checkpoint.parent.parent)) if is_format_1 else dict(state)
 
 
 def precision_of(checkpoint: Path) -> str | None:
@@ -300,7 +293,9 @@ def precision_of(checkpoint: Path) -> str | None:
 
 
 def checkpoints(folder: Path) -> list[Path]:
-    return sorted((one for one in (folder / "checkpoints").glob("*") if one.name.isdecimal()), key=last_step)
+    return sorted(
+        (path for path in (folder / "checkpoints").glob("*") if path.name.isdecimal()), key=last_step
+    )
 
 
 def checkpoint_before(folder: Path, step: int) -> int:

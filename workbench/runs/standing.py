@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from workbench.core.settings import Settings
 from workbench.runs.run import Run, is_procedure
-from workbench.runs.settings import Settings
 
 _PULSE = ".progress"
 _SECONDS_BETWEEN_BEATS = 1.0

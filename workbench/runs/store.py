@@ -7,9 +7,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import DamagedRunError, WorkbenchError
-from workbench.files import atomic, file_name
-from workbench.progress import say
+from workbench.core.errors import DamagedRunError, WorkbenchError
+from workbench.core.files import atomic, file_name
+from workbench.core.progress import say
 from workbench.runs.damage import check_last_checkpoint, check_run
 from workbench.runs.parts import TABLES, last_step, table_parts
 from workbench.runs.run import Run, checkpoints, read_manifest
@@ -62,8 +62,10 @@ def history_up_to(folder: Path, step: int) -> list[Path]:
     if (checkpoint := checkpoint_at(folder, step)) is None:
         return []
     parts = [part for table in TABLES for part in table_parts(folder, table) if last_step(part) <= step]
-    pinned = {one["checkpoint"] for one in read_manifest(folder)["incidents"] if one["step"] <= step}
-    return [checkpoint, *(one for one in checkpoints(folder) if last_step(one) in pinned), *parts]
+    pinned = {
+        incident["checkpoint"] for incident in read_manifest(folder)["incidents"] if incident["step"] <= step
+    }
+    return [checkpoint, *(kept for kept in checkpoints(folder) if last_step(kept) in pinned), *parts]
 
 
 def checkpoint_at(folder: Path, step: int) -> Path | None:

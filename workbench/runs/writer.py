@@ -6,17 +6,16 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 
-from workbench.files import atomic, remove, write_text
-from workbench.privacy import for_the_record, survived
-from workbench.runs.mirror import MIRRORS, TensorBoard, WeightsAndBiases, scalars
+from workbench.core.files import atomic, remove, write_text
+from workbench.core.privacy import for_the_record, survived
+from workbench.core.settings import Settings
 from workbench.runs.parts import TABLES, first_step, last_step, table_parts
 from workbench.runs.places import for_disk
 from workbench.runs.run import MANIFEST, Run, checkpoint_before, checkpoints
-from workbench.runs.settings import Settings
 from workbench.runs.standing import Pulse
 
 # Writes a checkpoint into a new folder.
@@ -28,8 +27,19 @@ HELD_OUT = "held out"
 _MIRRORED = ("metrics", "evaluations")
 
 
+class Mirror(Protocol):
+    """Another tool that is given each step's metrics and evaluations too."""
+
+    def add(self, table: str, step: int, rows: pd.DataFrame) -> None: ...
+    def close(self) -> None: ...
+
+
+OpenMirror = Callable[[Path, dict[str, Any]], Mirror]
+
+
 class RunWriter:
-    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, manifest: dict[str, Any], open_mirror: OpenMirror | None = None) -> None:
+        self._open_mirror = open_mirror
         self.folder, self.manifest = folder, manifest
         # Called after each step, for a view of the run as it goes.
         self.on_step: Callable[[], None] = lambda: None
@@ -37,7 +47,7 @@ class RunWriter:
         self._flushed_at = time.monotonic()
         self._warned: set[str] = set()
         self._pulse = Pulse(folder, Settings.model_construct(**manifest["settings"]))
-        self._mirror: TensorBoard | WeightsAndBiases | None = None
+        self._mirror: Mirror | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -73,7 +83,7 @@ class RunWriter:
         self._pending[table][step] = rows
         if self._mirror and table in _MIRRORED:
             with self._mirroring():
-                self._mirror.log(step, scalars(table, rows))
+                self._mirror.add(table, step, rows)
         # Metrics close a step, so a flush here never shows half of one.
         if table == "metrics":
             if time.monotonic() - self._flushed_at > _SECONDS_BETWEEN_FLUSHES:
@@ -81,15 +91,15 @@ class RunWriter:
             self._pulse.beat(step, int(rows.generated_tokens.iat[0]))
             self.on_step()
 
-    def _open_mirror(self, name: str) -> None:
+    def _start_mirror(self, open_mirror: OpenMirror) -> None:
         stored = Run(self.folder)
         steps = [
             (step, table, rows) for table in _MIRRORED for step, rows in stored.read(table).groupby("step")
         ]
         with self._mirroring():
-            self._mirror = MIRRORS[name](self.folder, self.manifest)
-            for step, table, rows in sorted(steps, key=lambda one: one[0]):
-                self._mirror.log(step, scalars(table, rows))
+            self._mirror = open_mirror(self.folder, self.manifest)
+            for step, table, rows in sorted(steps, key=lambda entry: entry[0]):
+                self._mirror.add(table, step, rows)
 
     @contextmanager
     def _mirroring(self) -> Iterator[None]:
@@ -156,8 +166,8 @@ class RunWriter:
                     remove(part)
         for leftover in [*self.folder.glob("*/.*.partial"), *self.folder.glob(f".{MANIFEST}.*.partial")]:
             remove(leftover)
-        if name := self.manifest["settings"].get("mirror"):
-            self._open_mirror(name)
+        if self._open_mirror:
+            self._start_mirror(self._open_mirror)
 
     def _update(self, **changes: Any) -> None:
         self.manifest.update(changes)

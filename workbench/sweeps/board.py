@@ -15,9 +15,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from workbench.errors import WorkbenchError
-from workbench.files import digest, file_name, is_locked, write_text
-from workbench.progress import PROGRESS, announced_runs
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import digest, file_name, is_locked, write_text
+from workbench.core.progress import PROGRESS, announced_runs
 from workbench.runs.run import Run, runs_in
 from workbench.runs.standing import standing
 

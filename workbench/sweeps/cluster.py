@@ -9,11 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError, installing
-from workbench.files import cache_dir, digest_files, locked, source_digest
-from workbench.progress import counted
-from workbench.runs.inputs import paths_named
-from workbench.runs.settings import Settings, default_runs_dir
+from workbench.core.errors import WorkbenchError, installing
+from workbench.core.files import cache_dir, digest_files, locked, source_digest
+from workbench.core.progress import counted
+from workbench.core.settings import Settings, default_runs_dir
 from workbench.sweeps.jobs import Job
 from workbench.sweeps.machine import (
     Started,
@@ -25,6 +24,7 @@ from workbench.sweeps.machine import (
 )
 from workbench.sweeps.node import PROBE, inspect_node, work
 from workbench.sweeps.orders import Order, Result
+from workbench.tasks.inputs import paths_named
 
 try:
     import ray
@@ -129,7 +129,7 @@ def _check_nodes(nodes: list[dict[str, Any]], jobs: list[Job]) -> None:
     """Each node must see what this machine sees, write where it writes, and honour its locks."""
     inputs = {path.absolute() for job in jobs for path in (job.notebook, *paths_named(job.settings))}
     methods = (job.method for job in jobs if job.method)
-    judges = (name for method in methods for names in method.hooks("other_models") for name in names)
+    judges = (name for method in methods for name in method.other_models)
     inputs |= {path.absolute() for name in judges if (path := Path(name).expanduser()).exists()}
     files = {str(path): digest_files([path]) if path.is_file() else None for path in (*inputs, Path.cwd())}
     folders = {job.runs_dir for job in jobs}

@@ -7,18 +7,18 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.api.plan import plan_for, source_at_hand
-from workbench.errors import OfflineError, WorkbenchError
-from workbench.files import size_of
+from workbench.components.rewards import check_rewards
+from workbench.core.errors import OfflineError, WorkbenchError
+from workbench.core.files import size_of
+from workbench.core.settings import BY_CONTENTS, INCIDENTAL, Settings
+from workbench.core.task import Task
+from workbench.launch.plan import plan_for, source_at_hand
 from workbench.models.sources import Source
 from workbench.runs.damage import check_run
-from workbench.runs.inputs import task_key, task_of
 from workbench.runs.run import Run, is_procedure, runs_in
-from workbench.runs.settings import BY_CONTENTS, INCIDENTAL, Settings
 from workbench.sweeps.jobs import Job
-from workbench.tasks.task import Task
+from workbench.tasks.inputs import task_key, task_of
 from workbench.training.preflight import check_pools
-from workbench.training.rewards import check_rewards
 
 # Runs that agree in these cost about the same for each token.
 _ALIKE = ("model", "task", "lora_rank", "max_new_tokens", "devices")
@@ -146,7 +146,7 @@ def began_in_format_1(jobs: list[Job]) -> set[str]:
 
     def made(job: Job, run: Run) -> bool:
         asked = job.settings.model_dump(
-            exclude={*INCIDENTAL, "split_version", "model", "reference", "rewards"}
+            exclude={*INCIDENTAL, "split_version", "model", "reference", "teacher", "rewards"}
         )
         is_alike = all(value in ("auto", getattr(run.settings, name)) for name, value in asked.items())
         return is_alike and (job.method is None or job.method.name == run.name)

@@ -5,8 +5,8 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from workbench.errors import WorkbenchError
-from workbench.progress import PROGRESS
+from workbench.core.errors import WorkbenchError
+from workbench.core.progress import PROGRESS
 from workbench.runs.run import Run, load_run
 from workbench.sweeps.jobs import Job
 from workbench.sweeps.orders import Attempt

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from workbench.analysis.arms import UNTRAINED
-from workbench.errors import WorkbenchError, unknown
-from workbench.files import digest
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.files import digest
 from workbench.sweeps.file import Entry, Grid, Level, Part, Sweep, Tune
 from workbench.sweeps.jobs import Job, prepare
 

@@ -10,15 +10,16 @@ from typing import Any
 import nbformat
 from pydantic import TypeAdapter, ValidationError
 
-from workbench.api.notebook import MARKER, Experiment, NotebookParameters, assignments
-from workbench.api.request import as_method
-from workbench.errors import WorkbenchError, unknown
-from workbench.files import digest
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.files import digest
+from workbench.core.method import Method
+from workbench.core.project import shipped_path
+from workbench.core.settings import INCIDENTAL, Settings, invalid
+from workbench.launch.notebook import MARKER, Experiment, NotebookParameters, assignments
+from workbench.launch.request import as_method
+from workbench.launch.settings import resolve_settings
 from workbench.methods.catalog import entries_of
-from workbench.project import shipped_path
-from workbench.runs.settings import INCIDENTAL, Settings, invalid, resolve_settings
 from workbench.sweeps.orders import Order
-from workbench.training.method import Method
 
 _MIX_NOTEBOOK = "notebooks/mix.ipynb"
 
@@ -70,7 +71,7 @@ class Job:
         return self.changed(**changes)
 
     def _may_name_runs(self) -> dict[str, list[Any]]:
-        roles = ("model", "reference", "rewards")
+        roles = ("model", "reference", "teacher", "rewards")
         given = {
             name: one
             for name, one in self.parameters.items()

@@ -8,9 +8,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.settings import default_runs_dir
 from workbench.methods.catalog import catalog, entries_of
-from workbench.runs.settings import default_runs_dir
 from workbench.views.dashboard import Dashboard
 from workbench.views.view import View
 

@@ -9,10 +9,10 @@ from typing import Protocol
 import psutil
 import torch
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.progress import counted
+from workbench.core.settings import Settings
 from workbench.models.hardware import resolve_hardware
-from workbench.progress import counted
-from workbench.runs.settings import Settings
 from workbench.sweeps.orders import Attempt, Order, Result
 from workbench.sweeps.warm import ADDRESS, KernelServer
 

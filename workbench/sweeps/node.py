@@ -4,7 +4,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from workbench.files import digest_files, is_locked, source_digest
+from workbench.core.files import digest_files, is_locked, source_digest
 from workbench.sweeps.orders import Attempt, Order, Result
 
 PROBE = "lock"

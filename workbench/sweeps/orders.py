@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from workbench.progress import RELAY
+from workbench.core.progress import RELAY
 from workbench.sweeps.warm import ADDRESS
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.sweeps.earlier import Earlier
 from workbench.sweeps.items import Item, spelt
 from workbench.sweeps.machine import Pool, Started

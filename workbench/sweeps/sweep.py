@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from workbench.analysis.arms import UNTRAINED
-from workbench.api import memory
-from workbench.errors import WorkbenchError
-from workbench.files import locked
-from workbench.privacy import without_quotes
-from workbench.progress import counted
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import locked
+from workbench.core.privacy import without_quotes
+from workbench.core.progress import counted
+from workbench.launch import memory
 from workbench.runs.run import Run
 from workbench.sweeps.board import Board, Display, Row, duration, print_boards, sweep_file
 from workbench.sweeps.earlier import Cost, Earlier, began_in_format_1

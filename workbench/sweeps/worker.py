@@ -33,9 +33,9 @@ from nbclient.exceptions import DeadKernelError
 from nbformat.sign import NotebookNotary
 from traitlets.config import Config
 
-from workbench.files import RUN_JOB, RUN_LOCK, atomic, file_name, is_locked, write_text
-from workbench.privacy import QUOTING
-from workbench.progress import PROGRESS, RELAY, TERMINAL, announced_runs
+from workbench.core.files import RUN_JOB, RUN_LOCK, atomic, file_name, is_locked, write_text
+from workbench.core.privacy import QUOTING
+from workbench.core.progress import PROGRESS, RELAY, TERMINAL, announced_runs
 from workbench.sweeps.orders import Order, Result, end_strays
 from workbench.sweeps.warm import through_the_server
 

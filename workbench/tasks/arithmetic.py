@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from fractions import Fraction
 from itertools import combinations_with_replacement, product
 
+from workbench.core.problem import Problem
 from workbench.tasks.checking.answers import check_answer
 from workbench.tasks.equations import Equations, chain_of, hints_of
 from workbench.tasks.expressions import parse_equation, parse_expression
-from workbench.tasks.task import Problem, split_by_level
+from workbench.tasks.pools import split_by_level
 
 _MOST_PER_LEVEL = 900
 _HELD_OUT_PER_LEVEL = 64

@@ -18,19 +18,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TextIO
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.timing import WAITED
 
 _MOST_BYTES = 4 * 2**30
 # A call that waits uses no processor time.
 _MOST_WAITING_SECONDS = 120
 _START = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import serve; serve(sys.argv[2])"
-
-_waited = 0.0
-
-
-def seconds_waited() -> float:
-    """For workers so far. They use a core only meanwhile, and so take none from this process."""
-    return _waited
 
 
 class ExceededError(Exception):
@@ -52,7 +46,6 @@ class Worker:
     def call(self, function: str, *arguments: Any, seconds: float) -> Any:
         """Arguments and the result are anything that JSON can hold."""
         request = json.dumps([function, arguments, seconds])
-        global _waited
         with self._turn:
             began = time.monotonic()
             try:
@@ -61,7 +54,7 @@ class Worker:
                 # Its reply would otherwise be taken for the next call's.
                 self.close()
                 raise
-            _waited += time.monotonic() - began
+            WAITED.seconds += time.monotonic() - began
         if kind == "exceeded":
             raise ExceededError
         if kind == "error":

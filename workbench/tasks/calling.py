@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
-from workbench.datafiles.table import Written, as_text
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem
 from workbench.tasks.data.cells import Structured
-from workbench.tasks.task import Problem
+from workbench.tasks.datafiles.table import Written, as_text
 
 # `solution_str` and `ground_truth` are verl's names.
 RESPONSE = ("response", "completion", "solution_str")

@@ -5,10 +5,11 @@ import random
 from dataclasses import replace
 from typing import NamedTuple
 
+from workbench.core.problem import Problem
 from workbench.tasks import guidance
 from workbench.tasks.countdown import INSTRUCTION, Countdown, puzzle, steps_from
 from workbench.tasks.equations import Equation
-from workbench.tasks.task import Problem, split_by_level
+from workbench.tasks.pools import split_by_level
 
 _HELD_OUT_PER_LEVEL, _TRAINED_PER_LEVEL, _TRIES_PER_LEVEL = 40, 80, 1500
 _VARIANT_CHANCE = 0.5

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import combinations_with_replacement, permutations
 
+from workbench.core.problem import Problem
 from workbench.tasks.checking.commitments import after_thinking, marked_answer
 from workbench.tasks.equations import Equation, Equations, chain_of, hints_of
 from workbench.tasks.expressions import Expression, parse_equation, parse_expression
 from workbench.tasks.guidance import mending
-from workbench.tasks.task import Problem, split
+from workbench.tasks.pools import split
 
 INSTRUCTION = (
     "Reach the target with + - * /, using each number exactly once. "

@@ -5,8 +5,9 @@ import re
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from workbench.core.problem import Problem
+from workbench.tasks.checked import CheckedTask
 from workbench.tasks.guidance import mending
-from workbench.tasks.task import Problem, Task
 
 _EQUATION = re.compile(r"(\d+)([-+*/])(\d+)=(\d+)")
 _VERBS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
@@ -36,7 +37,7 @@ def hints_of(solution: str) -> dict[str, tuple[str, ...]]:
     }
 
 
-class Equations(Task):
+class Equations(CheckedTask):
     def critique(self, problem: Problem, response: str) -> str:
         """The worked solution, up to the first of its steps that the response lacks."""
         steps, written = chain_of(problem.solution), chain_of(response.replace(" ", ""))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from workbench.tasks.task import Problem
+from workbench.core.problem import Problem
 
 _MOST_PER_TIER = 4
 RIGHT, WRONG = "Right.", "Wrong."

@@ -7,9 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.datafiles.reading import in_bulk, unpacked
-from workbench.errors import WorkbenchError, unknown
-from workbench.progress import counted, say
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.files import in_bulk
+from workbench.core.problem import Problem, keys_of
+from workbench.core.progress import counted, say
+from workbench.core.task import POOLS, Task
 from workbench.tasks.arithmetic import arithmetic
 from workbench.tasks.cliff import cliff
 from workbench.tasks.countdown import countdown
@@ -21,8 +23,9 @@ from workbench.tasks.data.repeats import identify, identify_as_format_1, not_sho
 from workbench.tasks.data.rows import Found, read_problems
 from workbench.tasks.data.splits import pools_of, read_splits, with_distinct_ids
 from workbench.tasks.data.template import Template
-from workbench.tasks.environments.answering import assisted
+from workbench.tasks.datafiles.reading import unpacked
 from workbench.tasks.environments.arena import arena
+from workbench.tasks.environments.assisted import assisted
 from workbench.tasks.environments.bandit import bandit
 from workbench.tasks.environments.calculator import calculator
 from workbench.tasks.environments.grid import grid
@@ -44,7 +47,6 @@ from workbench.tasks.names import (
 )
 from workbench.tasks.sentiment import sentiment
 from workbench.tasks.sums import two_modes, with_confidence
-from workbench.tasks.task import POOLS, Problem, Task, keys_of
 
 _MAKERS: dict[str, Callable[[str], Task]] = {
     "countdown": functools.partial(countdown, count=3, largest=12, largest_target=50, held_out=400),

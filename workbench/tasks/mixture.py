@@ -7,13 +7,15 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from typing import Any
 
-from workbench.tasks.chats import History
-from workbench.tasks.environments.environment import Environment
-from workbench.tasks.task import POOLS, Problem, Script, Task
+from workbench.core.chats import History
+from workbench.core.environment import Environment
+from workbench.core.problem import Problem
+from workbench.core.task import POOLS, Script, Task
+from workbench.tasks.checked import CheckedTask
 
 
 @dataclass(frozen=True)
-class Mixture(Task):
+class Mixture(CheckedTask):
     members: Mapping[str, Task] = field(default_factory=dict)
 
     def check(self, problem: Problem, response: str) -> bool:

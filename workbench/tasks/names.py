@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from workbench.datafiles.reading import SUFFIXES, file_and_sheet, unpacked
-from workbench.errors import WorkbenchError, unknown
-from workbench.project import SHIPPED, own_project
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.project import SHIPPED, own_project
 from workbench.tasks.data import gym, hub
+from workbench.tasks.datafiles.reading import SUFFIXES, file_and_sheet, unpacked
 
 BUILT_IN = {
     "countdown": "reach a target from three numbers up to 12",
@@ -26,6 +26,7 @@ BUILT_IN = {
 }
 ENVIRONMENTS = ("grid", "search", "calculator", "bandit")
 ARENA = "textarena:"
+SEARCH = "search:"
 # How a setting names the user's code: by its file, or by the name that an object was given.
 IN_A_FILE = re.compile(r"(.+\.py)(?::(\w*))?")
 GIVEN = re.compile(r"(\w+)@(?:unknown-)?[0-9a-f]{12}")

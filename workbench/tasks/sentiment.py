@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Self
 
-from workbench.errors import WorkbenchError
-from workbench.tasks.task import Judge, Problem, Task, split_by_level, stable_id
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem, stable_id
+from workbench.core.task import Judge
+from workbench.tasks.checked import CheckedTask
+from workbench.tasks.pools import split_by_level
 
 GOLD = "distilbert/distilbert-base-uncased-finetuned-sst-2-english#POSITIVE"
 _HELD_OUT_PER_DOMAIN, _REMEMBERED = 48, 2**16
@@ -33,7 +36,7 @@ _LEAD_INS = ("The {} was", "I thought the {}", "To be honest, the {}", "As for t
 
 
 @dataclass(frozen=True)
-class Sentiment(Task):
+class Sentiment(CheckedTask):
     """The score is the judge's chance that prompt and response are positive. Above a half is correct."""
 
     rate: Judge | None = None
@@ -49,7 +52,7 @@ class Sentiment(Task):
     def _chances(self) -> dict[tuple[str, str], float]:
         return {}
 
-    def foresee(self, attempts: Iterable[tuple[Problem, str]]) -> None:
+    def prefetch_verdicts(self, attempts: Iterable[tuple[Problem, str]]) -> None:
         if self.rate is None:
             raise WorkbenchError(f"{self.name} is judged by a model, which only a run loads.")
         if len(self._chances) > _REMEMBERED:
@@ -59,7 +62,7 @@ class Sentiment(Task):
             self._chances.update(zip(new, self.rate(new), strict=True))
 
     def score(self, problem: Problem, response: str, correct: bool) -> float:
-        self.foresee([(problem, response)])
+        self.prefetch_verdicts([(problem, response)])
         return self._chances[problem.prompt, response]
 
     def check(self, problem: Problem, response: str) -> bool:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from itertools import accumulate, cycle
 from typing import ClassVar, Self
 
+from workbench.core.problem import Problem
+from workbench.core.task import Task
 from workbench.tasks.checking.answers import final_answer
 from workbench.tasks.checking.confidence import MARKER, without_confidence
 from workbench.tasks.equations import Equations, chain_of, hints_of
-from workbench.tasks.task import Problem, Task, split, split_by_level
+from workbench.tasks.pools import split, split_by_level
 
 THINK, SHORT = "<think>", "<short>"
 _TERMS, _LARGEST_TERM, _LARGEST_TOTAL = (2, 3, 4, 5), 9, 20

@@ -1,1 +1,1 @@
-"""Batches, methods and the one loop that trains them all."""
+"""The loop, its step, the update, evaluation and checkpoints."""

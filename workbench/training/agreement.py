@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from workbench.errors import BadStepError
-from workbench.training.batch import Batch
+from workbench.core.batch import Batch
+from workbench.core.errors import BadStepError
+from workbench.training.context import Context
 
 
 class Agreement:
@@ -15,11 +16,11 @@ class Agreement:
 
     def __init__(self, batch: Batch, first: list[Tensor], later: list[Tensor]) -> None:
         self._batch, context, settings = batch, batch.context, batch.context.settings
-        if context.lag.age:
+        if context.models.sampler_age:
             first, later = [], first + later
         blank = batch.per_token(torch.full((len(batch),), torch.nan))
         self.old_logprob = batch.columns.get("old_logprob", blank).clone()
-        self._on_policy = context.on_policy(batch)
+        self._on_policy = context.columns.on_policy(batch)
         self._compared = self._on_policy.clone()
         # Other samplers, and bf16, round by more than a narrow clip range.
         exact = self._on_policy & (settings.precision == "fp32" and settings.sampler == "builtin")
@@ -31,7 +32,7 @@ class Agreement:
         # Micro-batch by micro-batch, so that they are rounded as the update's own passes will be.
         for rows in later:
             if len(rows := rows[(missing & ~exact)[rows]]):
-                self.old_logprob[rows] = context.old_logprob(batch[rows])
+                self.old_logprob[rows] = context.columns.logprob(context.models.sampler, batch[rows])
         self._spot_check = torch.zeros(0)
         if not any(self._on_policy[rows].any() for rows in first):
             self._spot_check = _spot_check(batch)
@@ -68,8 +69,11 @@ class Agreement:
 
 def _spot_check(batch: Batch) -> Tensor:
     """Where the first update scores nothing that was just sampled, one group is scored for the gap alone."""
-    for rewarded in (batch, *batch.context.rewarded):
-        if len(fresh := rewarded[batch.context.on_policy(rewarded)]):
+    context: Context = batch.context
+    for rewarded in (batch, *context.record.rewarded):
+        if len(fresh := rewarded[context.columns.on_policy(rewarded)]):
             group = fresh[fresh.groups()[0]]
-            return (batch.context.old_logprob(group) - group.sampler_logprob)[group.sampled]
+            return (context.columns.logprob(context.models.sampler, group) - group.sampler_logprob)[
+                group.sampled
+            ]
     return torch.zeros(0)

@@ -1,6 +1,7 @@
 """Checkpoints: trainable weights and the stages' memory, as safetensors and JSON. Nothing is pickled."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,14 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from workbench.core.method import Part
+from workbench.core.stages import holder_of, memory_of, name_of
 from workbench.models.backends.stock import fitted
-from workbench.models.policy import Policy
+from workbench.models.model import Model
 from workbench.runs.lineage import REWARD_FILE
+from workbench.runs.run import read_state
 from workbench.training.context import Context
 from workbench.training.encoding import decode, encode, spelt_out
-from workbench.training.stages import Stage, holder_of, memory_of, name_of
 
 _SAMPLER = "sampler."
 
@@ -26,22 +29,26 @@ class Checkpoint:
         self._tensors: dict[str, Tensor] = {}
         self._state: dict[str, Any] = {"counters": counters, "stages": encode_memory(context, self._tensors)}
         self._state["problems"] = encode(context.problem_state, self._tensors, "A problem's state")
-        self._state["sampler_synced"] = context.lag.synced
-        self._references = context.reference_cache.copy()
-        self._sampler = {_SAMPLER + name: weight for name, weight in context.lag.weights.items()}
-        weights = context.policy.trainable().items()
+        self._references = context.columns.references.copy()
+        self._sampler: dict[str, Tensor] = {}
+        if "sampler" in (models := context.models):
+            self._state["sampler_version"] = models.lagging.version
+            self._sampler = {_SAMPLER + name: weight for name, weight in models.lagging.weights.items()}
+        weights = models.policy.weights.items()
         self._weights = {name: weight.detach().to("cpu", copy=copy).contiguous() for name, weight in weights}
         # With this and its settings, the checkpoint can be prompted without its task.
         self._prompting = {"instruction": context.task.instruction}
-        trained = [weights for offered in context.method.hooks("reward_models") for weights in offered()]
+        trained = [weights for hooks in context.method.hooks for weights in hooks.reward_models()]
         self._reward = {
-            f"{place}.{name}": one for place, own in enumerate(trained) for name, one in own.items()
+            f"{place}.{name}": weight for place, own in enumerate(trained) for name, weight in own.items()
         }
 
     @property
     def nbytes(self) -> int:
         """Of its copies."""
-        return sum(one.nbytes for own in (self._weights, self._tensors, self._reward) for one in own.values())
+        return sum(
+            tensor.nbytes for own in (self._weights, self._tensors, self._reward) for tensor in own.values()
+        )
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
@@ -53,60 +60,90 @@ class Checkpoint:
         (folder / "state.json").write_text(state, encoding="utf-8")
 
 
-def load_weights(policy: Policy, folder: Path) -> None:
+def load_weights(policy: Model, folder: Path) -> None:
     stored = load_file(folder / "weights.safetensors")
-    policy.set_weights(fitted(stored, policy.trainable(), folder, policy.settings.precision))
+    policy.set_weights(fitted(stored, policy.weights, folder, policy.host.settings.precision))
 
 
-def train_only_what_it_did(policy: Policy, folder: Path) -> None:
+def train_only_what_it_did(policy: Model, folder: Path) -> None:
     """A run may have adapted fewer layers than a new one would, and its optimiser knows only those."""
     load_weights(policy, folder)
     with safe_open(folder / "weights.safetensors", "pt") as file:
         stored = {name.replace("language_model.", "") for name in file.keys()}  # noqa: SIM118 (it is no dict)
-    policy.freeze([name for name in policy.trainable() if name.replace("language_model.", "") not in stored])
+    policy.host.freeze([name for name in policy.weights if name.replace("language_model.", "") not in stored])
 
 
-def load_checkpoint(context: Context, folder: Path) -> dict[str, Any]:
-    """Restore weights and memory in place. Returns the counters that were saved."""
-    state = json.loads((folder / "state.json").read_bytes())
-    load_weights(context.policy, folder)
-    tensors = load_file(folder / "state.safetensors")
-    for key, (stage, _) in _keyed_stages(context).items():
-        holder = holder_of(stage)
-        for name, encoded in state["stages"].get(key, {}).items():
+def load_checkpoint(context: Context, folder: Path) -> tuple[dict[str, Any], list[str]]:
+    """Restore weights and memory in place. Returns the counters, and warnings of unused memory."""
+    state, tensors, policy = (
+        read_state(folder),
+        load_file(folder / "state.safetensors"),
+        context.models.policy,
+    )
+    load_weights(policy, folder)
+    policy.version = state["counters"]["step"]
+    unclaimed = list(state["stages"])
+    for part, stored in _claimed(list(_memories(context)), unclaimed):
+        holder = holder_of(part.stage)
+        for name, encoded in stored.items():
             object.__setattr__(holder, name, decode(encoded, getattr(holder, name, None), tensors, context))
     context.problem_state = decode(state["problems"], None, tensors, context)
-    context.lag.synced = state["sampler_synced"]
-    context.lag.weights = {
-        name.removeprefix(_SAMPLER): one.clone() for name, one in tensors.items() if name.startswith(_SAMPLER)
+    lagging = {
+        name.removeprefix(_SAMPLER): weight.clone()
+        for name, weight in tensors.items()
+        if name.startswith(_SAMPLER)
     }
-    return dict(state["counters"])
-
-
-def unclaimed_memory(context: Context, folder: Path) -> list[str]:
-    """A warning for each stage whose state the checkpoint holds, and which the run no longer has."""
-    stored = json.loads((folder / "state.json").read_bytes())["stages"]
-    return [
-        f"The checkpoint holds the state of {key}, which is not a stage of this method, and so goes unused."
-        for key in stored
-        if key not in _keyed_stages(context)
+    if lagging:
+        context.models["sampler"] = policy.with_weights(policy.name, lagging, state["sampler_version"])
+    return dict(state["counters"]), [
+        f"The checkpoint holds the state of a {entry['role']} stage ({', '.join(entry['memory'])}), "
+        "which is not a stage of this method, and so goes unused."
+        for entry in unclaimed
+        if entry["memory"]
     ]
 
 
-def encode_memory(context: Context, tensors: dict[str, Tensor]) -> dict[str, dict[str, Any]]:
-    return {
-        key: {name: encode(value, tensors, f"{name_of(stage)}.{name}") for name, value in memory.items()}
-        for key, (stage, original) in _keyed_stages(context).items()
-        if (memory := memory_of(stage, original))
-    }
+def _claimed(
+    stages: list[tuple[Part, dict[str, Any]]], entries: list[dict[str, Any]]
+) -> Iterator[tuple[Part, dict[str, Any]]]:
+    """Pair stages with their stored memory, which leaves `entries`. No class's name plays a part.
+
+    An entry goes to a stage of its role with the same fields. A stage may also gain fields as it runs, so
+    what is left goes to one from the same method that has some of them.
+    """
+
+    def is_alike(entry: dict[str, Any], part: Part, memory: dict[str, Any]) -> bool:
+        return bool(entry["memory"].keys() == memory.keys())
+
+    def has_grown(entry: dict[str, Any], part: Part, memory: dict[str, Any]) -> bool:
+        return bool(entry["method"] == part.owner and entry["memory"].keys() > memory.keys())
+
+    waiting = dict(enumerate(stages))
+    for suits in (is_alike, has_grown):
+        for index, (part, memory) in list(waiting.items()):
+            own = (entry for entry in entries if entry["role"] == part.role and suits(entry, part, memory))
+            if entry := next(own, None):
+                entries.remove(entry)
+                del waiting[index]
+                yield part, entry["memory"]
 
 
-def _keyed_stages(context: Context) -> dict[str, tuple[Stage, Stage]]:
-    """Each stage of the run, with the method's own of which it is a copy."""
-    keyed: dict[str, tuple[Stage, Stage]] = {}
+def encode_memory(context: Context, tensors: dict[str, Tensor]) -> list[dict[str, Any]]:
+    return [
+        {
+            "role": part.role,
+            "method": part.owner,
+            "memory": {
+                name: encode(value, tensors, f"{name_of(part.stage)}.{name}")
+                for name, value in memory.items()
+            },
+        }
+        for part, memory in _memories(context)
+    ]
+
+
+def _memories(context: Context) -> Iterator[tuple[Part, dict[str, Any]]]:
+    """Yield each stage that can hold state, with what it holds now."""
     for part, original in zip(context.method.parts, context.original.parts, strict=True):
-        key = f"{part.role}.{name_of(part.stage)}"
-        while key in keyed:
-            key += "'"
-        keyed[key] = part.stage, original.stage
-    return keyed
+        if holder_of(part.stage) is not None:
+            yield part, memory_of(part.stage, original.stage)

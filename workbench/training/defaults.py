@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.runs.settings import Settings
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
-from workbench.training.context import ORDER, Context
-from workbench.training.episode import Episode
-from workbench.training.stages import stage
+from workbench.core.batch import Batch
+from workbench.core.episode import Episode
+from workbench.core.problem import Problem
+from workbench.core.settings import Settings
+from workbench.core.stages import stage
+from workbench.rollout.generate import ORDER
+from workbench.training.context import Context
 from workbench.training.update import optimise, usual_epochs
 
 
@@ -67,7 +68,7 @@ class PolicyAdamW:
     optimizer: torch.optim.Optimizer = field(init=False, repr=False, compare=False)
 
     def start(self, context: Context) -> None:
-        self.optimizer = torch.optim.AdamW(context.policy.trainable().values(), fused=True)
+        self.optimizer = torch.optim.AdamW(context.models.policy.weights.values(), fused=True)
 
     def __call__(self, batch: Batch) -> Batch:
         return self.update(batch, batch.context.step)

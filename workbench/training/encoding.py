@@ -1,25 +1,37 @@
-"""A stage's memory as JSON and tensors, and back. The names of kinds and fields are part of the format."""
+"""A stage's memory as JSON and tensors, and back. The tags and the fields' names are part of the format."""
 
 import dataclasses
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.tasks.task import Comparison, Problem
-from workbench.training.batch import Batch
+from workbench.core.batch import Batch
+from workbench.core.episode import Episode, Turn
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Comparison, Problem
 from workbench.training.context import Context
-from workbench.training.episode import Episode, Shelf, Turn
 
-RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Problem, Comparison, Turn, Episode, Shelf)}
+T = TypeVar("T")
+# Immutable dataclasses, by the tags that checkpoints give them.
+RECORDS: dict[str, Any] = {"Problem": Problem, "Comparison": Comparison, "Turn": Turn, "Episode": Episode}
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _SCALARS = {type(None), bool, int, float, str}
 _REFERENCE = "ref_logprob"
+
+
+def record(tag: str) -> Callable[[T], T]:
+    """Let a frozen dataclass be a stage's memory. It is spelt out only when a checkpoint is really saved."""
+
+    def register(kind: T) -> T:
+        RECORDS[tag] = kind
+        return kind
+
+    return register
 
 
 def encode(value: Any, tensors: dict[str, Tensor], where: str) -> Any:
@@ -74,10 +86,10 @@ def decode(encoded: Any, current: Any, tensors: dict[str, Tensor], context: Cont
         held = dict(enumerate(current)) if isinstance(current, list | tuple) else {}
         return _SEQUENCES[kind](inner(item, held.get(index)) for index, item in enumerate(contents))
     if kind in RECORDS:
-        record = RECORDS[kind](**{name: inner(item) for name, item in contents.items() if name != _REFERENCE})
+        made = RECORDS[kind](**{name: inner(item) for name, item in contents.items() if name != _REFERENCE})
         if _REFERENCE in contents:
-            context.reference_cache[record] = torch.tensor(inner(contents[_REFERENCE]), dtype=torch.float32)
-        return record
+            context.columns.references[made] = torch.tensor(inner(contents[_REFERENCE]), dtype=torch.float32)
+        return made
     match kind:
         case "tensor" | "device_tensor":
             tensor = tensors[contents].to("cpu" if kind == "tensor" else context.settings.device, copy=True)
@@ -112,8 +124,11 @@ def decode(encoded: Any, current: Any, tensors: dict[str, Tensor], context: Cont
 
 def spelt_out(tensors: dict[str, Tensor], references: Mapping[Episode, Tensor], record: Any) -> Any:
     """Records are immutable, so this can wait for the few checkpoints that are saved."""
-    kind, fields = type(record).__name__, dataclasses.fields(record)
-    contents = {one.name: encode(getattr(record, one.name), tensors, kind) for one in fields}
+    kind, fields = (
+        next(tag for tag, known in RECORDS.items() if known is type(record)),
+        dataclasses.fields(record),
+    )
+    contents = {field.name: encode(getattr(record, field.name), tensors, kind) for field in fields}
     # Computed again among other episodes, these would round differently.
     if isinstance(record, Episode) and record in references:
         contents[_REFERENCE] = encode(references[record].tolist(), tensors, kind)

@@ -2,8 +2,9 @@
 
 import torch
 
+from workbench.core.method import Method
+from workbench.models.host import copy_of
 from workbench.training.context import Context
-from workbench.training.method import Method
 from workbench.training.step import train_step
 
 _MOST_STEPS = 8
@@ -17,8 +18,8 @@ class IdleParts:
 
     def __init__(self, context: Context) -> None:
         self._context, self._watches = context, bool(context.original.added) and context.step == 0
-        weights = context.policy.trainable() if self._watches else {}
-        self._start = {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
+        weights = context.models.policy.weights if self._watches else {}
+        self._start = copy_of(weights, "cpu")
         self._checksums = [_checksum(context)] if self._watches else []
 
     def after_a_step(self) -> None:
@@ -37,23 +38,27 @@ class IdleParts:
         ]
 
     def _repeats(self, method: Method) -> bool:
-        run = self._context
+        policy = self._context.models.policy
+        trained, version = copy_of(policy.weights, "cpu"), policy.version
         try:
-            with run.policy.holding(self._start):
-                context = Context(method, run.settings, run.task, run.policy)
-                for step, checksum in enumerate(self._checksums[1:], start=1):
-                    context.begin(step)
-                    train_step(context)
-                    if _checksum(context) != checksum:
-                        return False
+            policy.set_weights(self._start)
+            policy.version, context = 0, self._context.with_method(method)
+            for step, checksum in enumerate(self._checksums[1:], start=1):
+                context.begin(step)
+                train_step(context)
+                if _checksum(context) != checksum:
+                    return False
         except Exception:  # The rest cannot even run without that part.
             return False
+        finally:
+            policy.set_weights(trained)
+            policy.version = version
         return True
 
 
 def _checksum(context: Context) -> float:
-    offered = (model for models in context.method.hooks("reward_models") for model in models())
-    models = (context.policy.trainable(), *offered)
+    offered = (model for hooks in context.method.hooks for model in hooks.reward_models())
+    models = (context.models.policy.weights, *offered)
     return float(
-        sum(weight.detach().cpu().sum(dtype=torch.float64) for one in models for weight in one.values())
+        sum(weight.detach().cpu().sum(dtype=torch.float64) for model in models for weight in model.values())
     )

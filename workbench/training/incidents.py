@@ -14,13 +14,13 @@ _MOST_SPIKES, _STEPS_APART = 3, 10
 _STATES_HELD = 2
 
 
-class WayBack:
+class StepSnapshots:
     """Gives what saves the state before a step, for as long as `spike_memory_mb` has room for it."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._room = context, context.settings.spike_memory_mb * 1e6 / _STATES_HELD
         # Weights and Adam's two moments. What else the stages hold is known once it has been copied.
-        self._size = 3 * sum(weight.nbytes for weight in context.policy.trainable().values())
+        self._size = 3 * sum(weight.nbytes for weight in context.models.policy.weights.values())
 
     def __call__(self, counters: dict[str, Any]) -> Save | None:
         if self._size > self._room:
@@ -37,9 +37,9 @@ def spike(context: Context, norm: float, recent: list[float], earlier: list[dict
         recent[:] = [*recent, norm][-_NORMS_REMEMBERED:]
     # Each costs a checkpoint, so one that follows closely, or follows many, must dwarf those before it.
     crowded = len(earlier) >= _MOST_SPIKES or any(
-        context.step - one["step"] < _STEPS_APART for one in earlier
+        context.step - incident["step"] < _STEPS_APART for incident in earlier
     )
-    bar = max([usual, *(one["grad_norm"] for one in earlier if crowded)])
+    bar = max([usual, *(incident["grad_norm"] for incident in earlier if crowded)])
     if norm <= context.settings.spike_factor * bar:
         return None
     return f"The gradient norm was {norm:.3g}, {norm / usual:,.0f} times its recent median of {usual:.3g}."

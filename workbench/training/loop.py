@@ -3,34 +3,35 @@
 import gc
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from workbench.errors import BadStepError
-from workbench.models.policy import Policy
-from workbench.progress import bar
-from workbench.runs.settings import Settings
+from workbench.core.batch import Batch
+from workbench.core.errors import BadStepError
+from workbench.core.method import Method
+from workbench.core.progress import bar
+from workbench.core.settings import Settings
+from workbench.core.task import Task
+from workbench.models.named import Models
+from workbench.rollout.rewards import Rewards
 from workbench.runs.writer import RunWriter, Save
-from workbench.tasks.task import Task
 from workbench.training import incidents, records
-from workbench.training.batch import Batch
-from workbench.training.checkpoints import Checkpoint, encode_memory, load_checkpoint, unclaimed_memory
+from workbench.training.checkpoints import Checkpoint, encode_memory, load_checkpoint
 from workbench.training.context import Context
 from workbench.training.evaluation import held_out_tables
 from workbench.training.idle_parts import IdleParts
-from workbench.training.method import Method
 from workbench.training.preflight import (
     check_labels,
+    check_needs,
     check_pools,
     cut_responses,
     warnings_about,
     without_overlong,
 )
-from workbench.training.stages import needs_of
 from workbench.training.step import train_step
 
 
@@ -51,34 +52,34 @@ class Trainer:
     """Making one checks everything and writes nothing, so a refusal leaves a stored run as it was."""
 
     def __init__(
-        self, method: Method, settings: Settings, task: Task, policy: Policy, checkpoint: Path | None = None
+        self,
+        method: Method,
+        settings: Settings,
+        task: Task,
+        models: Models,
+        load_rewards: Callable[[Settings, Task], Rewards],
+        checkpoint: Path | None = None,
     ) -> None:
         check_pools(task, settings, "train", settings.eval_split)
         check_labels(method, settings, task)
-        task, dropped = without_overlong(task, policy, settings)
+        task, dropped = without_overlong(task, models, settings)
         self.warnings = [*task.notes, *dropped, *warnings_about(method, settings, task)]
-        self.warnings += cut_responses(method, task, policy)
-        self.context = context = Context(method, settings, task, policy)
-        _ = context.rewards  # A function that cannot be called fails before the run has a folder.
-        if settings.reference:
-            policy.frozen(settings.reference)
-        for part in method.parts:
-            if "step_score" in needs_of(part.stage):
-                context.scorer_of(part.stage)
-            if "value" in needs_of(part.stage):
-                context.critic()
+        self.warnings += cut_responses(method, task, models)
+        self.context = context = Context(method, settings, task, models, load_rewards)
+        check_needs(context)
         encode_memory(context, {})  # A stage that cannot be checkpointed fails now, not hours in.
-        self.counters = Counters(**load_checkpoint(context, checkpoint)) if checkpoint else Counters()
-        self.warnings += unclaimed_memory(context, checkpoint) if checkpoint else []
-        context.generated_tokens, context.groups_made = (
-            self.counters.generated_tokens,
-            self.counters.groups_made,
-        )
+        self.counters = Counters()
+        if checkpoint:
+            counters, unused = load_checkpoint(context, checkpoint)
+            self.counters = Counters(**counters)
+            self.warnings += unused
+        context.rollouts.tokens = self.counters.generated_tokens
+        context.rollouts.groups = self.counters.groups_made
         context.begin(self.counters.step)
-        self._way_back = incidents.WayBack(context)
-        # The way back to before the last step, and its episodes.
+        self._snapshots = incidents.StepSnapshots(context)
+        # What saves the state before the last step, and that step's episodes.
         self._latest: tuple[Save | None, Batch | None] = None, None
-        # During a step, the one before it and the way back to that.
+        # During a step, the one before it and what saves the state after that.
         self._under_way: tuple[int, Save | None] | None = None
 
     def run(self, writer: RunWriter) -> None:
@@ -123,7 +124,7 @@ class Trainer:
 
     def _logged_step(self, writer: RunWriter) -> dict[str, float]:
         context, counters, started = self.context, self.counters, time.perf_counter()
-        before = self._way_back(asdict(counters))
+        before = self._snapshots(asdict(counters))
         self._under_way = counters.step, before
         context.begin(counters.step + 1)
         try:
@@ -134,7 +135,7 @@ class Trainer:
                 self._log_batch(writer, error.batch, whole=True)
             raise
         counters.step = context.step
-        counters.generated_tokens, counters.groups_made = context.generated_tokens, context.groups_made
+        counters.generated_tokens, counters.groups_made = context.rollouts.tokens, context.rollouts.groups
         if not len(trained):
             writer.warn("Some steps trained on nothing: selection kept no episode. See trained_episodes.")
 
@@ -160,7 +161,7 @@ class Trainer:
             writer.add("tokens", context.step, records.token_table(context, episodes))
             if any(episode.was_played for episode in episodes.episodes):
                 writer.add("turns", context.step, records.turn_table(context.step, episodes))
-            for table, rows in context.own_rows.items():
+            for table, rows in context.record.tables.items():
                 writer.add(table, context.step, rows.assign(step=context.step))
         return episodes
 

@@ -3,23 +3,25 @@
 import dataclasses
 from itertools import compress
 
-from workbench.errors import WorkbenchError
-from workbench.models.policy import Policy
+from workbench.core.errors import WorkbenchError
+from workbench.core.hooks import hooks_of
+from workbench.core.method import Method
+from workbench.core.settings import Settings
+from workbench.core.stages import name_of, needs_of
+from workbench.core.task import Task
+from workbench.models.named import Models
 from workbench.runs.lineage import is_built_in
-from workbench.runs.settings import Settings
-from workbench.tasks.task import Task
+from workbench.training.columns import scorer_of
+from workbench.training.context import Context
 from workbench.training.defaults import sample_groups
-from workbench.training.method import Method
-from workbench.training.stages import hook, name_of, needs_of
-from workbench.training.stored import StoredResponses
 
 
-def without_overlong(task: Task, policy: Policy, settings: Settings, *also: str) -> tuple[Task, list[str]]:
+def without_overlong(task: Task, models: Models, settings: Settings, *also: str) -> tuple[Task, list[str]]:
     """Drop and count the prompts that do not fit, in the run's pools and `also` in these.
 
     Cutting one would destroy its chat markers.
     """
-    limit, positions = settings.max_prompt_tokens, policy.network.positions
+    limit, positions = settings.max_prompt_tokens, models.policy.positions
     if positions is not None:
         room = positions - max(settings.max_new_tokens, settings.eval_token_limit)
         if room < 1:
@@ -35,7 +37,9 @@ def without_overlong(task: Task, policy: Policy, settings: Settings, *also: str)
     for name in dict.fromkeys(["train", settings.eval_split, *also]):
         pool = getattr(task, name)
         kept = tuple(
-            compress(pool, policy.text.fits([(one.prompt, task.history(one)) for one in pool], limit))
+            compress(
+                pool, models.text.fits([(problem.prompt, task.history(problem)) for problem in pool], limit)
+            )
         )
         if pool and not kept:
             raise WorkbenchError(
@@ -62,7 +66,7 @@ def warnings_about(method: Method, settings: Settings, task: Task) -> list[str]:
             notes.append(f"{stage} cannot act: with samples_per_prompt 1 there is nothing to compare.")
         if "several_turns" in needs and not task.interactive:
             notes.append(f"{stage} cannot act as designed: {task.name} takes one turn. Try grid or search.")
-        if hook(part.stage, "manage_context") and settings.max_context_tokens is None:
+        if hooks_of(part.stage).manage_context and settings.max_context_tokens is None:
             notes.append(f"{stage} acts only when the context is full. Set max_context_tokens.")
         if "guided_model" in needs and is_built_in(settings) and not task.teaches_guidance:
             notes.append(
@@ -74,6 +78,10 @@ def warnings_about(method: Method, settings: Settings, task: Task) -> list[str]:
             f"The reward stage {name_of(method.stage('reward'))} does not declare that it needs `score`, so "
             "the setting rewards may have no effect."
         )
+    if settings.teacher and "teacher_logprob" not in method.needs:
+        notes.append(
+            f"No stage of {method.name} declares that it needs `teacher_logprob`, so teacher has no effect."
+        )
     if settings.top_p < 1:
         notes.append(
             f"top_p {settings.top_p} samples from a truncated distribution, while the loss uses the whole "
@@ -83,25 +91,25 @@ def warnings_about(method: Method, settings: Settings, task: Task) -> list[str]:
 
 
 def _given_responses(method: Method, task: Task) -> list[str]:
-    if not isinstance(rollout := method.stage("rollout"), StoredResponses):
-        return []
-    return [text for problem in task.train for text in rollout.given(problem)]
+    given = hooks_of(method.stage("rollout")).given_responses
+    return [text for problem in task.train for text in given(problem)] if given else []
 
 
-def cut_responses(method: Method, task: Task, policy: Policy) -> list[str]:
+def cut_responses(method: Method, task: Task, models: Models) -> list[str]:
     """A warning, if the data holds responses that the method would train on only in part."""
-    limit, texts = policy.settings.max_new_tokens, _given_responses(method, task)
+    limit, texts = models.settings.max_new_tokens, _given_responses(method, task)
     # A token covers at least a byte, so short texts need no tokenising.
-    cut = sum(len(text.encode()) >= limit and len(policy.text.reply_ids(text)) > limit for text in texts)
+    cut = sum(len(text.encode()) >= limit and len(models.text.reply_ids(text)) > limit for text in texts)
     return [
         f"{cut:,} of {len(texts):,} given responses are cut at {limit} tokens. Raise max_new_tokens."
     ] * bool(cut)
 
 
 def check_labels(method: Method, settings: Settings, task: Task) -> None:
-    if method.label_free or settings.has_own_rewards or settings.checker or _given_responses(method, task):
+    has_another_signal = settings.has_own_rewards or settings.checker or settings.teacher
+    if method.label_free or has_another_signal or _given_responses(method, task):
         return
-    if all(one.comparisons and not one.answer for one in task.train):
+    if all(problem.comparisons and not problem.answer for problem in task.train):
         raise WorkbenchError(
             f"{method.name} needs a reward for its samples, and {task.name} only compares given responses. "
             "Train reward_model on it and give that run as rewards, or use a method such as dpo."
@@ -115,7 +123,7 @@ def check_labels(method: Method, settings: Settings, task: Task) -> None:
 
 def check_pools(task: Task, settings: Settings, *pools: str) -> None:
     if settings.system_prompt is not None and settings.split_version > 1:
-        histories = [one.history for pool in pools for one in getattr(task, pool) if one.history]
+        histories = [problem.history for pool in pools for problem in getattr(task, pool) if problem.history]
         if len({own[0] for own in histories if own[0][0] == "system"}) > 1:
             raise WorkbenchError(
                 f"system_prompt would replace the system messages of {task.name}, which differ from row to "
@@ -125,3 +133,18 @@ def check_pools(task: Task, settings: Settings, *pools: str) -> None:
         if not getattr(task, pool):
             why = " ".join(task.notes) or "It is for evaluation: give it as eval_task, and train on another."
             raise WorkbenchError(f"{settings.task} has no {pool} problems. {why}")
+
+
+def check_needs(context: Context) -> None:
+    """Load all that the stages will ask for, so that what is missing fails before the run has a folder."""
+    _ = context.rewards
+    if context.settings.reference:
+        _ = context.models.reference
+    for part in context.method.parts:
+        needs = needs_of(part.stage)
+        if "step_score" in needs:
+            scorer_of(part.stage, context)
+        if "value" in needs:
+            context.columns.critic()
+        if "teacher_logprob" in needs:
+            _ = context.models.teacher

@@ -10,12 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.core.batch import Batch
+from workbench.core.episode import FRESH, Episode, Turn
+from workbench.core.errors import WorkbenchError
+from workbench.rollout.rewards import PREFIX
 from workbench.runs.parts import TABLES
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.episode import FRESH, Episode, Turn
-from workbench.training.rewards import PREFIX
 
 # What the update and the objective log; a step that trains nothing still has these columns.
 _OF_THE_UPDATE = {
@@ -31,7 +31,7 @@ _OF_THE_UPDATE = {
 
 def step_metrics(context: Context, collected: Batch, trained: Batch) -> dict[str, Any]:
     """Reward, accuracy, entropy and length describe fresh episodes before selection."""
-    fresh = _fresh(collected)
+    fresh = _fresh(collected + watched if (watched := context.record.watched) else collected)
     metrics = {
         "step": context.step,
         "reward": float(fresh.reward.nanmean()),
@@ -44,9 +44,9 @@ def step_metrics(context: Context, collected: Batch, trained: Batch) -> dict[str
         "trained_tied_share": _tied_share(trained),
         "unscored_share": _mean(fresh.reward.isnan()),
         "trained_episodes": len(trained),
-        "generated_tokens": context.generated_tokens,
-        **({"sampler_age": context.lag.age} if context.settings.sampler_lag else {}),
-        **{f"time_{phase}": seconds for phase, seconds in context.stopwatch.seconds.items()},
+        "generated_tokens": context.rollouts.tokens,
+        **({"sampler_age": context.models.sampler_age} if context.settings.sampler_lag else {}),
+        **{f"time_{phase}": seconds for phase, seconds in context.rollouts.stopwatch.seconds.items()},
     }
     metrics |= {
         name: _mean(part) for name, part in fresh.logged.items() if name.startswith(PREFIX) and part.ndim == 1
@@ -62,7 +62,7 @@ def step_metrics(context: Context, collected: Batch, trained: Batch) -> dict[str
 def all_episodes(context: Context, trained: Batch) -> Batch:
     """The trained episodes, then those that were rewarded and discarded."""
     batch, listed = trained, set(trained.episodes)
-    for rewarded in context.rewarded:
+    for rewarded in filter(None, [*context.record.rewarded, context.record.watched]):
         batch += rewarded[[row for row, episode in enumerate(rewarded.episodes) if episode not in listed]]
         listed.update(rewarded.episodes)
     return batch
@@ -125,7 +125,7 @@ def turn_table(step: int, batch: Batch) -> pd.DataFrame:
 
 def token_table(context: Context, batch: Batch) -> pd.DataFrame:
     episode, position = batch.sampled.nonzero().T
-    turns = [turn for one in batch.episodes for turn in one.turns]
+    turns = [turn for episode in batch.episodes for turn in episode.turns]
     blank = torch.full(batch.sampled.shape, torch.nan)
     credit, ref_logprob, old_logprob = (
         batch.columns.get(name, blank) for name in ("credit", "ref_logprob", "old_logprob")
@@ -134,7 +134,7 @@ def token_table(context: Context, batch: Batch) -> pd.DataFrame:
         # Stored text has the log-probs of the policy that it trained.
         "logprob": batch.sampler_logprob.where(~batch.sampler_logprob.isnan(), old_logprob),
         "entropy": batch.entropy,
-        "ref_logprob": ref_logprob.where(~ref_logprob.isnan(), context.known_reference(batch)),
+        "ref_logprob": ref_logprob.where(~ref_logprob.isnan(), context.columns.known_ref_logprob(batch)),
         "credit": credit * batch.mask,
         "mask": batch.mask & ~credit.isnan(),
     }
@@ -146,8 +146,8 @@ def token_table(context: Context, batch: Batch) -> pd.DataFrame:
         "turn": batch.turn[batch.sampled].numpy(),
         "position": position.numpy(),
         "token_id": np.array([token for turn in turns for token in turn.sampled], np.int64),
-        "token": [piece for turn in turns for piece in context.policy.text.pieces(turn.sampled)],
-        "given": [text for one in batch.episodes for text in _given(context, one)],
+        "token": [piece for turn in turns for piece in context.models.text.pieces(turn.sampled)],
+        "given": [text for episode in batch.episodes for text in _given(context, episode)],
     }
     sampled = batch.sampled.numpy()
     numbers = {name: value.float().numpy()[sampled] for name, value in values.items()}
@@ -156,10 +156,10 @@ def token_table(context: Context, batch: Batch) -> pd.DataFrame:
 
 def _given(context: Context, episode: Episode) -> Iterator[str]:
     """For each token, the text before it that is neither the prompt nor the model's own."""
-    seen = context.prompt_ids(episode.problem)
+    seen = context.rollouts.prompt_ids(episode.problem)
     for turn in episode.turns:
         if turn.sampled:
-            yield "" if turn.context == seen else context.policy.text.difference(turn.context, seen)
+            yield "" if turn.context == seen else context.models.text.difference(turn.context, seen)
             yield from [""] * (len(turn.sampled) - 1)
             seen = turn.context + turn.sampled
 
@@ -177,7 +177,7 @@ def _alternatives(context: Context, turns: list[Turn]) -> dict[str, Any]:
         logprobs += turn.top_logprobs if len(turn.top_ids) == count else [math.nan] * count
     distinct, index = np.unique(np.array(ids), return_inverse=True)
     texts = pd.Series(
-        ["" if token < 0 else context.policy.text.piece(token) for token in distinct.tolist()]
+        ["" if token < 0 else context.models.text.piece(token) for token in distinct.tolist()]
     ).array
     numbers, columns = np.array(logprobs, np.float32), {}
     for rank in range(top):
@@ -209,11 +209,11 @@ def _mean(values: Tensor) -> float:
 
 def _kl_to_reference(context: Context, fresh: Batch) -> float:
     """The token mean of k3. Where training needs no reference, some of the groups stand in for all."""
-    if not context.has_reference(fresh).all():
+    if not context.columns.has_ref_logprob(fresh).all():
         groups = fresh.groups()
         chosen = groups[: math.ceil(context.settings.kl_log_share * len(groups))]
         fresh = fresh[[row for rows in chosen for row in rows.tolist()]]
     if not len(fresh):
         return math.nan
-    difference = (context.reference_logprob(fresh) - fresh.sampler_logprob)[fresh.sampled].double()
+    difference = (context.columns.ref_logprob(fresh) - fresh.sampler_logprob)[fresh.sampled].double()
     return _mean(difference.expm1() - difference)

@@ -14,13 +14,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from workbench.errors import BadStepError, WorkbenchError
+from workbench.core.batch import Batch, scatter
+from workbench.core.errors import BadStepError, WorkbenchError
+from workbench.core.hooks import hooks_of
+from workbench.core.method import Method
+from workbench.core.stages import Stage, name_of, needs_of, permits_of
 from workbench.models.hardware import memory_for
+from workbench.models.host import copy_of
+from workbench.models.named import Models
+from workbench.models.protocols import Learner
 from workbench.models.reader import Scores
 from workbench.training.agreement import Agreement
-from workbench.training.batch import Batch, scatter
-from workbench.training.method import Method
-from workbench.training.stages import Stage, hook, name_of, needs_of, permits_of
+from workbench.training.columns import trainable_tokens
+from workbench.training.context import Context
 
 
 class Weights(NamedTuple):
@@ -34,7 +40,7 @@ class Weights(NamedTuple):
         return (self.objective, *self.penalties)
 
     def of(self, rows: Tensor) -> "Weights":
-        return Weights(self.objective[rows], tuple(one[rows] for one in self.penalties))
+        return Weights(self.objective[rows], tuple(penaltie[rows] for penaltie in self.penalties))
 
 
 def loss_terms(method: Method) -> tuple[Stage, ...]:
@@ -48,7 +54,7 @@ def loss_weights(method: Method, batch: Batch, trainable: Tensor) -> Weights:
     def weights(aggregate: Stage, masked: Batch) -> Tensor:
         return masked.per_token(masked.checked(name_of(aggregate), aggregate(masked))) * masked.mask
 
-    penalties = (weights(hook(term, "aggregate") or usual, whole) for term in method.stages("penalties"))
+    penalties = (weights(hooks_of(term).aggregate or usual, whole) for term in method.stages("penalties"))
     return Weights(weights(usual, batch), tuple(penalties))
 
 
@@ -83,12 +89,13 @@ def optimise(
 
     `also` is given each update's episodes, and adds the gradient of a loss that is not made of log-probs.
     """
-    context, settings = batch.context, batch.context.settings
+    context: Context = batch.context
+    settings, policy = context.settings, context.models.policy
     if not len(batch):
         batch.log(logprob_gap=Agreement(batch, [], []).check())
         return batch
     for term in loss_terms(context.method):
-        batch = context.provide(term, batch)
+        batch = context.columns.provided(term, batch)
     updates = [[_Update(batch, rows) for rows in epoch] for epoch in epochs or usual_epochs(batch)]
     trace = _Trace(batch, updates[0])
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
@@ -110,11 +117,12 @@ def optimise(
             raise BadStepError(f"The gradient at step {context.step} is not finite. Check {terms}.", batch)
         with memory_for("training"):
             # With no gradient, only momentum and decay can move a weight.
-            before = context.policy.copy_of_weights() if trace.level and not norms[-1] else None
+            before = copy_of(policy.weights) if trace.policy_is_the_sampler and not norms[-1] else None
             optimizer.step()
-        trace.level = before is not None and context.policy.has_weights(before)
+        trace.policy_is_the_sampler = before is not None and policy.has_weights(before)
         optimizer.zero_grad()
-    context.current_samples, context.given_old = set(), {}
+    context.rollouts.forget_on_policy()
+    context.columns.forget_old_logprobs()
     return trace.finish(norms, len(updates))
 
 
@@ -125,7 +133,7 @@ class _Update:
         context, part = batch.context, batch[rows]
         terms = loss_terms(context.method)
         self.batch, self.rows = batch, rows
-        self.weights = loss_weights(context.method, part, context.trainable_tokens(part))
+        self.weights = loss_weights(context.method, part, trainable_tokens(part, context.settings))
 
         matters = torch.zeros(len(part), dtype=torch.bool)
         for term, weight in zip(terms, self.weights.by_term, strict=True):
@@ -139,10 +147,9 @@ class _Update:
         needed = matters.tolist()
         units = [unit for unit in candidates if any(needed[row] for row in unit)]
         sequences = [[sequence for row in unit for sequence in part.episodes[row].rows()] for unit in units]
-        if any("distribution" in needs_of(term) for term in terms):
-            spans = context.policy.pack_distributions(sequences, part.sampled.shape[1])
-        else:
-            spans = context.policy.pack(sequences)
+        self._learner: Learner = context.models.policy
+        holds_distributions = any("distribution" in needs_of(term) for term in terms)
+        spans = self._learner.pack(sequences, part.sampled.shape[1] if holds_distributions else 0)
         self.micro_batches = [torch.tensor([row for index in span for row in units[index]]) for span in spans]
         self._sequences = [[sequence for index in span for sequence in sequences[index]] for span in spans]
 
@@ -156,30 +163,20 @@ class _Update:
             rows = self.micro_batches[index]
             _backward(batch, self.rows[rows], self.weights.of(rows), scores, trace, unmoved)
 
-        if "distribution" in needs:
-            context.policy.backpropagate_distributions(self._sequences, backward)
-        else:
-            entropy = bool(needs & {"live_entropy", "mean_logprob"})
-            context.policy.backpropagate(self._sequences, backward, entropy=entropy)
+        entropy = bool(needs & {"live_entropy", "mean_logprob"})
+        self._learner.backpropagate(
+            self._sequences, backward, entropy=entropy, distribution="distribution" in needs
+        )
 
 
 def _reference_is_the_policy(batch: Batch) -> bool:
     """Whether no stage has replaced `ref_logprob`, and no weight has moved."""
     context = batch.context
     return (
-        bool(context.has_reference(batch).all())
-        and context.equals_reference()
-        and batch.ref_logprob.equal(context.reference_logprob(batch))
+        bool(context.columns.has_ref_logprob(batch).all())
+        and context.models.policy_is_the_reference()
+        and batch.ref_logprob.equal(context.columns.ref_logprob(batch))
     )
-
-
-def _has_own_old_logprob(batch: Batch) -> bool:
-    """Whether a stage has set old log-probs other than those that it was given."""
-    for episode, row in zip(batch.episodes, batch.columns.get("old_logprob", ()), strict=False):
-        given, row = batch.context.given_old.get(episode), row[: len(episode)]
-        if not row.isnan().any() and (given is None or not row.equal(given[: len(episode)])):
-            return True
-    return False
 
 
 class _Trace:
@@ -193,9 +190,11 @@ class _Trace:
             fresh = ~batch.sampler_logprob.isnan().any(1)
             later = [[rows[fresh[rows]] for rows in update] for update in later]
         self.agreement = Agreement(batch, first, [rows for update in later for rows in update])
-        # Whether the policy is still the sampler.
-        self.level = batch.context.lag.is_level()
-        self.own_old = _has_own_old_logprob(batch)
+        models: Models = batch.context.models
+        self.policy_is_the_sampler = not models.sampler_age or models.policy.has_weights(
+            models.sampler.weights
+        )
+        self.own_old = batch.context.columns.has_own_old_logprob(batch)
         self.seen = torch.zeros(len(batch), dtype=torch.bool)
         self.first: dict[str, Tensor] = {}
         self.flag_counts: dict[str, float] = defaultdict(float)
@@ -256,9 +255,9 @@ def _backward(
         whole = scatter(scores.distribution, micro.sampled)
         micro = dataclasses.replace(micro, columns=micro.columns | {"distribution": whole})
     # Only rounding then separates old from live, unless a stage has set old log-probs of its own.
-    if trace.level and not trace.own_old:
+    if trace.policy_is_the_sampler and not trace.own_old:
         micro = micro.replace(old_logprob=logprob.detach())
-    if trace.level and {"mean_logprob", "old_mean_logprob"} <= micro.columns.keys():
+    if trace.policy_is_the_sampler and {"mean_logprob", "old_mean_logprob"} <= micro.columns.keys():
         micro = micro.replace(old_mean_logprob=micro.mean_logprob)
     loss = loss_of(context.method, micro, weights)
     if not loss.requires_grad:

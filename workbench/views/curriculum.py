@@ -8,8 +8,8 @@ import pandas as pd
 from workbench.analysis.arms import evaluated_arms, run_names
 from workbench.analysis.findings import setting_of
 from workbench.analysis.visits import PREDICTED, calibration, visits
+from workbench.core.problem import VARIANT_MARK
 from workbench.runs.run import Run, Runs, load_runs
-from workbench.tasks.task import VARIANT_MARK
 from workbench.views.charts import Chart, Charts, chart
 from workbench.views.curves import NO_STEPS, STEP_AXIS, Curves
 from workbench.views.responses import abridged

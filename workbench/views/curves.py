@@ -8,7 +8,7 @@ import pandas as pd
 
 from workbench.analysis.arms import arms, left_out
 from workbench.analysis.findings import setting_of
-from workbench.errors import WorkbenchError, unknown
+from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Run, Runs, load_runs
 from workbench.views.charts import Chart, Charts, chart
 from workbench.views.theme import column_styles, styles

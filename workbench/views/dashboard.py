@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 from workbench.analysis.estimators import BY_PROBLEM
 from workbench.analysis.findings import setting_of
-from workbench.errors import WorkbenchError, unknown
-from workbench.runs.presets import PRESETS
+from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import MANIFEST, Run
 from workbench.tasks.names import BUILT_IN
+from workbench.tasks.presets import PRESETS
 from workbench.views.theme import colour
 from workbench.views.view import Question, View
 from workbench.views.watch import Watch

@@ -12,14 +12,14 @@ from pygments.lexers import PythonLexer
 from workbench.analysis.arms import evaluated_arms
 from workbench.analysis.comparison import baseline_arm, has_results
 from workbench.analysis.findings import findings, judge_claim, setting_of
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.runs.run import Runs, load_runs
 from workbench.views.charts import Charts, chart
 from workbench.views.embedding import Html
 from workbench.views.theme import PALETTE, colour
 
 if TYPE_CHECKING:
-    from workbench.training.method import Method
+    from workbench.core.method import Method
 
 
 def source(method: "Method", *roles: str) -> Html:
@@ -29,7 +29,8 @@ def source(method: "Method", *roles: str) -> Html:
         f"# {part.role}, from {part.owner}\n{part.source or repr(part.stage)}" for part in stages
     )
     card = method.card
-    heading = f"<p><b>{html.escape(card.paper)}</b>. Fidelity: {card.fidelity}.</p>" if card else ""
+    paper = card and f'<a href="{html.escape(card.link)}"><b>{html.escape(card.paper)}</b></a>'
+    heading = f"<p>{paper}. Fidelity: {card.fidelity}.</p>" if card else ""
     # JupyterLab styles the class `highlight` to suit its theme.
     return Html(heading + highlight(text, PythonLexer(), HtmlFormatter(cssclass="highlight")), text)
 

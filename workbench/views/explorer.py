@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.analysis.intervals import wilson
-from workbench.errors import WorkbenchError, unknown
+from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Run, Runs, load_runs
 from workbench.views.layers import columns_of
 from workbench.views.responses import distinct, responses_in

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, NullLocator, PercentFormatter, StrMe
 from workbench.analysis.arms import arms
 from workbench.analysis.findings import name_of
 from workbench.analysis.seeds import COSTS, pass_curves
-from workbench.files import atomic, write_text
+from workbench.core.files import atomic, write_text
 from workbench.views.curves import Curves
 from workbench.views.formats import as_csv
 from workbench.views.responses import shortened

@@ -8,7 +8,7 @@ import pandas as pd
 from workbench.analysis.arms import arms
 from workbench.analysis.findings import setting_of
 from workbench.analysis.fronts import hypervolume, reward_curves, undominated
-from workbench.errors import WorkbenchError, unknown
+from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Run, RunLike, Runs, load_run, load_runs
 from workbench.views.charts import Chart, Charts, chart
 from workbench.views.theme import GREY, PALETTE, styles

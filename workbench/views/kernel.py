@@ -8,8 +8,8 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from workbench.errors import WorkbenchError
-from workbench.progress import has_live_front_end
+from workbench.core.errors import WorkbenchError
+from workbench.core.progress import has_live_front_end
 from workbench.views.embedding import asset
 
 Reply = Callable[[Sequence[Any]], str]

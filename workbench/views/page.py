@@ -10,10 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from workbench.analysis.arms import UNTRAINED, experiments
-from workbench.errors import DamagedRunError, WorkbenchError, unknown
-from workbench.files import write_text
-from workbench.privacy import shortened
-from workbench.progress import say
+from workbench.core.errors import DamagedRunError, WorkbenchError, unknown
+from workbench.core.files import write_text
+from workbench.core.privacy import shortened
+from workbench.core.progress import say
 from workbench.runs.damage import whole_runs
 from workbench.runs.run import Run, Runs
 from workbench.views.embedding import Html, render

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from workbench.analysis.intervals import wilson
-from workbench.progress import counted
-from workbench.runs.settings import Settings
+from workbench.core.progress import counted
+from workbench.core.settings import Settings
+from workbench.core.task import Task
 from workbench.tasks.names import title_of
-from workbench.tasks.task import Task
 from workbench.views.responses import abridged
 from workbench.views.view import View
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from workbench.analysis.arms import run_names
 from workbench.analysis.findings import setting_of
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.runs.run import Run
 from workbench.views.layers import layers_of, sources_of
 from workbench.views.responses import abridged

@@ -6,11 +6,11 @@ import pandas as pd
 
 from workbench.analysis.arms import differences, evaluated_arms, training_settings
 from workbench.analysis.cautions import cautions, command_for, why_apart
-from workbench.analysis.comparison import baseline_arm, has_results, results_by, results_of, rivals_of
+from workbench.analysis.comparison import baseline_arm, compared_arms, has_results, results_by, results_of
 from workbench.analysis.findings import Judgement, findings, judge_claim, name_of, setting_of
 from workbench.analysis.scaling import scaling_points, searches_of
 from workbench.analysis.seeds import cost_curves, seed_results, spending, tokens_to_reach
-from workbench.progress import counted
+from workbench.core.progress import counted
 from workbench.runs.lineage import is_built_in
 from workbench.runs.run import Run
 from workbench.views.coverage import pass_at_k
@@ -44,7 +44,7 @@ class Section:
         self.base = None
         if has_results(self.found):
             # Here a lone baseline has nothing to be compared with but the untrained model.
-            usable = any(arm.label == baseline and rivals_of(arm, self.found) for arm in self.found)
+            usable = any(arm.label == baseline and compared_arms(arm, self.found) for arm in self.found)
             self.base = baseline_arm(self.found, baseline if usable else None)
             if baseline is not None and all(arm.label != baseline for arm in self.found):
                 self.notes.insert(0, f"{baseline} has no row here, so {name_of(self.base)} is the baseline.")
@@ -75,7 +75,7 @@ class Section:
 
     @functools.cached_property
     def verdicts(self) -> Table | None:
-        if self.base is None or not rivals_of(self.base, self.found):
+        if self.base is None or not compared_arms(self.base, self.found):
             return None
         return verdict_table(self.results, name_of(self.base))
 

@@ -9,7 +9,7 @@ from workbench.analysis.comparison import is_share
 from workbench.analysis.estimators import OPTIONAL_MEANS
 from workbench.analysis.findings import amount, span
 from workbench.analysis.intervals import MOST_SEEDS
-from workbench.progress import counted
+from workbench.core.progress import counted
 
 _UNITS = (
     {

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from workbench.errors import BusyError, WorkbenchError
-from workbench.privacy import survived
+from workbench.core.errors import BusyError, WorkbenchError
+from workbench.core.privacy import survived
 from workbench.runs.run import Run
 from workbench.views.layers import scale_of
 from workbench.views.rollouts import Rollouts

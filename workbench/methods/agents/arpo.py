@@ -4,16 +4,16 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-from workbench.methods.answers import AnswerF1
-from workbench.methods.bases import token_grpo
-from workbench.methods.selecting import quota
-from workbench.runs.settings import Count, NonNegative, PositiveShare, Share
-from workbench.tasks.task import Problem
+from workbench.components.answer_reward import AnswerF1
+from workbench.components.bases import token_grpo
+from workbench.components.selecting import quota
+from workbench.core.episode import Episode, Turn
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, NonNegative, PositiveShare, Share
+from workbench.core.stages import stage
+from workbench.rollout.play import Play, Player, running
 from workbench.training.context import Context
-from workbench.training.episode import Episode, Turn
-from workbench.training.method import Card, Claim
-from workbench.training.play import Play, Player, running
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_samples", "several_turns"])
@@ -33,7 +33,7 @@ class EntropyBranching:
 
     def __call__(self, context: Context, problems: list[Problem]) -> list[Episode]:
         size, each_round = context.settings.samples_per_prompt, functools.partial(self._round, {})
-        return Player(context).play(problems, size, each_round=each_round)
+        return Player(context.rollouts).play(problems, size, each_round=each_round)
 
     def chance(self, first: float, now: float) -> float:
         return min(max(self.branch_chance + self.entropy_scale * (now - first), 0), 1)
@@ -51,7 +51,7 @@ class EntropyBranching:
                 and play.turns[-1].info["tool"]
                 and "shared_turns" not in play.turns[-1].info["measures"]
             ):
-                chance = self.chance(*(self._entropy(player, one) for one in (play.turns[0], turn)))
+                chance = self.chance(*(self._entropy(player, taken) for taken in (play.turns[0], turn)))
                 for _ in range(self.branches):
                     if play.rng.random() < chance and waiting[play.group]:
                         waiting[play.group].pop()
@@ -63,7 +63,7 @@ class EntropyBranching:
                 waiting[key] = []
 
     def _entropy(self, player: Player, turn: Turn) -> float:
-        return sum(turn.entropy[: self.probe_tokens]) / math.log(len(player.context.policy.text.tokenizer))
+        return sum(turn.entropy[: self.probe_tokens]) / math.log(len(player.model.text.tokenizer))
 
 
 def _branch(play: Play) -> Play:
@@ -71,7 +71,7 @@ def _branch(play: Play) -> Play:
     fork, (*earlier, last) = play.fork(), play.turns
     shared = {
         "shared_turns": len(play.turns),
-        "saved_calls": sum(bool(one.info["tool"]) for one in play.turns),
+        "saved_calls": sum(bool(turn.info["tool"]) for turn in play.turns),
     }
     fork.turns = (
         *earlier,
@@ -85,6 +85,7 @@ ARPO = token_grpo("arpo", reward=AnswerF1(format_penalty=1.0, tools_bonus=0.1)).
     rollout=EntropyBranching(),
     card=Card(
         paper="Agentic Reinforced Policy Optimization",
+        link="https://arxiv.org/abs/2507.19849",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers many turns",),

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import ClippedRatio
-from workbench.runs.settings import Count, NonNegative, Whole
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
+from workbench.components.bases import token_grpo
+from workbench.components.losses import ClippedRatio
+from workbench.components.replay import ReplayBuffer
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, NonNegative, Whole
+from workbench.core.stages import stage
 from workbench.training.context import Context
 from workbench.training.defaults import ShuffledEpochs
-from workbench.training.method import Card, Claim
-from workbench.training.replay import ReplayBuffer
-from workbench.training.stages import stage
 
 _FAILED_STD, _FAILED_MEAN, _SUCCESS = 0.05, 0.2, 0.1
 
@@ -34,9 +34,13 @@ class RecurringProblems(ShuffledEpochs):
     def pool(self, context: Context) -> Sequence[Problem]:
         kept = context.task.train[: self.kept_problems]
         if self.unsolved is None and self.screening_tries:
-            solved = {one.problem.id for one in context.sample(kept, self.screening_tries) if one.correct}
-            self.unsolved = [one.id for one in kept if one.id not in solved]
-        return [one for one in kept if one.id not in (self.unsolved or ())] or kept
+            solved = {
+                episode.problem.id
+                for episode in context.sample(kept, self.screening_tries)
+                if episode.correct
+            }
+            self.unsolved = [problem.id for problem in kept if problem.id not in solved]
+        return [problem for problem in kept if problem.id not in (self.unsolved or ())] or kept
 
 
 @stage(needs=["score"])
@@ -85,6 +89,7 @@ ARPO_REPLAY = token_grpo(
     select=[SuccessReplay()],
     card=Card(
         paper="ARPO: End-to-End Policy Optimization for GUI Agents with Experience Replay",
+        link="https://arxiv.org/abs/2505.16282",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("no sample is ever right",),

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_turns"])
@@ -41,6 +41,7 @@ EMPG = GRPO.replace(
     reweight=[EntropyModulation()],
     card=Card(
         paper="Harnessing Uncertainty: Entropy-Modulated Policy Gradients for Long-Horizon LLM Agents",
+        link="https://arxiv.org/abs/2509.09265",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("training is unstable", "one reward covers many turns"),

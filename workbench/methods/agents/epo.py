@@ -7,11 +7,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.bases import token_grpo
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
+from workbench.components.bases import token_grpo
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
+from workbench.core.stages import stage
 
 
 def schedule(done: float) -> float:
@@ -73,6 +73,7 @@ EPO = token_grpo("epo").replace(
     penalties=[EntropyCorridor()],
     card=Card(
         paper="EPO: Entropy-regularized Policy Optimization for LLM Agents Reinforcement Learning",
+        link="https://arxiv.org/abs/2509.22576",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("entropy collapses", "training is unstable"),

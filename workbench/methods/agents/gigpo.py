@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.advantages import centred_by
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import ReferenceKL
-from workbench.runs.settings import NonNegative, Positive, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
-from workbench.training.statistics import size_by
+from workbench.components.advantages import centred_by
+from workbench.components.bases import token_grpo
+from workbench.components.losses import ReferenceKL
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Positive, Share
+from workbench.core.stages import stage
+from workbench.core.statistics import size_by
 
 
 @stage(needs=["several_samples", "several_turns"])
@@ -46,6 +46,7 @@ GIGPO = token_grpo("gigpo", penalties=[ReferenceKL(0.01)]).replace(
     credit=AnchorStates(),
     card=Card(
         paper="Group-in-Group Policy Optimization for LLM Agent Training",
+        link="https://arxiv.org/abs/2505.10978",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers many turns",),

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import whiten
-from workbench.methods.aggregation import token_mean
+from workbench.components.advantages import whiten
+from workbench.components.aggregation import token_mean
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_turns"])
@@ -42,6 +42,7 @@ GREEDY_AGENTS = GRPO.replace(
     aggregate=token_mean,
     card=Card(
         paper="LLMs are Greedy Agents: Effects of RL Fine-tuning on Decision-Making Abilities",
+        link="https://arxiv.org/abs/2504.16078",
         fidelity="interpretation",
         claim=Claim("arm_coverage", "higher", baseline="untrained"),
         symptoms=("the model does not try anything else",),

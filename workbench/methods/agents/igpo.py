@@ -6,14 +6,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import centred_by
-from workbench.methods.answers import AnswerF1
+from workbench.components.advantages import centred_by
+from workbench.components.answer_reward import AnswerF1
+from workbench.core.batch import Batch
+from workbench.core.episode import Row
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.models.scoring import Row
-from workbench.runs.settings import Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["correct", "several_samples", "several_turns"])
@@ -34,12 +34,12 @@ class InformationGain:
 
     def beliefs(self, batch: Batch) -> Tensor:
         context, rows = batch.context, []
-        lead_in = context.policy.text.encode(self.lead_in)
+        lead_in = context.models.text.encode(self.lead_in)
         for episode in batch.episodes:
-            gold = context.policy.text.encode(f" {episode.problem.answer}")
+            gold = context.models.text.encode(f" {episode.problem.answer}")
             rows += [Row(turn.context + lead_in, gold, (True,) * len(gold)) for turn in episode.turns]
-        with context.stopwatch.phase("score"):
-            return torch.tensor(context.policy.mean_logprobs(rows), dtype=torch.float64)
+        with context.rollouts.stopwatch.phase("score"):
+            return torch.tensor(context.models.policy.mean_logprobs(rows), dtype=torch.float64)
 
     def credit(self, batch: Batch, belief: Tensor) -> Tensor:
         turns, outcome = batch.turns, batch.reward[batch.turns.episode]
@@ -61,6 +61,7 @@ IGPO = GRPO.replace(
     card=Card(
         paper="Information Gain-based Policy Optimization: A Simple and Effective Approach for Multi-Turn "
         "LLM Agents",
+        link="https://arxiv.org/abs/2510.14967",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers many turns",),

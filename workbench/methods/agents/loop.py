@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import leave_one_out
-from workbench.methods.losses import clipped_loss
+from workbench.components.advantages import leave_one_out
+from workbench.components.losses import clipped_loss
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Count, NonNegative
-from workbench.training.batch import Batch
 from workbench.training.defaults import PolicyAdamW
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_samples"])
@@ -64,6 +64,7 @@ LOOP = GRPO.replace(
     update=ShuffledPasses(),
     card=Card(
         paper="Reinforcement Learning for Long-Horizon Interactive LLM Agents",
+        link="https://arxiv.org/abs/2502.01600",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers many turns",),

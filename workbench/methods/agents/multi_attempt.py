@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.core.batch import Batch
+from workbench.core.episode import Episode
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Count
-from workbench.tasks.environments.answering import Answering, environment_of
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
+from workbench.rollout.play import Player
+from workbench.tasks.environments.answering import Answering
 from workbench.training.context import Context
-from workbench.training.episode import Episode
-from workbench.training.method import Card, Claim
-from workbench.training.play import Player
-from workbench.training.stages import stage
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,14 @@ class RandomAllowance:
     most_attempts: Count = 5
 
     def __call__(self, context: Context, problems: list[Problem]) -> list[Episode]:
-        environments = [environment_of(context.task, problem) for problem in problems]
+        environments = [context.task.as_environment(problem) for problem in problems]
         for environment in environments:
             if not isinstance(environment, Answering):
                 raise WorkbenchError(f"Attempts are at an answer, and {context.task.name} asks for none.")
             environment.attempts = int(context.rng.integers(self.most_attempts)) + 1
-        return Player(context).play(problems, context.settings.samples_per_prompt, environments=environments)
+        return Player(context.rollouts).play(
+            problems, context.settings.samples_per_prompt, environments=environments
+        )
 
 
 @stage(needs=["correct"])
@@ -48,6 +50,7 @@ MULTI_ATTEMPT = GRPO.replace(
     reward=any_attempt,
     card=Card(
         paper="Learning from Failures in Multi-Attempt Reinforcement Learning",
+        link="https://arxiv.org/abs/2503.04808",
         fidelity="paper",
         claim=Claim("retry_gain", "higher", baseline="grpo"),
         symptoms=("the model does not try anything else",),

@@ -7,11 +7,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Positive
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["correct", "several_turns"])
@@ -32,12 +32,14 @@ class ToolEfficiency:
 
     def __call__(self, batch: Batch) -> Tensor:
         fewest = batch.context.per_problem("fewest_calls")
-        for one in batch[batch.correct].episodes:
-            fewest[one.problem.id] = min(one.tool_calls, fewest.get(one.problem.id, one.tool_calls))
-        batch.log(fewest_calls=[fewest.get(one.problem.id) for one in batch.episodes])
+        for episode in batch[batch.correct].episodes:
+            fewest[episode.problem.id] = min(
+                episode.tool_calls, fewest.get(episode.problem.id, episode.tool_calls)
+            )
+        batch.log(fewest_calls=[fewest.get(episode.problem.id) for episode in batch.episodes])
         rewards = [
-            self.efficiency(one.tool_calls, fewest[one.problem.id]) if one.correct else 0
-            for one in batch.episodes
+            self.efficiency(episode.tool_calls, fewest[episode.problem.id]) if episode.correct else 0
+            for episode in batch.episodes
         ]
         return torch.tensor(rewards, dtype=torch.float64)
 
@@ -47,6 +49,7 @@ OTC = GRPO.replace(
     reward=ToolEfficiency(),
     card=Card(
         paper="OTC: Optimal Tool Calls via Reinforcement Learning",
+        link="https://arxiv.org/abs/2504.14870",
         fidelity="interpretation",
         claim=Claim("tool_calls", "lower", baseline="grpo"),
         symptoms=("tools are used too little or too much",),

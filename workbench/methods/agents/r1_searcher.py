@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.bases import token_grpo
+from workbench.components.bases import token_grpo
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.reinforce import BatchReturns
-from workbench.runs.settings import Share
 from workbench.tasks.checking.commitments import between_tags
 from workbench.tasks.checking.overlap import word_f1
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _MOST_WORDS = 10
 _STRAY = re.compile(r"[Aa]ssistant|[\u4e00-\u9fff]")
@@ -35,10 +35,10 @@ class TwoStages:
         batch.log(reward_stage=1 if first else 2)
         return torch.tensor(
             [
-                self.for_searching(one.response, one.tool_calls)
+                self.for_searching(episode.response, episode.tool_calls)
                 if first
-                else self.for_answering(one.response, one.problem.answer)
-                for one in batch.episodes
+                else self.for_answering(episode.response, episode.problem.answer)
+                for episode in batch.episodes
             ],
             dtype=torch.float64,
         )
@@ -73,6 +73,7 @@ R1_SEARCHER = token_grpo("r1_searcher", credit=BatchReturns("plus_plus_baseline"
     reward=TwoStages(),
     card=Card(
         paper="R1-Searcher: Incentivizing the Search Capability in LLMs via Reinforcement Learning",
+        link="https://arxiv.org/abs/2503.05592",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("tools are used too little or too much",),

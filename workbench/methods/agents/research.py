@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.losses import ReferenceKL
+from workbench.components.losses import ReferenceKL
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Share
 from workbench.tasks.checking.commitments import between_tags, marked_answer
 from workbench.tasks.checking.overlap import word_f1
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _SEARCH_TAG = re.compile(r"</?(?:search|result)>")
 _ONE_SEARCH = ["<search>", "</search>", "<result>", "</result>"]
@@ -33,7 +33,8 @@ class FormatThenF1:
 
     def __call__(self, batch: Batch) -> Tensor:
         rewards = [
-            0 if one.truncated else self.of(one.response, one.problem.answer) for one in batch.episodes
+            0 if episode.truncated else self.of(episode.response, episode.problem.answer)
+            for episode in batch.episodes
         ]
         return torch.tensor(rewards, dtype=torch.float64)
 
@@ -53,6 +54,7 @@ RESEARCH = GRPO.replace(name="research", penalties=[ReferenceKL(0.001)]).replace
     reward=FormatThenF1(),
     card=Card(
         paper="ReSearch: Learning to Reason with Search for LLMs via Reinforcement Learning",
+        link="https://arxiv.org/abs/2503.19470",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("tools are used too little or too much",),

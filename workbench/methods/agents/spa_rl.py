@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from workbench.methods.advantages import token_rewards
+from workbench.components.advantages import token_rewards
+from workbench.components.progress import ProgressEstimator
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, Positive
 from workbench.methods.policy_gradient.ppo import PPO, GeneralisedAdvantage
-from workbench.methods.progress import ProgressEstimator
-from workbench.runs.settings import Count, NonNegative, Positive
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class StepwiseProgress(GeneralisedAdvantage):
         return super().needs | {"several_turns"}
 
     def start(self, context: Context) -> None:
-        object.__setattr__(self, "estimator", ProgressEstimator(context.policy))
+        object.__setattr__(self, "estimator", ProgressEstimator(context))
 
     def rewards(self, batch: Batch) -> Tensor:
         turns, context = batch.turns, batch.context
@@ -43,8 +43,8 @@ class StepwiseProgress(GeneralisedAdvantage):
             self.estimator.fit(explored, self.estimator_epochs, self.estimator_rate)
         progress = self.estimator.progress(batch)
         batch.log(progress=progress, progress_error=(progress.sum(1) - batch.reward).square().nanmean())
-        drift = token_rewards(batch, 0 * batch.reward, self.kl_weight)
-        return self.shaped(progress, turns.at_ends(turns.valid.double())) + drift
+        kl_reward = token_rewards(batch, 0 * batch.reward, self.kl_weight)
+        return self.shaped(progress, turns.at_ends(turns.valid.double())) + kl_reward
 
     def shaped(self, progress: Tensor, valid: Tensor) -> Tensor:
         return self.progress_weight * progress + self.validity_bonus * valid
@@ -55,6 +55,7 @@ SPA_RL = PPO.replace(
     credit=StepwiseProgress(),
     card=Card(
         paper="SPA-RL: Reinforcing LLM Agents via Stepwise Progress Attribution",
+        link="https://arxiv.org/abs/2505.20732",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="ppo"),
         symptoms=("one reward covers many turns",),

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import centred_by
+from workbench.components.advantages import centred_by
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_samples", "several_turns"])
@@ -36,6 +36,7 @@ STRATIFIED_GRPO = GRPO.replace(
     card=Card(
         paper="Stratified GRPO: Handling Structural Heterogeneity in Reinforcement Learning of LLM "
         "Search Agents",
+        link="https://arxiv.org/abs/2510.06214",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers many turns",),

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import ClippedRatio
-from workbench.runs.settings import PositiveShare, Whole
+from workbench.components.bases import token_grpo
+from workbench.components.losses import ClippedRatio
+from workbench.core.batch import Batch
+from workbench.core.episode import Episode
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import PositiveShare, Whole
+from workbench.core.stages import stage
+from workbench.rollout.play import Play, Player, running
 from workbench.tasks.environments.scripts import asking_for_a_summary, with_summary
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.episode import Episode
-from workbench.training.method import Card, Claim
-from workbench.training.play import Play, Player, running
-from workbench.training.stages import stage
 
 
 class _Request(str):
@@ -33,13 +33,13 @@ class Summarising:
     max_summaries: Whole = 7
 
     def __call__(self, context: Context, problems: list[Problem]) -> list[Episode]:
-        return Player(context).play(
+        return Player(context.rollouts).play(
             problems, context.settings.samples_per_prompt, each_round=self.manage_context
         )
 
     def manage_context(self, player: Player, groups: list[list[Play]]) -> None:
         for play, turn in player.speak(running(groups)):
-            summaries = sum("summaries" in one.info["measures"] for one in play.turns)
+            summaries = sum("summaries" in turn.info["measures"] for turn in play.turns)
             if isinstance(play.observation, _Request):
                 play.stem, play.observation = (), with_summary(play.problem.prompt, turn.info["action"])
                 facts = {"observation": play.observation, "measures": {"summaries": summaries + 1}}
@@ -81,6 +81,7 @@ SUPO = token_grpo("supo", objective=ClippedRatio(0.2, 0.28)).replace(
     aggregate=group_token_mean,
     card=Card(
         paper="Scaling LLM Multi-turn RL with End-to-end Summarization-based Context Management",
+        link="https://arxiv.org/abs/2510.06727",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("the context fills up",),

@@ -7,17 +7,17 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.guiding import NEEDS, failed_groups, sampled_again, swapped
-from workbench.methods.losses import MeanEntropyBonus, bounded, clipped_loss
+from workbench.components.guide import Guided, briefing
+from workbench.components.guiding import NEEDS, failed_groups, sampled_again, swapped
+from workbench.components.losses import MeanEntropyBonus, bounded, clipped_loss
+from workbench.core.batch import Batch
+from workbench.core.episode import Episode
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Positive, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
-from workbench.runs.settings import Positive, Share
 from workbench.tasks.guidance import RIGHT, WRONG, with_critique
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.episode import Episode
-from workbench.training.guide import Guided, briefing
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 REFINED = "refined"
 _CRITICISE = "That attempt is wrong. Say briefly where it first goes wrong, and what it should do there."
@@ -35,16 +35,16 @@ class Refinement(Guided):
     refine: Literal["all", "failed"] = "all"
 
     def start(self, context: Context) -> None:
-        context.needs_single_turns("critique_grpo")
+        context.task.require_single_turns("critique_grpo")
 
     def __call__(self, batch: Batch) -> Batch:
         context = batch.context
         groups = {int(batch.group[rows[0]]): rows for rows in batch.groups()}
         groups = failed_groups(batch) if self.refine == "failed" else groups
-        attempts = [one for one in batch.episodes if one.group in groups and not one.error]
+        attempts = [episode for episode in batch.episodes if episode.group in groups and not episode.error]
         asked = [
-            (one.group, with_critique(one.problem, one.response, text), "after a critique")
-            for one, text in zip(attempts, self.critiques(context, attempts), strict=True)
+            (attempt.group, with_critique(attempt.problem, attempt.response, text), "after a critique")
+            for attempt, text in zip(attempts, self.critiques(context, attempts), strict=True)
         ]
         best = {}
         for group, tried in sampled_again(context, asked).items():
@@ -53,14 +53,17 @@ class Refinement(Guided):
         return swapped(batch, {group: groups[group][:1] for group in best}, best)
 
     def critiques(self, context: Context, attempts: Sequence[Episode]) -> list[str]:
-        wrong = [one for one in attempts if not one.correct]
+        wrong = [attempt for attempt in attempts if not attempt.correct]
         if self.guide:
-            requests = [f"{briefing(one.problem)}An attempt: {one.response}\n{_CRITICISE}" for one in wrong]
+            requests = [
+                f"{briefing(episode.problem)}An attempt: {episode.response}\n{_CRITICISE}"
+                for episode in wrong
+            ]
             texts = [f"{WRONG} {text}".strip() for text in self.written(context, requests)]
         else:
-            texts = [self._known(context, one) for one in wrong]
+            texts = [self._known(context, episode) for episode in wrong]
         said = dict(zip(wrong, texts, strict=True))
-        return [said.get(one, RIGHT) for one in attempts]
+        return [said.get(attempt, RIGHT) for attempt in attempts]
 
     def _known(self, context: Context, attempt: Episode) -> str:
         own = context.task.critique(attempt.problem, attempt.response) if self.critique == "task" else ""
@@ -71,7 +74,7 @@ class Refinement(Guided):
 def as_if_unaided(refinement: Batch) -> Batch:
     (episode,), context = refinement.episodes, refinement.context
     plain = replace(episode.problem, guidance="")
-    turns = (replace(episode.turns[0], context=context.prompt_ids(plain)),)
+    turns = (replace(episode.turns[0], context=context.rollouts.prompt_ids(plain)),)
     return replace(refinement, episodes=(replace(episode, problem=plain, turns=turns, origin=REFINED),))
 
 
@@ -105,6 +108,7 @@ CRITIQUE_GRPO = DR_GRPO.replace(
     objective=ShapedRefinements(),
     card=Card(
         paper="Critique-GRPO: Advancing LLM Reasoning with Natural Language and Numerical Feedback",
+        link="https://arxiv.org/abs/2506.03106",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("no sample is ever right",),

@@ -8,14 +8,14 @@ from statistics import fmean
 
 import numpy as np
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.choosing import by_category, log_by_problem, sizes_by_category, softmax
-from workbench.methods.losses import ReferenceKL
-from workbench.runs.settings import Count, Positive
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
+from workbench.components.bases import token_grpo
+from workbench.components.choosing import by_category, log_by_problem, sizes_by_category, softmax
+from workbench.components.losses import ReferenceKL
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, Positive
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
 
 
 @dataclass
@@ -53,8 +53,8 @@ class UpperConfidence:
 
     def observe(self, batch: Batch) -> None:
         sizes = sizes_by_category(batch, lambda credit: credit)
-        log_by_problem(batch, "predicted_credit", lambda one: self.learnability(one.category))
-        log_by_problem(batch, "observed_credit", lambda one: fmean(sizes.get(one.category, [0])))
+        log_by_problem(batch, "predicted_credit", lambda problem: self.learnability(problem.category))
+        log_by_problem(batch, "observed_credit", lambda problem: fmean(sizes.get(problem.category, [0])))
         self.learn(sizes)
 
 
@@ -63,6 +63,7 @@ DUMP = token_grpo("dump", penalties=[ReferenceKL(0.001)]).replace(
     choose=UpperConfidence(),
     card=Card(
         paper="DUMP: Automated Distribution-Level Curriculum Learning for RL-based LLM Post-training",
+        link="https://arxiv.org/abs/2504.09710",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("every group is tied",),

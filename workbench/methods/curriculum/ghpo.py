@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.guiding import NEEDS, failed_groups, require, sampled_again, swapped
+from workbench.components.bases import token_grpo
+from workbench.components.guiding import NEEDS, failed_groups, require, sampled_again, swapped
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, PositiveShare, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GroupZScore
-from workbench.runs.settings import Count, PositiveShare, Share
 from workbench.tasks.guidance import with_beginning
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=NEEDS)
@@ -49,6 +49,7 @@ GHPO = token_grpo("ghpo", credit=GroupZScore(1e-4)).replace(
     select=[SolutionPrefixes()],
     card=Card(
         paper="GHPO: Adaptive Guidance for Stable and Efficient LLM Reinforcement Learning",
+        link="https://arxiv.org/abs/2507.10628",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("no sample is ever right",),

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.choosing import Dropping, fresh_groups
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
+from workbench.components.bases import token_grpo
+from workbench.components.choosing import Dropping, fresh_groups
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.stages import stage
 
 
 @stage(needs=["correct"])
@@ -27,6 +27,7 @@ HISTORY_RESAMPLING = token_grpo("history_resampling").replace(
     choose=DropSolved(),
     card=Card(
         paper="SRPO: A Cross-Domain Implementation of Large-Scale Reinforcement Learning on LLM",
+        link="https://arxiv.org/abs/2504.14286",
         fidelity="interpretation",
         claim=Claim("tied_share", "lower", baseline="grpo"),
         symptoms=("every group is tied",),

@@ -3,17 +3,17 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from workbench.methods.choosing import log_by_problem
-from workbench.methods.guiding import require
-from workbench.methods.losses import ReferenceKL
+from workbench.components.choosing import log_by_problem
+from workbench.components.guide import Guided, briefing
+from workbench.components.guiding import require
+from workbench.components.losses import ReferenceKL
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import VARIANT_MARK, Problem, content_key
+from workbench.core.settings import Count, Whole
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Count, Whole
-from workbench.tasks.task import VARIANT_MARK, Problem, content_key
-from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.defaults import in_epochs
-from workbench.training.guide import Guided, briefing
-from workbench.training.method import Card, Claim
 
 _TEMPERATURES = (0.8, 1.0, 1.2, 1.4)
 _CHANGES = ("smaller numbers", "one step fewer", "a special case", "only a part of it")
@@ -70,17 +70,20 @@ class VariantTrees(Guided):
         if not self.guide:
             return list(map(context.task.variants, parents))
         known = context.per_problem("ladder.variants")
-        new = {one.id: one for one in parents if one.id not in known}
+        new = {parent.id: parent for parent in parents if parent.id not in known}
         for turn in range(self.branching):
             requests = [
-                f"{briefing(one.unlabelled())}Write an easier problem of the same kind, with "
+                f"{briefing(problem.unlabelled())}Write an easier problem of the same kind, with "
                 f"{context.rng.choice(_CHANGES)}. Give only the problem, in one paragraph."
-                for one in new.values()
+                for problem in new.values()
             ]
             temperature = _TEMPERATURES[(turn + context.step) % len(_TEMPERATURES)]
             for key, text in zip(new, self.written(context, requests, temperature), strict=True):
                 known.setdefault(key, []).append(re.sub(r"^Problem:\s*", "", text).partition("\n\n")[0])
-        return [[replace(one.unlabelled(), prompt=text) for text in known[one.id] if text] for one in parents]
+        return [
+            [replace(parent.unlabelled(), prompt=text) for text in known[parent.id] if text]
+            for parent in parents
+        ]
 
     def observe(self, batch: Batch) -> None:
         log_by_problem(batch, "variant_depth", lambda problem: problem.id.count(VARIANT_MARK))
@@ -91,6 +94,7 @@ LADDER = GRPO.replace(name="ladder", penalties=[ReferenceKL(0.001)]).replace(
     choose=VariantTrees(),
     card=Card(
         paper="LADDER: Self-Improving LLMs Through Recursive Problem Decomposition",
+        link="https://arxiv.org/abs/2503.00735",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("no sample is ever right",),

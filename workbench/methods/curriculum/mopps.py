@@ -5,14 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.choosing import candidates, fresh_groups, log_by_problem, nearest
-from workbench.runs.settings import Count, Positive, Share
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
+from workbench.components.bases import token_grpo
+from workbench.components.choosing import candidates, fresh_groups, log_by_problem, nearest
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, Positive, Share
+from workbench.core.stages import stage
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _HALF_INTERVAL = 0.2
 
@@ -55,7 +55,9 @@ class PosteriorSelection:
 
     def observe(self, batch: Batch) -> None:
         log_by_problem(
-            batch, "predicted_success", lambda one: self.posterior(one.id)[0] / sum(self.posterior(one.id))
+            batch,
+            "predicted_success",
+            lambda problem: self.posterior(problem.id)[0] / sum(self.posterior(problem.id)),
         )
         for problem, group in fresh_groups(batch.context):
             self.learn(problem.id, int(group.correct.sum()), len(group))
@@ -66,6 +68,7 @@ MOPPS = token_grpo("mopps").replace(
     choose=PosteriorSelection(),
     card=Card(
         paper="Can Prompt Difficulty be Online Predicted for Accelerating RL Finetuning of Reasoning Models?",
+        link="https://arxiv.org/abs/2507.04632",
         fidelity="verified",
         claim=Claim("tied_share", "lower", baseline="grpo"),
         symptoms=("every group is tied",),

@@ -3,17 +3,17 @@
 import re
 from dataclasses import dataclass
 
-from workbench.methods.bases import token_grpo
+from workbench.components.bases import token_grpo
+from workbench.components.guide import Guided, briefing
+from workbench.components.guiding import NEEDS, failed_groups, require, sampled_again, swapped
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Share
+from workbench.core.stages import stage
 from workbench.methods.curriculum.rcs import HardProblems
-from workbench.methods.guiding import NEEDS, failed_groups, require, sampled_again, swapped
-from workbench.runs.settings import Share
 from workbench.tasks.guidance import with_hint
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.guide import Guided, briefing
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _EXPLAIN = "Explain briefly why that answer is right."
 _CONDENSE = "In one sentence, name the idea that this needs. Give no step, no number and no answer."
@@ -23,7 +23,7 @@ def without_answer(hint: str, problem: Problem) -> str:
     """A small guide gives the answer away whatever it is told, so such sentences are left out."""
     stated = re.compile(rf"(?<!\w){re.escape(problem.answer)}(?!\w)", re.IGNORECASE)
     sentences = re.split(r"(?<=[.!?])\s+|\n+", hint)
-    return " ".join(one for one in sentences if not (problem.answer and stated.search(one)))
+    return " ".join(sentence for sentence in sentences if not (problem.answer and stated.search(sentence)))
 
 
 @stage(needs=NEEDS)
@@ -43,9 +43,9 @@ class Nudge(Guided):
         problems = {group: batch.episodes[rows[0]].problem for group, rows in failed.items()}
         hints = self.hints(context, list(problems.values()))
         asked = [
-            (key, with_hint(one, hints[one.id]), "abstract hint")
-            for key, one in problems.items()
-            if hints[one.id]
+            (key, with_hint(problem, hints[problem.id]), "abstract hint")
+            for key, problem in problems.items()
+            if hints[problem.id]
         ]
         hinted = sampled_again(context, asked, {group: len(rows) - 1 for group, rows in failed.items()})
         plain = sampled_again(context, [(group, problems[group], "no hint") for group in hinted])
@@ -54,11 +54,13 @@ class Nudge(Guided):
     def hints(self, context: Context, problems: list[Problem]) -> dict[str, str]:
         """A problem's most abstract tier. A guide instead explains the answer, and then condenses that."""
         if not self.guide:
-            return {one.id: "\n".join(next(iter(one.hints.values()), ())) for one in problems}
+            return {problem.id: "\n".join(next(iter(problem.hints.values()), ())) for problem in problems}
         known = context.per_problem("nurl.hints")
-        new = list({one.id: one for one in problems if one.id not in known}.values())
-        reasons = self.written(context, [briefing(one) + _EXPLAIN for one in new])
-        requests = [f"{briefing(one)}Why: {why}\n{_CONDENSE}" for one, why in zip(new, reasons, strict=True)]
+        new = list({problem.id: problem for problem in problems if problem.id not in known}.values())
+        reasons = self.written(context, [briefing(problem) + _EXPLAIN for problem in new])
+        requests = [
+            f"{briefing(problem)}Why: {why}\n{_CONDENSE}" for problem, why in zip(new, reasons, strict=True)
+        ]
         for problem, hint in zip(new, self.written(context, requests), strict=True):
             known[problem.id] = without_answer(hint, problem)
         return known
@@ -69,6 +71,7 @@ NURL = token_grpo("nurl", choose=HardProblems()).replace(
     select=[Nudge()],
     card=Card(
         paper="Nudging the Boundaries of LLM Reasoning",
+        link="https://arxiv.org/abs/2509.25666",
         fidelity="interpretation",
         claim=Claim("pass@k", "higher", baseline="grpo"),
         symptoms=("pass@k falls", "no sample is ever right"),

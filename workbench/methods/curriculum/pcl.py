@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 
 import torch
 
-from workbench.methods.choosing import candidates, fresh_groups, log_by_problem, nearest
+from workbench.components.choosing import candidates, fresh_groups, log_by_problem, nearest
+from workbench.components.critic import Critic
+from workbench.core.batch import Batch
+from workbench.core.episode import Episode, Turn
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, NonNegative, Positive, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import centred
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Count, NonNegative, Positive, Share
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.critic import Critic
-from workbench.training.episode import Episode, Turn
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 # A new critic says 0, which then stands for this.
 _FIRST_GUESS = 0.5
@@ -24,7 +24,10 @@ _FIRST_GUESS = 0.5
 
 def bare_prompts(context: Context, problems: Sequence[Problem]) -> Batch:
     """Episodes of one token, whose value is read just before it."""
-    episodes = [Episode(one, 0, (Turn(context.prompt_ids(one), (0,)),), "", False) for one in problems]
+    episodes = [
+        Episode(problem, 0, (Turn(context.rollouts.prompt_ids(problem), (0,)),), "", False)
+        for problem in problems
+    ]
     return Batch.from_episodes(episodes, 1, context)
 
 
@@ -40,7 +43,7 @@ class PromptValues:
     predictor: Critic = field(init=False, repr=False, compare=False)
 
     def start(self, context: Context) -> None:
-        self.predictor = Critic(context.policy)
+        self.predictor = Critic(context, "predictor")
 
     def __call__(self, context: Context, count: int) -> list[Problem]:
         pool = candidates(context, self.candidate_factor * count)
@@ -52,7 +55,9 @@ class PromptValues:
             return
         prompts = bare_prompts(context, [problem for problem, _ in groups])
         values = self.predictor.values(prompts)
-        predicted = {one.id: _FIRST_GUESS + float(v) for (one, _), v in zip(groups, values, strict=True)}
+        predicted = {
+            problem.id: _FIRST_GUESS + float(v) for (problem, _), v in zip(groups, values, strict=True)
+        }
         log_by_problem(batch, "predicted_success", lambda problem: predicted.get(problem.id))
         observed = torch.stack([group.correct.float().mean() for _, group in groups])[:, None]
         self.predictor.set_rates(context, self.value_rate_factor, self.head_rate)
@@ -65,6 +70,7 @@ PCL = GRPO.replace(name="pcl", credit=centred, penalties=()).replace(
     choose=PromptValues(),
     card=Card(
         paper="Prompt Curriculum Learning for Efficient LLM Post-Training",
+        link="https://arxiv.org/abs/2510.01135",
         fidelity="interpretation",
         claim=Claim("tied_share", "lower", baseline="grpo"),
         symptoms=("every group is tied",),

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from workbench.methods.choosing import Dropping, fresh_groups
+from workbench.components.choosing import Dropping, fresh_groups
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Positive, Share, Whole
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Positive, Share, Whole
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["score", "correct"])
@@ -57,6 +57,7 @@ RCS = GRPO.replace(
     choose=HardProblems(),
     card=Card(
         paper="Improving Generalization in Intent Detection: GRPO with Reward-Based Curriculum Sampling",
+        link="https://arxiv.org/abs/2504.13592",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("every group is tied",),

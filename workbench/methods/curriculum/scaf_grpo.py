@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.guiding import NEEDS, failed_groups, require, sampled_again, swapped
-from workbench.runs.settings import Count, Share
+from workbench.components.bases import token_grpo
+from workbench.components.guide import Guided, briefing
+from workbench.components.guiding import NEEDS, failed_groups, require, sampled_again, swapped
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, Share
+from workbench.core.stages import stage
 from workbench.tasks.guidance import ever_stronger, with_hint
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.guide import Guided, briefing
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _TIERS = {
     "knowledge": "List up to four facts or rules that this needs, one per line. Do not solve it.",
@@ -29,14 +29,16 @@ class Scaffold(Guided):
     tries_per_hint: Count = 1
 
     def start(self, context: Context) -> None:
-        has_any = self.guide or any(one.hints or one.solution for one in context.task.train)
+        has_any = self.guide or any(problem.hints or problem.solution for problem in context.task.train)
         require(context, "scaf_grpo", has_any, "a column named hints or solution, or a model as its guide")
 
     def __call__(self, batch: Batch) -> Batch:
         context, rescued = batch.context, dict[int, Batch]()
         failed = failed_groups(batch, self.unaided_share)
         problems = self.with_tiers(context, [batch.episodes[rows[0]].problem for rows in failed.values()])
-        waiting = {group: (one, ever_stronger(one)) for group, one in zip(failed, problems, strict=True)}
+        waiting = {
+            group: (problem, ever_stronger(problem)) for group, problem in zip(failed, problems, strict=True)
+        }
         while asked := [
             (group, with_hint(problem, hint.text), f"{hint.tier} hint {hint.level}")
             for group, (problem, hints) in waiting.items()
@@ -53,13 +55,15 @@ class Scaffold(Guided):
         if not self.guide:
             return problems
         known = context.per_problem("scaf_grpo.hints")
-        new = {one.id: one for one in problems if one.id not in known}
+        new = {problem.id: problem for problem in problems if problem.id not in known}
         texts = iter(
-            self.written(context, [briefing(one) + ask for one in new.values() for ask in _TIERS.values()])
+            self.written(
+                context, [briefing(problem) + ask for problem in new.values() for ask in _TIERS.values()]
+            )
         )
         for key in new:
             known[key] = {tier: tuple(filter(str.strip, next(texts).splitlines())) for tier in _TIERS}
-        return [replace(one, hints=known[one.id]) for one in problems]
+        return [replace(problem, hints=known[problem.id]) for problem in problems]
 
 
 SCAF_GRPO = token_grpo("scaf_grpo").replace(
@@ -67,6 +71,7 @@ SCAF_GRPO = token_grpo("scaf_grpo").replace(
     select=[Scaffold()],
     card=Card(
         paper="Scaf-GRPO: Scaffolded Group Relative Policy Optimization for Enhancing LLM Reasoning",
+        link="https://arxiv.org/abs/2510.19807",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("no sample is ever right",),

@@ -8,14 +8,14 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.choosing import by_category, log_by_problem, sizes_by_category, softmax
-from workbench.runs.settings import Positive, PositiveShare
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
+from workbench.components.bases import token_grpo
+from workbench.components.choosing import by_category, log_by_problem, sizes_by_category, softmax
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Positive, PositiveShare
 from workbench.training.context import Context
 from workbench.training.defaults import in_epochs
-from workbench.training.method import Card, Claim
 
 
 @dataclass
@@ -48,8 +48,8 @@ class CategoryBandit:
 
     def observe(self, batch: Batch) -> None:
         sizes = sizes_by_category(batch, torch.abs)
-        log_by_problem(batch, "predicted_credit", lambda one: self.values.get(one.category, 0))
-        log_by_problem(batch, "observed_credit", lambda one: fmean(sizes.get(one.category, [0])))
+        log_by_problem(batch, "predicted_credit", lambda problem: self.values.get(problem.category, 0))
+        log_by_problem(batch, "observed_credit", lambda problem: fmean(sizes.get(problem.category, [0])))
         self.learn(sizes)
 
 
@@ -58,6 +58,7 @@ SEC = token_grpo("sec").replace(
     choose=CategoryBandit(),
     card=Card(
         paper="Self-Evolving Curriculum for LLM Reasoning",
+        link="https://arxiv.org/abs/2505.14970",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("every group is tied",),

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import torch
 
-from workbench.methods.bases import token_grpo
+from workbench.components.bases import token_grpo
+from workbench.components.selecting import quota
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Positive, PositiveShare
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GroupZScore
-from workbench.methods.selecting import quota
-from workbench.runs.settings import NonNegative, Positive, PositiveShare
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _LEAST_ADVANTAGE = 0.05
 
@@ -56,6 +56,7 @@ AEPO = token_grpo("aepo").replace(
     reweight=[TemperedSamples()],
     card=Card(
         paper="Arbitrary Entropy Policy Optimization: Entropy Is Controllable in Reinforcement Fine-tuning",
+        link="https://arxiv.org/abs/2510.08141",
         fidelity="paper",
         claim=Claim("entropy", "higher", baseline="grpo"),
         symptoms=("entropy collapses",),

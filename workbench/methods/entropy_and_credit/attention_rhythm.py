@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from workbench.errors import WorkbenchError
-from workbench.methods.bases import token_grpo
-from workbench.methods.selecting import quota
-from workbench.models.attention import attention_layers, visit_attention
-from workbench.runs.settings import Count, NonNegative, PositiveShare, Share
-from workbench.training.batch import Batch, scatter
-from workbench.training.episode import only_turn
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
+from workbench.components.attention import attention_layers, visit_attention
+from workbench.components.bases import token_grpo
+from workbench.components.selecting import quota
+from workbench.core.batch import Batch, scatter
+from workbench.core.episode import only_turn
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, PositiveShare, Share
+from workbench.core.stages import stage
 
 _LAYERS, _HEAD_SHARE = 5, 0.3
 
@@ -68,7 +68,7 @@ class PreplanAndAnchor:
     def signals(self, batch: Batch) -> list[tuple[Tensor, Tensor]]:
         """Each response's WAAD and FAI. Both are linear in a map, so each head's is reduced as it is seen."""
         context, turns = batch.context, [only_turn(episode, "Attention") for episode in batch.episodes]
-        depth = len(attention_layers(network := context.policy.network))
+        depth = len(attention_layers(context.models.sampler.host.network))
         layers = {
             int(layer) for layer in np.linspace(depth // 3, max(2 * depth - 1, 0) // 3, _LAYERS).round()
         }
@@ -79,7 +79,7 @@ class PreplanAndAnchor:
         def visit(index: int, maps: Tensor) -> None:
             heads[index].append(self.of_heads(maps, len(distinct[index][0]), nearest))
 
-        with context.stopwatch.phase("score"), context.lag.applied():
+        with context.rollouts.stopwatch.phase("score"), context.models.sampler.running() as network:
             visit_attention(network, [prompt + ids for prompt, ids in distinct], layers, visit)
         found = {}
         for key, own in zip(distinct, heads, strict=True):
@@ -103,6 +103,7 @@ ATTENTION_RHYTHM = token_grpo("attention_rhythm").replace(
     card=Card(
         paper="Attention Illuminates LLM Reasoning: The Preplan-and-Anchor Rhythm Enables Fine-Grained "
         "Policy Optimization",
+        link="https://arxiv.org/abs/2510.13554",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers a long answer",),

@@ -6,12 +6,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import whiten
+from workbench.components.advantages import whiten
+from workbench.components.scorers.choice import ScoredSteps
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Count, NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.scorers import ScoredSteps
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ CAPO = GRPO.replace(
     credit=WrongSteps(),
     card=Card(
         paper="CAPO: Towards Enhancing LLM Reasoning through Generative Credit Assignment",
+        link="https://arxiv.org/abs/2508.02298",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers a long answer",),

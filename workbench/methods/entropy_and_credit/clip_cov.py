@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import torch
 
-from workbench.errors import WorkbenchError
-from workbench.methods.advantages import covariance
-from workbench.methods.bases import token_grpo
-from workbench.runs.settings import NonNegative, Share, Whole
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
+from workbench.components.advantages import covariance
+from workbench.components.bases import token_grpo
+from workbench.core.batch import Batch
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Share, Whole
+from workbench.core.stages import stage
 
 
 @stage(needs=["old_logprob"])
@@ -47,6 +47,7 @@ CLIP_COV = token_grpo("clip_cov").replace(
     reweight=[DropCovariant()],
     card=Card(
         paper="The Entropy Mechanism of Reinforcement Learning for Reasoning Language Models",
+        link="https://arxiv.org/abs/2505.22617",
         fidelity="verified",
         claim=Claim("entropy", "higher", baseline="grpo"),
         symptoms=("entropy collapses",),

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import ClippedRatio, EntropyBonus, ReferenceKL
+from workbench.components.bases import token_grpo
+from workbench.components.losses import ClippedRatio, EntropyBonus, ReferenceKL
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dapo import DynamicSampling
-from workbench.runs.settings import Count, NonNegative, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["score", "correct", "several_samples"])
@@ -55,6 +55,7 @@ CONCISER = _BASE.replace(
     penalties=[*_BASE.stages("penalties"), SecondStageKL(kl_weight=0.01)],
     card=Card(
         paper="Walk Before You Run! Concise LLM Reasoning via Reinforcement Learning",
+        link="https://arxiv.org/abs/2505.21178",
         fidelity="interpretation",
         claim=Claim("length", "lower", baseline="grpo"),
         symptoms=("answers grow too long",),

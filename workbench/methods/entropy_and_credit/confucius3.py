@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from workbench.methods.aggregation import constant_length, token_mean
+from workbench.components.aggregation import constant_length, token_mean
+from workbench.components.replay import REPLAYED
+from workbench.components.selecting import of_groups
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dapo import DAPO, DynamicSampling, first_groups, informative
-from workbench.methods.selecting import of_groups
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.replay import REPLAYED
-from workbench.training.stages import stage
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ CONFUCIUS3 = DAPO.replace(
     card=Card(
         paper="Confucius3-Math: A Lightweight High-Performance Reasoning LLM for Chinese K-12 Mathematics "
         "Learning",
+        link="https://arxiv.org/abs/2506.18330",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="dapo"),
         symptoms=("entropy collapses",),

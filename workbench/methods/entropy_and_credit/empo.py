@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.advantages import same_answer
-from workbench.methods.bases import token_grpo
-from workbench.runs.settings import Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
+from workbench.components.advantages import same_answer
+from workbench.components.bases import token_grpo
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Share
+from workbench.core.stages import stage
 
 
 @stage(needs=["cluster", "several_samples"])
@@ -35,6 +35,7 @@ EMPO = token_grpo("empo").replace(
     label_free=True,
     card=Card(
         paper="Right Question is Already Half the Answer: Fully Unsupervised LLM Reasoning Incentivization",
+        link="https://arxiv.org/abs/2504.05812",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("there are no gold answers",),

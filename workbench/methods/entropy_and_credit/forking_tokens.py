@@ -5,11 +5,11 @@ from typing import Literal
 
 import torch
 
+from workbench.components.selecting import quota
+from workbench.core.batch import Batch, scatter
+from workbench.core.method import Card, Claim
+from workbench.core.settings import PositiveShare
 from workbench.methods.policy_gradient.dapo import DAPO
-from workbench.methods.selecting import quota
-from workbench.runs.settings import PositiveShare
-from workbench.training.batch import Batch, scatter
-from workbench.training.method import Card, Claim
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ FORKING_TOKENS = DAPO.replace(
     card=Card(
         paper="Beyond the 80/20 Rule: High-Entropy Minority Tokens Drive Effective Reinforcement Learning "
         "for LLM Reasoning",
+        link="https://arxiv.org/abs/2506.01939",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="dapo"),
         symptoms=("one reward covers a long answer",),

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import covariance
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import bounded
-from workbench.runs.settings import NonNegative, Share, Whole
-from workbench.training.batch import Batch, scatter
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
+from workbench.components.advantages import covariance
+from workbench.components.bases import token_grpo
+from workbench.components.losses import bounded
+from workbench.core.batch import Batch, scatter
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Share, Whole
+from workbench.core.stages import stage
 
 
 @stage(needs=["old_logprob"])
@@ -33,14 +33,14 @@ class MarkCovariant:
 
 @stage(needs=["several_updates"], permits=["split"])
 @dataclass(frozen=True)
-class Restraint:
+class KlPenalty:
     """β·|ℓ − ℓ_old| on the marked tokens."""
 
     restraint_weight: NonNegative = 1.0
 
     def __call__(self, batch: Batch) -> Tensor:
-        drift = (batch.logprob - batch.old_logprob).abs()
-        return self.restraint_weight * drift.where(batch.columns["restrained"] == 1, 0)
+        abs_log_ratio = (batch.logprob - batch.old_logprob).abs()
+        return self.restraint_weight * abs_log_ratio.where(batch.columns["restrained"] == 1, 0)
 
 
 @stage(permits=["skip", "split"])
@@ -52,9 +52,10 @@ def unclipped_ratio(batch: Batch) -> Tensor:
 KL_COV = token_grpo("kl_cov", objective=unclipped_ratio).replace(
     name="kl_cov",
     reweight=[MarkCovariant()],
-    penalties=[Restraint()],
+    penalties=[KlPenalty()],
     card=Card(
         paper="The Entropy Mechanism of Reinforcement Learning for Reasoning Language Models",
+        link="https://arxiv.org/abs/2505.22617",
         fidelity="verified",
         claim=Claim("entropy", "higher", baseline="grpo"),
         symptoms=("entropy collapses",),

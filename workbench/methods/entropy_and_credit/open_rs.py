@@ -8,12 +8,12 @@ import torch
 from pydantic import FiniteFloat
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.core.batch import Batch
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Count
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["correct"])
@@ -50,6 +50,7 @@ OPEN_RS = GRPO.replace(
     reward=CosineLength(),
     card=Card(
         paper="Reinforcement Learning for Reasoning in Small LLMs: What Works and What Doesn't",
+        link="https://arxiv.org/abs/2503.16219",
         fidelity="verified",
         claim=Claim("length", "lower", baseline="grpo"),
         symptoms=("answers grow too long",),

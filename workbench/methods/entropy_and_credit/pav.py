@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.advantages import step_progress
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import ReferenceKL, weighted_logprob
-from workbench.runs.settings import Count, NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.prefixes import values_before_steps
-from workbench.training.stages import stage
+from workbench.components.advantages import step_progress
+from workbench.components.bases import token_grpo
+from workbench.components.losses import ReferenceKL, weighted_logprob
+from workbench.components.prefixes import values_before_steps
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative
+from workbench.core.stages import stage
 
 
 @stage(needs=["step_index", "score"])
@@ -43,6 +43,7 @@ PAV = token_grpo("pav", objective=weighted_logprob, penalties=[ReferenceKL(kl_we
     credit=ProverProgress(),
     card=Card(
         paper="Rewarding Progress: Scaling Automated Process Verifiers for LLM Reasoning",
+        link="https://arxiv.org/abs/2410.08146",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers a long answer",),

@@ -6,13 +6,19 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import discounted_returns, leave_one_out, on_last_token, step_ends, whiten
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import ReferenceKL
-from workbench.runs.settings import NonNegative, PathText, Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.scorers import LEARNED, ScoredSteps
+from workbench.components.advantages import (
+    discounted_returns,
+    leave_one_out,
+    on_last_token,
+    step_ends,
+    whiten,
+)
+from workbench.components.bases import token_grpo
+from workbench.components.losses import ReferenceKL
+from workbench.components.scorers.choice import LEARNED, ScoredSteps
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, PathText, Positive
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ PURE = token_grpo("pure", penalties=[ReferenceKL(kl_weight=1e-3)]).replace(
     credit=MinForm(),
     card=Card(
         paper="Stop Summation: Min-Form Credit Assignment Is All Process Reward Model Needs for Reasoning",
+        link="https://arxiv.org/abs/2504.15275",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("one reward covers a long answer", "the reward is noisy or gets exploited"),

@@ -7,20 +7,21 @@ from itertools import accumulate, islice
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.aggregation import token_mean
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import kl_estimate
+from workbench.components.aggregation import token_mean
+from workbench.components.bases import token_grpo
+from workbench.components.losses import kl_estimate
+from workbench.core.batch import Batch, as_tensor
+from workbench.core.episode import Episode, Ids, Turn
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, NonNegative
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import centred
-from workbench.models.reader import Ids
-from workbench.runs.settings import Count, NonNegative
+from workbench.rollout.answers import verdict
+from workbench.rollout.generate import Sampling
 from workbench.tasks.checking.confidence import MARKER, stated_confidence
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch, as_tensor
 from workbench.training.context import Context
-from workbench.training.episode import Episode, Turn
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _SURE, _MALFORMED, _CONFIDENCE_TOKENS = 0.999, -30.0, 6
 
@@ -32,27 +33,31 @@ class AnswerThenConfidence:
     answers_per_prompt: Count = 4
 
     def __call__(self, context: Context, problems: list[Problem]) -> list[Episode]:
-        context.needs_single_turns("Stating a confidence")
-        text, count = context.policy.text, context.settings.samples_per_prompt
+        context.task.require_single_turns("Stating a confidence")
+        text, count = context.models.text, context.settings.samples_per_prompt
         answers = context.sample(problems, self.answers_per_prompt)
         asked = [self.up_to_confidence(context, answer.turns[0]) for answer in answers]
         prompts = [turn.context + ids for turn, ids in asked for _ in range(count)]
-        drawn = iter(context.generate(prompts, max_new_tokens=_CONFIDENCE_TOKENS))
+        sampling = Sampling.for_training(context.settings)._replace(max_new_tokens=_CONFIDENCE_TOKENS)
+        drawn = iter(context.rollouts.generate(prompts, sampling=sampling))
         episodes = []
         for answer, (turn, ids) in zip(answers, asked, strict=True):
             stated = text.response(ids).rpartition(MARKER)[0].rstrip(", \n")
             is_whole = not answer.truncated or MARKER in answer.response
-            group, (correct, error) = context.new_group(), context.judge_of(answer.problem)(stated, is_whole)
-            for one in islice(drawn, count):
-                turns, response = (turn, Turn.of(turn.context + ids, one)), text.response(ids + one.ids)
+            group, (correct, error) = (
+                context.new_group(),
+                verdict(context.rollouts, answer.problem, stated, is_whole),
+            )
+            for sample in islice(drawn, count):
+                turns, response = (turn, Turn.of(turn.context + ids, sample)), text.response(ids + sample.ids)
                 episodes.append(
-                    Episode(answer.problem, group, turns, response, correct, not one.finished, error=error)
+                    Episode(answer.problem, group, turns, response, correct, not sample.finished, error=error)
                 )
         return episodes
 
     def observe(self, batch: Batch) -> None:
-        first = batch.context.rewarded[0].episodes
-        if batch.context.step == 1 and all(stated_confidence(one.response) is None for one in first):
+        first = batch.context.record.rewarded[0].episodes
+        if batch.context.step == 1 and all(stated_confidence(episode.response) is None for episode in first):
             raise WorkbenchError(
                 f"No response had a number from 0 to 10 after {MARKER!r}. Ask for one in system_prompt, or "
                 "use task sums_confidence."
@@ -61,10 +66,10 @@ class AnswerThenConfidence:
     @staticmethod
     def up_to_confidence(context: Context, turn: Turn) -> tuple[Turn, Ids]:
         """The turn to the end of the marker, and its ids with the marker added if the model left it out."""
-        text, ids = context.policy.text, turn.sampled
+        text, ids = context.models.text, turn.sampled
         for count, written in enumerate(accumulate(text.pieces(ids)), 1):
             if MARKER in written:
-                return context.shortened(turn, count), ids[:count]
+                return context.rollouts.shortened(turn, count), ids[:count]
         return turn, ids[: len(ids) - (ids[-1] in text.stop_ids)] + text.encode(f"\n{MARKER}")
 
 
@@ -109,6 +114,7 @@ REWARDING_DOUBT = token_grpo("rewarding_doubt").replace(
     card=Card(
         paper="Rewarding Doubt: A Reinforcement Learning Approach to Calibrated Confidence Expression of "
         "Large Language Models",
+        link="https://arxiv.org/abs/2503.02623",
         fidelity="verified",
         claim=Claim("brier", "lower", baseline="untrained"),
         symptoms=("stated confidence is wrong",),

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.advantages import same_answer
+from workbench.components.advantages import same_answer
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 def semantic_entropy(batch: Batch) -> Tensor:
@@ -40,6 +40,7 @@ SEED_GRPO = DR_GRPO.replace(
     reweight=[UncertaintyScale()],
     card=Card(
         paper="SEED-GRPO: Semantic Entropy Enhanced GRPO for Uncertainty-Aware Policy Optimization",
+        link="https://arxiv.org/abs/2505.12346",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="dr_grpo"),
         symptoms=("training is unstable",),

@@ -5,22 +5,24 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.advantages import centred_or_alone
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import MeanEntropyBonus, ReferenceKL
+from workbench.components.advantages import centred_or_alone
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import MeanEntropyBonus, ReferenceKL
+from workbench.core.batch import Batch
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.models.fast.tree import shared_length
-from workbench.runs.settings import Count, NonNegative, Share
 from workbench.tasks.sums import SHORT, THINK
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 def begins_with(batch: Batch, tag: str) -> Tensor:
-    return torch.tensor([one.response.lstrip().startswith(tag) for one in batch.episodes], dtype=torch.bool)
+    return torch.tensor(
+        [episode.response.lstrip().startswith(tag) for episode in batch.episodes], dtype=torch.bool
+    )
 
 
 @stage(needs=["correct"])
@@ -32,7 +34,7 @@ class ModeReward:
 
     def start(self, context: Context) -> None:
         """`Decoupled` is checked here, since a replay starts it with no tokenizer."""
-        text, weights = context.policy.text, context.method.stage("aggregate")
+        text, weights = context.models.text, context.method.stage("aggregate")
         if text.response(()):
             raise WorkbenchError(f"This model's chat template writes {THINK} itself, which leaves no choice.")
         needed = 1 + shared_length(text.encode(SHORT), text.encode(THINK))
@@ -44,12 +46,13 @@ class ModeReward:
 
     def __call__(self, batch: Batch) -> Tensor:
         short, thinks = begins_with(batch, SHORT), begins_with(batch, THINK)
-        batch.log(thinks=thinks, thinking_share=thinks.double().mean(), modeless=~(short | thinks))
+        batch.log(thinks=thinks, thinking_share=thinks.double().mean())
+        batch.mark(modeless=~(short | thinks))
         return (short + self.thinking_reward * thinks.double()).where(batch.correct & (short | thinks), -1)
 
     def observe(self, batch: Batch) -> None:
-        first = batch.context.rewarded[0]
-        if batch.context.step == 1 and first.logged["modeless"].all():
+        first = batch.context.record.rewarded[0]
+        if batch.context.step == 1 and first.columns["modeless"].all():
             raise WorkbenchError(
                 f"No response began with {SHORT} or {THINK}. thinkless needs a model that knows both "
                 "modes, such as a built-in one with task sums."
@@ -86,6 +89,7 @@ THINKLESS = GRPO.replace(
     aggregate=Decoupled(),
     card=Card(
         paper="Thinkless: LLM Learns When to Think",
+        link="https://arxiv.org/abs/2505.13379",
         fidelity="verified",
         claim=Claim("length", "lower", baseline="grpo"),
         symptoms=("answers grow too long",),

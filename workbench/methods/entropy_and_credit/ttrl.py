@@ -7,15 +7,15 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from workbench.components.rollouts import Oversample
+from workbench.components.selecting import of_groups
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.methods.rollouts import Oversample
-from workbench.methods.selecting import of_groups
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.defaults import ShuffledEpochs
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @dataclass
@@ -59,6 +59,7 @@ TTRL = GRPO.replace(
     label_free=True,
     card=Card(
         paper="TTRL: Test-Time Reinforcement Learning",
+        link="https://arxiv.org/abs/2504.16084",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("there are no gold answers",),

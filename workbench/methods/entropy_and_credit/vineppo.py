@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.advantages import step_progress, whiten
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import ReferenceKL
-from workbench.runs.settings import Count
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.prefixes import values_before_steps
-from workbench.training.stages import stage
+from workbench.components.advantages import step_progress, whiten
+from workbench.components.bases import token_grpo
+from workbench.components.losses import ReferenceKL
+from workbench.components.prefixes import values_before_steps
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count
+from workbench.core.stages import stage
 
 
 @stage(needs=["step_index", "score"])
@@ -34,6 +34,7 @@ VINEPPO = token_grpo("vineppo", penalties=[ReferenceKL(kl_weight=1e-4)]).replace
     credit=MonteCarloCredit(),
     card=Card(
         paper="VinePPO: Refining Credit Assignment in RL Training of LLMs",
+        link="https://arxiv.org/abs/2410.01679",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="ppo"),
         symptoms=("one reward covers a long answer",),

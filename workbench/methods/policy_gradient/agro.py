@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.aggregation import sequence_mean
-from workbench.methods.losses import imbalance, total
+from workbench.components.aggregation import sequence_mean
+from workbench.components.losses import imbalance, total
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Positive, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
-from workbench.runs.settings import Positive, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["ref_logprob"])
@@ -27,8 +27,8 @@ class RewardConsistency:
 
     def __call__(self, batch: Batch) -> Tensor:
         size = batch.group_size(batch.reward)
-        surprise = imbalance(batch, self.kl_weight).detach() * size / (size - 1).clamp(min=1)
-        pull = self.kl_weight * surprise - self.sampling_weight * surprise.square() / 2
+        advantage = imbalance(batch, self.kl_weight).detach() * size / (size - 1).clamp(min=1)
+        pull = self.kl_weight * advantage - self.sampling_weight * advantage.square() / 2
         return -pull * total(batch, batch.logprob)
 
 
@@ -38,6 +38,7 @@ AGRO = DR_GRPO.replace(
     aggregate=sequence_mean,
     card=Card(
         paper="RL-finetuning LLMs from on- and off-policy data with a single algorithm",
+        link="https://arxiv.org/abs/2503.19612",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("samples are stale",),

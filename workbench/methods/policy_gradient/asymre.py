@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import weighted_logprob
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import weighted_logprob
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ ASYMRE = DR_GRPO.replace(
     aggregate=token_mean,
     card=Card(
         paper="Asymmetric REINFORCE for off-Policy Reinforcement Learning",
+        link="https://arxiv.org/abs/2506.20520",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("samples are stale",),

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.aggregation import sequence_mean
-from workbench.methods.losses import imbalance
+from workbench.components.aggregation import sequence_mean
+from workbench.components.losses import imbalance
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Positive
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
-from workbench.runs.settings import Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["ref_logprob"])
@@ -35,6 +35,7 @@ COPG = DR_GRPO.replace(
     card=Card(
         paper="Contrastive Policy Gradient: Aligning LLMs on sequence-level scores in a "
         "supervised-friendly fashion",
+        link="https://arxiv.org/abs/2406.19185",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("samples are stale",),

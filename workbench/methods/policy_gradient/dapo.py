@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import ClippedRatio
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import ClippedRatio
+from workbench.components.selecting import of_groups
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, PositiveShare
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.methods.selecting import of_groups
-from workbench.runs.settings import Count, NonNegative, PositiveShare
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["score"])
@@ -65,6 +65,7 @@ DAPO = GRPO.replace(
     penalties=(),
     card=Card(
         paper="DAPO: An Open-Source LLM Reinforcement Learning System at Scale",
+        link="https://arxiv.org/abs/2503.14476",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("entropy collapses", "every group is tied", "answers grow too long"),

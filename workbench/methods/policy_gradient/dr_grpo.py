@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from workbench.methods.aggregation import constant_length
+from workbench.components.aggregation import constant_length
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_samples"])
@@ -22,6 +22,7 @@ DR_GRPO = GRPO.replace(
     penalties=(),
     card=Card(
         paper="Understanding R1-Zero-Like Training: A Critical Perspective",
+        link="https://arxiv.org/abs/2503.20783",
         fidelity="verified",
         claim=Claim("wrong_length", "lower", baseline="grpo"),
         symptoms=("answers grow too long",),

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.aggregation import sequence_mean
-from workbench.methods.losses import ClippedRatio, ReferenceKL
-from workbench.runs.settings import Positive
-from workbench.training.batch import Batch
+from workbench.components.aggregation import sequence_mean
+from workbench.components.losses import ClippedRatio, ReferenceKL
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim, Method
+from workbench.core.settings import Positive
+from workbench.core.stages import stage
 from workbench.training.defaults import PolicyAdamW, ShuffledEpochs, sample_groups, task_reward
-from workbench.training.method import Card, Claim, Method
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_samples"])
@@ -37,6 +37,7 @@ GRPO = Method.root(
     update=PolicyAdamW(),
     card=Card(
         paper="DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language Models",
+        link="https://arxiv.org/abs/2402.03300",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("a plain baseline is wanted",),

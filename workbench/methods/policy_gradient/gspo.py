@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.losses import clipped_loss
+from workbench.components.losses import clipped_loss
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_updates"], permits=["skip", "split"])
@@ -36,6 +36,7 @@ GSPO = GRPO.replace(
     penalties=(),
     card=Card(
         paper="Group Sequence Policy Optimization",
+        link="https://arxiv.org/abs/2507.18071",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("training is unstable",),

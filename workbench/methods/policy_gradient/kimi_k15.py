@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from workbench.methods.aggregation import sequence_mean
-from workbench.methods.losses import total, weighted_logprob
+from workbench.components.aggregation import sequence_mean
+from workbench.components.losses import total, weighted_logprob
+from workbench.core.batch import Batch
+from workbench.core.episode import FRESH
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import NonNegative, PositiveShare, Whole
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
-from workbench.runs.settings import NonNegative, PositiveShare, Whole
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.defaults import PolicyAdamW, drawn_by_weight
-from workbench.training.episode import FRESH
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 # By problem: successes and attempts.
 RECORD = "kimi_k15.record"
@@ -37,7 +37,9 @@ class FailedProblems:
 
     def observe(self, batch: Batch) -> None:
         record = batch.context.per_problem(RECORD)
-        for episode in (one for rewarded in batch.context.rewarded for one in rewarded.episodes):
+        for episode in (
+            episode for rewarded in batch.context.record.rewarded for episode in rewarded.episodes
+        ):
             if episode.origin == FRESH and not episode.error:
                 won, tried = record.get(episode.problem.id, (0, 0))
                 record[episode.problem.id] = won + episode.correct, tried + 1
@@ -76,8 +78,8 @@ class MirrorDescent:
     tau: NonNegative = 0.5
 
     def __call__(self, batch: Batch) -> Tensor:
-        batch.log(drift=(drift := total(batch, batch.logprob - batch.old_logprob)))
-        return total(batch, weighted_logprob(batch)) + self.tau / 2 * drift.square()
+        batch.log(drift=(log_ratio := total(batch, batch.logprob - batch.old_logprob)))
+        return total(batch, weighted_logprob(batch)) + self.tau / 2 * log_ratio.square()
 
 
 @dataclass
@@ -87,7 +89,7 @@ class RestartingAdamW(PolicyAdamW):
     restart_optimiser: bool = True
 
     def __call__(self, batch: Batch) -> Batch:
-        if self.restart_optimiser and not batch.context.lag.age:
+        if self.restart_optimiser and not batch.context.models.sampler_age:
             self.optimizer.state.clear()
         return super().__call__(batch)
 
@@ -101,6 +103,7 @@ KIMI_K15 = DR_GRPO.replace(
     update=RestartingAdamW(),
     card=Card(
         paper="Kimi k1.5: Scaling Reinforcement Learning with LLMs",
+        link="https://arxiv.org/abs/2501.12599",
         fidelity="paper",
         claim=Claim("length", "lower", baseline="grpo"),
         symptoms=("answers grow too long", "samples are stale"),

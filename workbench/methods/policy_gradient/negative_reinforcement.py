@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.advantages import binary_reward
-from workbench.methods.aggregation import token_mean
+from workbench.components.advantages import binary_reward
+from workbench.components.aggregation import token_mean
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
 
 PAPER = "The Surprising Effectiveness of Negative Reinforcement in LLM Reasoning"
 
@@ -33,6 +33,7 @@ PSR = GRPO.replace(
     penalties=(),
     card=Card(
         PAPER,
+        link="https://arxiv.org/abs/2506.01347",
         fidelity="verified",
         claim=Claim("pass@k", "lower", baseline="untrained"),
         symptoms=("a plain baseline is wanted",),
@@ -45,6 +46,7 @@ NSR = GRPO.replace(
     penalties=(),
     card=Card(
         PAPER,
+        link="https://arxiv.org/abs/2506.01347",
         fidelity="verified",
         claim=Claim("pass@k", "higher", baseline="untrained"),
         symptoms=("entropy collapses", "pass@k falls"),
@@ -57,6 +59,7 @@ W_REINFORCE = GRPO.replace(
     penalties=(),
     card=Card(
         PAPER,
+        link="https://arxiv.org/abs/2506.01347",
         fidelity="verified",
         claim=Claim("pass@k", "higher", baseline="grpo"),
         symptoms=("pass@k falls",),

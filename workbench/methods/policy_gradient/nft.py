@@ -6,14 +6,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import binary_reward
-from workbench.methods.aggregation import constant_length
+from workbench.components.advantages import binary_reward
+from workbench.components.aggregation import constant_length
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Positive
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dapo import DynamicSampling
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _LARGEST_LOG_RATIO = 10.0
 
@@ -67,6 +67,7 @@ NFT = GRPO.replace(
     penalties=(),
     card=Card(
         paper="Bridging Supervised Learning and Reinforcement Learning in Math Reasoning",
+        link="https://arxiv.org/abs/2505.18116",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("a plain baseline is wanted",),

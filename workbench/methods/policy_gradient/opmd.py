@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import weighted_logprob
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import weighted_logprob
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
 from workbench.methods.policy_gradient.rec import PAPER
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_updates"], permits=["split"])
@@ -22,8 +22,8 @@ class AnchoredReinforce:
     anchor_weight: NonNegative = 0.1
 
     def __call__(self, batch: Batch) -> Tensor:
-        batch.log(drift=(drift := batch.logprob - batch.old_logprob))
-        return weighted_logprob(batch) + self.anchor_weight * drift.square()
+        batch.log(drift=(log_ratio := batch.logprob - batch.old_logprob))
+        return weighted_logprob(batch) + self.anchor_weight * log_ratio.square()
 
 
 OPMD = DR_GRPO.replace(
@@ -32,6 +32,7 @@ OPMD = DR_GRPO.replace(
     aggregate=token_mean,
     card=Card(
         PAPER,
+        link="https://arxiv.org/abs/2509.24203",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("samples are stale",),

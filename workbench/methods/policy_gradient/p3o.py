@@ -6,13 +6,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import drift_needs, reward_less_drift
-from workbench.methods.losses import average, bounded, rivals, whole
+from workbench.components.advantages import kl_needs, reward_less_kl
+from workbench.components.losses import average, bounded, same_group, whole
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class RelativeReward:
 
     @property
     def needs(self) -> set[str]:
-        return {"several_samples"} | drift_needs(self.kl_weight)
+        return {"several_samples"} | kl_needs(self.kl_weight)
 
     def __call__(self, batch: Batch) -> Tensor:
-        reward = reward_less_drift(batch, self.kl_weight)
+        reward = reward_less_kl(batch, self.kl_weight)
         return reward - batch.group_mean(reward)
 
 
@@ -44,7 +44,7 @@ class PairwiseClip:
 
     def __call__(self, batch: Batch) -> Tensor:
         log_ratio = bounded(whole(batch, batch.logprob - batch.old_logprob).double())
-        credit, ratio, partners = average(batch, batch.credit), log_ratio.exp(), rivals(batch)
+        credit, ratio, partners = average(batch, batch.credit), log_ratio.exp(), same_group(batch)
         weight = (credit[:, None] - credit) * ratio.detach() * partners
         if self.clipping == "joint":
             weight, moved = weight * ratio.detach()[:, None], log_ratio[:, None] - log_ratio.detach()
@@ -64,6 +64,7 @@ P3O = GRPO.replace(
     penalties=(),
     card=Card(
         paper="Pairwise Proximal Policy Optimization: Harnessing Relative Feedback for LLM Alignment",
+        link="https://arxiv.org/abs/2310.00212",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="ppo"),
         symptoms=("training is unstable",),

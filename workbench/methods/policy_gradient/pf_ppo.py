@@ -6,12 +6,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from workbench.components.selecting import within_groups
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.ppo import PPO
-from workbench.methods.selecting import within_groups
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _OF_THE_BEST, _OF_THE_REST = 0.4, 0.1
 
@@ -59,6 +59,7 @@ PF_PPO = PPO.replace(
     select=[PolicyFilter()],
     card=Card(
         paper="Policy Filtration in RLHF to Fine-Tune LLM for Code Generation",
+        link="https://arxiv.org/abs/2409.06957",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="ppo"),
         symptoms=("the reward is noisy or gets exploited",),

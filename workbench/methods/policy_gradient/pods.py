@@ -7,15 +7,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.components.rollouts import Oversample
+from workbench.components.selecting import within_groups
+from workbench.core.batch import Batch
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.methods.rollouts import Oversample
-from workbench.methods.selecting import within_groups
-from workbench.runs.settings import Count
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["several_samples"])
@@ -59,6 +59,7 @@ PODS = GRPO.replace(
     penalties=(),
     card=Card(
         paper="Not All Rollouts are Useful: Down-Sampling Rollouts in LLM Reinforcement Learning",
+        link="https://arxiv.org/abs/2504.13818",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("every group is tied",),

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.advantages import discounted_returns, drift_needs, token_rewards, whiten
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import ClippedRatio
+from workbench.components.advantages import discounted_returns, kl_needs, token_rewards, whiten
+from workbench.components.aggregation import token_mean
+from workbench.components.critic import ActorCritic
+from workbench.components.losses import ClippedRatio
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Share
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Share
-from workbench.training.batch import Batch
-from workbench.training.critic import ActorCritic
-from workbench.training.method import Card, Claim
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,17 @@ class GeneralisedAdvantage:
 
     @property
     def needs(self) -> set[str]:
-        return {"value"} | drift_needs(self.kl_weight)
+        return {"value"} | kl_needs(self.kl_weight)
 
     def rewards(self, batch: Batch) -> Tensor:
         return token_rewards(batch, batch.reward, self.kl_weight)
 
     def __call__(self, batch: Batch) -> Tensor:
         rewards, value = self.rewards(batch), batch.value
-        surprise = rewards + self.gamma * torch.nn.functional.pad(value[:, 1:], (0, 1)) - value
+        td_error = rewards + self.gamma * torch.nn.functional.pad(value[:, 1:], (0, 1)) - value
         for_critic = self.gae_lambda if self.critic_lambda is None else self.critic_lambda
-        batch.log(value_target=value + discounted_returns(surprise, self.gamma * for_critic))
-        return whiten(discounted_returns(surprise, self.gamma * self.gae_lambda), batch.mask)
+        batch.mark(value_target=value + discounted_returns(td_error, self.gamma * for_critic))
+        return whiten(discounted_returns(td_error, self.gamma * self.gae_lambda), batch.mask)
 
 
 PPO = GRPO.replace(
@@ -51,6 +51,7 @@ PPO = GRPO.replace(
     update=ActorCritic(),
     card=Card(
         paper="Proximal Policy Optimization Algorithms",
+        link="https://arxiv.org/abs/1707.06347",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("one reward covers a long answer", "a plain baseline is wanted"),

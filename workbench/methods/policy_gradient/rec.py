@@ -7,13 +7,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import average, bounded, weighted_logprob
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import average, bounded, weighted_logprob
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Positive, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
-from workbench.runs.settings import NonNegative, Positive, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 PAPER = "Group-Relative REINFORCE Is Secretly an Off-Policy Algorithm"
 
@@ -78,6 +78,7 @@ REC = DR_GRPO.replace(
     aggregate=token_mean,
     card=Card(
         PAPER,
+        link="https://arxiv.org/abs/2509.24203",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("samples are stale",),

@@ -5,19 +5,19 @@ from typing import Literal
 
 from torch import Tensor
 
-from workbench.methods.advantages import (
+from workbench.components.advantages import (
     centred_or_alone,
     discounted_returns,
-    drift_needs,
+    kl_needs,
     token_rewards,
     whiten,
 )
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import ClippedRatio
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import ClippedRatio
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Share
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class BatchReturns:
 
     @property
     def needs(self) -> set[str]:
-        return drift_needs(self.kl_weight)
+        return kl_needs(self.kl_weight)
 
     def __call__(self, batch: Batch) -> Tensor:
         reward = batch.reward
@@ -55,6 +55,7 @@ REINFORCE = GRPO.replace(
     penalties=(),
     card=Card(
         paper="REINFORCE++: A Simple and Efficient Approach for Aligning Large Language Models",
+        link="https://arxiv.org/abs/2501.03262",
         fidelity="verified",
         claim=Claim("grad_norm_spread", "lower", baseline="grpo"),
         symptoms=("training is unstable", "a plain baseline is wanted"),

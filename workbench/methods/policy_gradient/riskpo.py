@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.aggregation import token_mean
+from workbench.components.aggregation import token_mean
+from workbench.core.batch import Batch
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, Positive, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Count, NonNegative, Positive, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 _EPSILON = 1e-6
 
@@ -97,6 +97,7 @@ RISKPO = GRPO.replace(
     penalties=(),
     card=Card(
         paper="RiskPO: Risk-based Policy Optimization via Verifiable Reward for LLM Post-Training",
+        link="https://arxiv.org/abs/2510.00911",
         fidelity="verified",
         claim=Claim("pass@k", "higher", baseline="grpo"),
         symptoms=("entropy collapses", "pass@k falls"),

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.advantages import drift_needs, leave_one_out, reward_less_drift
-from workbench.methods.losses import clipped_loss, total
+from workbench.components.advantages import kl_needs, leave_one_out, reward_less_kl
+from workbench.components.losses import clipped_loss, total
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Share
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class LeaveOneOut:
 
     @property
     def needs(self) -> set[str]:
-        return {"several_samples"} | drift_needs(self.kl_weight)
+        return {"several_samples"} | kl_needs(self.kl_weight)
 
     def __call__(self, batch: Batch) -> Tensor:
-        return leave_one_out(batch, reward_less_drift(batch, self.kl_weight))
+        return leave_one_out(batch, reward_less_kl(batch, self.kl_weight))
 
 
 @stage(needs=["several_updates"], permits=["skip", "split"])
@@ -47,6 +47,7 @@ RLOO = GRPO.replace(
     card=Card(
         paper="Back to Basics: Revisiting REINFORCE Style Optimization for Learning from Human "
         "Feedback in LLMs",
+        link="https://arxiv.org/abs/2402.14740",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("a plain baseline is wanted",),

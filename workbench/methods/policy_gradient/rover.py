@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.aggregation import token_mean
+from workbench.components.aggregation import token_mean
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Positive
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["mean_logprob", "old_mean_logprob", "several_updates"], permits=["split"])
@@ -38,6 +38,7 @@ ROVER = GRPO.replace(
     penalties=(),
     card=Card(
         paper="Random Policy Valuation is Enough for LLM Reasoning with Verifiable Rewards",
+        link="https://arxiv.org/abs/2509.24981",
         fidelity="verified",
         claim=Claim("pass@k", "higher", baseline="grpo"),
         symptoms=("pass@k falls",),

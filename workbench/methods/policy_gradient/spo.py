@@ -9,18 +9,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.advantages import binary_reward
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import ClippedRatio
+from workbench.components.advantages import binary_reward
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import ClippedRatio
+from workbench.core.batch import Batch
+from workbench.core.episode import Episode
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Positive, Share, Whole
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import Positive, Share, Whole
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.defaults import drawn_by_weight
-from workbench.training.episode import Episode
-from workbench.training.method import Card, Claim
 
 # By problem: the Beta distribution's α and β; and the last response with its log-probs after that update.
 COUNTS, LAST = "spo.counts", "spo.last"
@@ -64,19 +64,21 @@ class TrackedBaseline:
             raise WorkbenchError(f"rho_min, {self.rho_min}, must not be above rho_max, {self.rho_max}.")
 
     def __call__(self, batch: Batch) -> Tensor:
-        counts, problems = batch.context.per_problem(COUNTS), [one.problem for one in batch.episodes]
-        new = list({one.id: one for one in problems if one.id not in counts}.values())
+        counts, problems = batch.context.per_problem(COUNTS), [episode.problem for episode in batch.episodes]
+        new = list({problem.id: problem for problem in problems if problem.id not in counts}.values())
         if self.warmup_samples and new:
             tried = batch.context.reward(batch.context.sample(new, self.warmup_samples, origin="warm-up"))
             for problem, rows in zip(new, tried.groups(), strict=True):
                 counts[problem.id] = self.prior(
                     float(tried.reward[rows].nanmean().nan_to_num(0.5)) * len(rows)
                 )
-        alpha, beta = torch.tensor([counts.get(one.id, _UNSEEN) for one in problems], dtype=torch.float64).T
+        alpha, beta = torch.tensor(
+            [counts.get(problem.id, _UNSEEN) for problem in problems], dtype=torch.float64
+        ).T
         batch.log(baseline=(baseline := alpha / (alpha + beta)))
-        surprise = binary_reward(batch, "spo") - baseline
+        advantage = binary_reward(batch, "spo") - baseline
         pooled = batch.replace(group=torch.zeros(len(batch), dtype=torch.long))
-        return (surprise - pooled.group_mean(surprise)) / (pooled.group_std(surprise) + 1e-8)
+        return (advantage - pooled.group_mean(advantage)) / (pooled.group_std(advantage) + 1e-8)
 
     def prior(self, successes: float) -> tuple[float, float]:
         rate, memory = (successes + 0.5) / (self.warmup_samples + 1), 1 / (1 - self.rho_min)
@@ -90,10 +92,14 @@ class TrackedBaseline:
         context, batch = batch.context, batch[~batch.reward.isnan()]
         counts, last = context.per_problem(COUNTS), context.per_problem(LAST)
         earlier = [
-            last[key] for key in dict.fromkeys(one.problem.id for one in batch.episodes) if key in last
+            last[key]
+            for key in dict.fromkeys(episode.problem.id for episode in batch.episodes)
+            if key in last
         ]
         episodes = [*batch.episodes, *(episode for episode, _ in earlier)]
-        now = context.logprob(Batch.from_episodes(episodes, batch.max_new_tokens)).numpy()
+        now = context.columns.logprob(
+            context.models.policy, Batch.from_episodes(episodes, batch.max_new_tokens)
+        ).numpy()
         moved = {
             episode.problem.id: float(np.abs(row[: len(episode)] - then).mean())
             for (episode, then), row in zip(earlier, now[len(batch) :], strict=True)
@@ -114,6 +120,7 @@ SPO = GRPO.replace(
     penalties=(),
     card=Card(
         paper="Single-stream Policy Optimization",
+        link="https://arxiv.org/abs/2509.13232",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("every group is tied",),

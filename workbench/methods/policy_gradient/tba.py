@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.methods.aggregation import sequence_mean
-from workbench.methods.losses import imbalance
+from workbench.components.aggregation import sequence_mean
+from workbench.components.losses import imbalance
+from workbench.components.replay import ReplayBuffer
+from workbench.components.selecting import of_groups
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, Positive, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
-from workbench.methods.selecting import of_groups
-from workbench.runs.settings import Count, Positive, Share
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.replay import ReplayBuffer
-from workbench.training.stages import stage
 
 
 @dataclass
@@ -83,6 +83,7 @@ TBA = DR_GRPO.replace(
     card=Card(
         paper="Trajectory Balance with Asynchrony: Decoupling Exploration and Learning for Fast, Scalable "
         "LLM Post-Training",
+        link="https://arxiv.org/abs/2503.18929",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("samples are stale",),

@@ -6,27 +6,29 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import average, kl_estimate, rivals
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import average, kl_estimate, same_group
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Positive
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @stage(needs=["correct"])
 def by_level(batch: Batch) -> Tensor:
     """1 if right, ⅔ if wrong, ⅓ without a usable answer, and 0 if cut off."""
     task = batch.context.task
-    answered = [not one.error and bool(task.answer(one.problem, one.reply)) for one in batch.episodes]
+    answered = [
+        not episode.error and bool(task.answer(episode.problem, episode.reply)) for episode in batch.episodes
+    ]
     wrong = (1 + torch.tensor(answered, dtype=torch.float64)) / 3 * ~batch.truncated
     return wrong.masked_fill(batch.correct, 1)
 
 
 def beats(batch: Batch, values: Tensor) -> Tensor:
     """[B, B]: whether the row's episode is preferred to the column's."""
-    return rivals(batch) & (values[:, None] > values)
+    return same_group(batch) & (values[:, None] > values)
 
 
 @stage(needs=["several_samples"])
@@ -34,7 +36,7 @@ def net_wins(batch: Batch) -> Tensor:
     """The share of its group that a response beats, less the share that beats it. With no pair at all, ±1."""
     if not (pairs := beats(batch, batch.reward)).any():
         return torch.where(batch.reward >= 1, 1.0, -1.0)
-    return (pairs.sum(1) - pairs.sum(0)) / rivals(batch).sum(1).clamp(min=1).double()
+    return (pairs.sum(1) - pairs.sum(0)) / same_group(batch).sum(1).clamp(min=1).double()
 
 
 @stage(needs=["ref_logprob"])
@@ -49,12 +51,12 @@ class PairPreference:
     top_factor: Positive = 2.5
 
     def __call__(self, batch: Batch) -> Tensor:
-        drift, credit = average(batch, batch.logprob - batch.ref_logprob), batch.credit[:, 0]
+        log_ratio, credit = average(batch, batch.logprob - batch.ref_logprob), batch.credit[:, 0]
         scale = self.preference_scale * torch.where(batch.reward >= 1, self.top_factor, 1.0).double()
         pairs = beats(batch, credit)
-        paired = softplus(-scale[:, None] * (drift[:, None] - drift)) * pairs
+        paired = softplus(-scale[:, None] * (log_ratio[:, None] - log_ratio)) * pairs
         alone = (credit != 0) & ~(pairs | pairs.T).any(1)
-        return paired.sum(1) + alone * softplus(-credit.sign() * drift)
+        return paired.sum(1) + alone * softplus(-credit.sign() * log_ratio)
 
 
 def pair_mean(batch: Batch) -> Tensor:
@@ -84,6 +86,7 @@ TRPA = GRPO.replace(
     penalties=[TrustRegion()],
     card=Card(
         paper="Trust Region Preference Approximation",
+        link="https://arxiv.org/abs/2504.04524",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("training is unstable",),

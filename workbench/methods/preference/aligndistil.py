@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.methods.aggregation import sequence_mean
-from workbench.methods.from_dpo import FromDpo
-from workbench.methods.pairs import BestAndWorst, every_token, on_stored_pairs
+from workbench.components.aggregation import sequence_mean
+from workbench.components.from_dpo import FromDpo
+from workbench.components.pairs import BestAndWorst, every_token, on_stored_pairs
+from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
+from workbench.components.ranking import RatesResponses
+from workbench.core.batch import Batch, scatter
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Positive
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.methods.preference.dpo import DirectPreference
-from workbench.runs.settings import Positive
-from workbench.training.batch import Batch, scatter
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Outcome, Procedure, Workshop
-from workbench.training.stages import stage
 
 
 def teacher_of(plus: Tensor, minus: Tensor, extrapolation: float) -> tuple[Tensor, Tensor]:
@@ -26,7 +27,7 @@ def teacher_of(plus: Tensor, minus: Tensor, extrapolation: float) -> tuple[Tenso
 
 @stage(needs=["distribution"], permits=["split", "offline"])
 @dataclass(frozen=True)
-class Distil:
+class Distil(RatesResponses):
     """(β/α)·KL(π ‖ teacher) at each token, over the whole vocabulary."""
 
     preferring: str
@@ -37,11 +38,16 @@ class Distil:
     other_models = property(lambda self: [self.preferring, self.reversed])
 
     def __call__(self, batch: Batch) -> Tensor:
-        return self.loss(batch, *(batch.context.distribution(batch, model) for model in self.other_models))
+        context, rows = batch.context, [row for episode in batch.episodes for row in episode.rows()]
+        with context.rollouts.stopwatch.phase("score"):
+            plus, minus = (
+                context.models.frozen("teacher", name).distribution(rows) for name in self.other_models
+            )
+        return self.loss(batch, scatter(plus, batch.sampled), scatter(minus, batch.sampled))
 
     def loss(self, batch: Batch, plus: Tensor, minus: Tensor) -> Tensor:
         (alpha, teacher), student = teacher_of(plus, minus, self.extrapolation), batch.distribution
-        ids = torch.tensor([token for one in batch.episodes for token in one.ids], device=plus.device)
+        ids = torch.tensor([token for episode in batch.episodes for token in episode.ids], device=plus.device)
         gap = (plus - minus)[batch.sampled].gather(1, ids[:, None])[:, 0].cpu()
         batch.log(implicit_reward=scatter(self.beta * gap, batch.sampled))
         batch.log(alpha=batch.per_token(alpha[..., 0].cpu()))
@@ -68,22 +74,22 @@ class TwoTeachers(FromDpo):
     extrapolation: Positive = 15.0
     on_policy: bool = True
 
-    def __call__(self, workshop: Workshop) -> Outcome:
+    def __call__(self, runner: ProcedureRunner) -> Outcome:
         reverse = self.dpo().replace(name="reverse_dpo", select=[Swapped(self.label_noise)])
         teachers = [
-            os.fspath(workshop.train(name, method, share=1 / 3))
+            os.fspath(runner.train(name, method, share=1 / 3))
             for name, method in (("preferring", self.dpo()), ("reversed", reverse))
         ]
         fresh = GRPO.replace(penalties=())
         # The student's reward is only logged, and pairs from a file may have nothing to give one.
-        fresh = fresh if workshop.settings.rewards else fresh.replace(reward=no_reward, label_free=True)
+        fresh = fresh if runner.settings.rewards else fresh.replace(reward=no_reward, label_free=True)
         student = (fresh if self.on_policy else self.on_the_pairs(on_stored_pairs("pairs"))).replace(
             name="distil",
             credit=every_token,
             objective=Distil(teachers[0], teachers[1], self.beta, self.extrapolation),
             aggregate=sequence_mean,
         )
-        return Outcome(workshop.train("student", student, share=1 / 3))
+        return Outcome(runner.train("student", student, share=1 / 3))
 
 
 ALIGNDISTIL = Procedure.of(
@@ -91,6 +97,7 @@ ALIGNDISTIL = Procedure.of(
     name="aligndistil",
     card=Card(
         paper="AlignDistil: Token-Level Language Model Alignment as Adaptive Policy Distillation",
+        link="https://arxiv.org/abs/2503.02832",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="dpo"),
         symptoms=("one reward covers a long answer", "there are only preferences or demonstrations"),

@@ -7,16 +7,16 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.pairs import pairs_of
+from workbench.components.pairs import pairs_of
+from workbench.components.reward_model import RewardAdamW, Scorer
+from workbench.components.selecting import quota
+from workbench.components.stored import StoredProblems
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Share
 from workbench.methods.preference.reward_model import REWARD_MODEL
-from workbench.methods.selecting import quota
-from workbench.runs.settings import Share
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.reward_model import RewardAdamW, Scorer
-from workbench.training.stored import StoredProblems
 from workbench.training.update import usual_epochs
 
 _HEAD_SPREAD = 0.1
@@ -93,6 +93,7 @@ CRM = REWARD_MODEL.replace(
     update=PeerReview(),
     card=Card(
         paper="Two Minds Better Than One: Collaborative Reward Modeling for LLM Alignment",
+        link="https://arxiv.org/abs/2505.10597",
         fidelity="interpretation",
         claim=Claim("pair_accuracy", "higher", baseline="reward_model"),
         symptoms=("the reward is noisy or gets exploited",),

@@ -5,12 +5,12 @@ from typing import Literal
 
 from torch import Tensor
 
-from workbench.methods.losses import average
-from workbench.methods.pairs import ImplicitRating, on_stored_pairs
-from workbench.runs.settings import NonNegative, Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
+from workbench.components.losses import average
+from workbench.components.pairs import ImplicitRating, on_stored_pairs
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Positive
+from workbench.core.stages import stage
 
 
 @stage(needs=["ref_logprob"], permits=["offline"])
@@ -41,6 +41,7 @@ DPO = on_stored_pairs("dpo").replace(
     objective=DirectPreference(),
     card=Card(
         paper="Direct Preference Optimization: Your Language Model is Secretly a Reward Model",
+        link="https://arxiv.org/abs/2305.18290",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="sft"),
         symptoms=("there are only preferences or demonstrations",),

@@ -7,16 +7,16 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.aggregation import sequence_mean
-from workbench.methods.pairs import every_token, on_stored_pairs
-from workbench.runs.settings import Count, Positive
-from workbench.training.batch import Batch
+from workbench.components.aggregation import sequence_mean
+from workbench.components.pairs import every_token, on_stored_pairs
+from workbench.components.ranking import agreement
+from workbench.components.reward_model import RewardAdamW, Scorer
+from workbench.components.rewards import parts_in
+from workbench.core.batch import Batch
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, Positive
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.ranking import agreement
-from workbench.training.reward_model import RewardAdamW, Scorer
-from workbench.training.rewards import parts_in
 
 
 def rules_of(context: Context) -> list[str]:
@@ -26,7 +26,7 @@ def rules_of(context: Context) -> list[str]:
 
 def rule_ratings(batch: Batch) -> Tensor:
     """[B, rules]. NaN where a rule does not apply."""
-    return parts_in(batch.logged, rules_of(batch.context))
+    return parts_in(batch, rules_of(batch.context))
 
 
 def squared_errors(batch: Batch) -> Tensor:
@@ -87,6 +87,7 @@ ENCORE = on_stored_pairs("encore").replace(
     update=EntropyWeightedHeads(),
     card=Card(
         paper="ENCORE: Entropy-guided Reward Composition for Multi-head Safety Reward Models",
+        link="https://arxiv.org/abs/2503.20995",
         fidelity="interpretation",
         claim=Claim("pair_accuracy", "higher", baseline="untrained"),
         symptoms=("rewards or raters disagree",),

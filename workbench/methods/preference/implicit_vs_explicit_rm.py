@@ -6,18 +6,20 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from workbench.errors import WorkbenchError, unknown
-from workbench.methods.from_dpo import FromDpo
+from workbench.components.from_dpo import FromDpo
+from workbench.components.merging import weights_of
+from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
+from workbench.components.ranking import agreement, rated_responses, rating_by
+from workbench.components.stored import RESPONSES, StoredProblems
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Positive, Settings
+from workbench.core.stages import stage
+from workbench.core.task import Task
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.methods.preference.reward_model import REWARD_MODEL
-from workbench.runs.settings import Positive, Settings
-from workbench.tasks.task import Problem, Task
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Outcome, Procedure, Workshop
-from workbench.training.ranking import agreement, rated_responses, rating_by
-from workbench.training.stages import stage
-from workbench.training.stored import RESPONSES, StoredProblems
 
 
 @dataclass
@@ -25,7 +27,9 @@ class OtherCategories(StoredProblems):
     left_out: str | None = None
 
     def pool(self, context: Context) -> Sequence[Problem]:
-        return [one for one in context.task.train if one.category != self.left_out][: self.stored_problems]
+        return [problem for problem in context.task.train if problem.category != self.left_out][
+            : self.stored_problems
+        ]
 
 
 @stage(needs=["stock_model"])
@@ -46,36 +50,41 @@ class UnderShift(FromDpo):
         if self.shifted_category is not None and len(categories) < 2:
             raise WorkbenchError(f"Without {self.shifted_category}, {task.name} has nothing to train on.")
 
-    def __call__(self, workshop: Workshop) -> Outcome:
-        settings, train = workshop.settings, workshop.task.train
+    def __call__(self, runner: ProcedureRunner) -> Outcome:
+        settings, train = runner.settings, runner.task.train
         *others, last = sorted({problem.category for problem in train})
         shifted = (self.shifted_category or last) if others else None
         choose, can_score = OtherCategories(self.stored_problems, shifted), not train[0].comparisons
         share, rate = 0.25 if can_score else 0.5, settings.learning_rate * self.explicit_rate_factor
         explicit = self.on_the_pairs(REWARD_MODEL).replace(name="reward_model", choose=choose)
         dpo = self.dpo().replace(name="dpo", choose=choose)
-        scorers = {"explicit": workshop.train("explicit", explicit, share=share, learning_rate=rate)}
-        scorers["implicit"] = workshop.train("implicit", dpo, share=share)
-        generator = workshop.train("generator", GRPO, share=0.2) if can_score else None
-        with workshop.at_the_start() as context:
+        scorers = {"explicit": runner.train("explicit", explicit, share=share, learning_rate=rate)}
+        scorers["implicit"] = runner.train("implicit", dpo, share=share)
+        generator = runner.train("generator", GRPO, share=0.2) if can_score else None
+        with runner.at_the_start() as context:
             held_out, count = (
                 context.task.held_out(settings.eval_split, settings.eval_problems),
                 settings.samples_per_prompt,
             )
+            policy = context.models.policy
             taught = set(scorers["implicit"].episodes.query("trained").problem_id)
             seen = [problem for problem in context.task.train if problem.id in taught][
                 : settings.eval_problems
             ]
             usual = [problem for problem in held_out if problem.category != shifted]
-            elsewhere = [one for one in getattr(context.task, settings.eval_split) if one.category == shifted]
+            elsewhere = [
+                problem
+                for problem in getattr(context.task, settings.eval_split)
+                if problem.category == shifted
+            ]
             batches = {
-                "training responses": rated_responses(context, seen, count, purpose=(RESPONSES, 0)),
-                "held out": rated_responses(context, usual, count),
-                "prompt shift": rated_responses(context, elsewhere[: settings.eval_problems], count),
+                "training responses": rated_responses(context, policy, seen, count, purpose=(RESPONSES, 0)),
+                "held out": rated_responses(context, policy, usual, count),
+                "prompt shift": rated_responses(context, policy, elsewhere[: settings.eval_problems], count),
             }
             if generator:
-                context.policy.set_weights(context.policy.weights_of(os.fspath(generator)))
-                batches["response shift"] = rated_responses(context, usual, count)
+                shifted_model = policy.with_weights("generator", weights_of(context, os.fspath(generator)))
+                batches["response shift"] = rated_responses(context, shifted_model, usual, count)
             rates = {name: rating_by(os.fspath(run), context) for name, run in scorers.items()}
             agreed = {
                 (test, name): agreement(batch, rate(batch)).pair_accuracy.dropna()
@@ -85,9 +94,7 @@ class UnderShift(FromDpo):
             }
         for name, run in scorers.items() if can_score else ():
             again = {"model": scorers["implicit"], "rewards": [run], "reward_weights": None}
-            second = workshop.train(
-                f"second round, {name}", dpo.configure(label_noise=0), share=0.15, **again
-            )
+            second = runner.train(f"second round, {name}", dpo.configure(label_noise=0), share=0.15, **again)
             samples = second.at("evaluations", second.last_step)
             agreed["second round (pass@1)", name] = samples.groupby("problem_id").correct.mean()
         gaps = {test: agreed[test, "explicit"] - agreed[test, "implicit"] for test, _ in agreed}
@@ -107,6 +114,7 @@ IMPLICIT_VS_EXPLICIT_RM = Procedure.of(
     card=Card(
         paper="On the Limited Generalization Capability of the Implicit Reward Model Induced by Direct "
         "Preference Optimization",
+        link="https://arxiv.org/abs/2409.03650",
         fidelity="interpretation",
         claim=Claim("shift_gap", "higher", baseline="untrained"),
         symptoms=("the reward is noisy or gets exploited",),

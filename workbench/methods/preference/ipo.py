@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.pairs import ImplicitRating, on_stored_pairs
-from workbench.runs.settings import Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
+from workbench.components.pairs import ImplicitRating, on_stored_pairs
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Positive
+from workbench.core.stages import stage
 
 
 @stage(needs=["ref_logprob"], permits=["offline"])
@@ -30,6 +30,7 @@ IPO = on_stored_pairs("ipo").replace(
     objective=SquaredMargin(),
     card=Card(
         paper="A General Theoretical Paradigm to Understand Learning from Human Preferences",
+        link="https://arxiv.org/abs/2310.12036",
         fidelity="verified",
         claim=Claim("kl", "lower", baseline="dpo"),
         symptoms=("there are only preferences or demonstrations",),

@@ -9,16 +9,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.merging import Front, Weights
+from workbench.components.merging import Front, weights_of
+from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, PathText, Settings, Share
+from workbench.core.stages import stage
+from workbench.core.task import Task
 from workbench.methods.preference.sft import SFT
-from workbench.runs.settings import Count, NonNegative, PathText, Settings, Share
-from workbench.tasks.task import Task
+from workbench.models.host import copy_of
+from workbench.models.protocols import Weights
 from workbench.training.evaluation import evaluate
-from workbench.training.method import Card, Claim
 from workbench.training.preflight import check_pools
-from workbench.training.procedure import Outcome, Procedure, Workshop
-from workbench.training.stages import stage
 
 Rule = Literal["task_arithmetic", "ties", "dare", "average"]
 _SWEPT: tuple[Rule, ...] = ("task_arithmetic", "ties", "dare")
@@ -69,32 +71,32 @@ class MergeWithTheBase:
     def check_request(self, settings: Settings, task: Task) -> None:
         check_pools(task, settings, "validation")
         if self.long_model is None and not any(
-            len(set(map(len, task.solutions(one)))) > 1 for one in task.train
+            len(set(map(len, task.solutions(problem)))) > 1 for problem in task.train
         ):
             raise WorkbenchError(
                 f'{task.name} has no solutions of two lengths. Give long_model, or try task="sums".'
             )
 
-    def __call__(self, workshop: Workshop) -> Outcome:
+    def __call__(self, runner: ProcedureRunner) -> Outcome:
         short, long, share = self.short_model, self.long_model, 1.0 if self.short_model else 0.5
         if long is None:
-            short = short or os.fspath(
-                workshop.train("short", SFT.configure(imitate="shortest"), share=share)
+            short = short or os.fspath(runner.train("short", SFT.configure(imitate="shortest"), share=share))
+            long = os.fspath(runner.train("long", SFT.configure(imitate="longest"), share=share, model=short))
+        with runner.at_the_start() as context:
+            policy, front, seed = (
+                context.models.policy,
+                Front(context, self.front_samples),
+                context.settings.seed,
             )
-            long = os.fspath(
-                workshop.train("long", SFT.configure(imitate="longest"), share=share, model=short)
-            )
-        with workshop.at_the_start() as context:
-            policy, front, seed = context.policy, Front(context, self.front_samples), context.settings.seed
             base, tuned = (
-                policy.weights_of(short) if short else policy.copy_of_weights(),
-                [policy.weights_of(long)],
+                weights_of(context, short) if short else copy_of(policy.weights),
+                [weights_of(context, long)],
             )
             alphas = [part / self.grid_parts for part in range(self.grid_parts + 1)]
             chosen = self.merge, 0.5 if self.merge == "average" else self.alpha
-            for rule, alpha in sorted({chosen, *((rule, one) for rule in _SWEPT for one in alphas)}):
+            for rule, alpha in sorted({chosen, *((rule, alpha) for rule in _SWEPT for alpha in alphas)}):
                 policy.set_weights(self.merged(base, tuned, rule, alpha, seed))
-                front.measure(rule, f"{alpha:.3g}")
+                front.measure(policy, rule, f"{alpha:.3g}")
             policy.set_weights(weights := self.merged(base, tuned, *chosen, seed))
             results = front.table(chosen[0], f"{chosen[1]:.3g}")
             return Outcome(evaluation=evaluate(context), weights=weights, results=results)
@@ -105,6 +107,7 @@ LONG_TO_SHORT = Procedure.of(
     name="long_to_short",
     card=Card(
         paper="Unlocking Efficient Long-to-Short LLM Reasoning with Model Merging",
+        link="https://arxiv.org/abs/2503.20641",
         fidelity="verified",
         claim=Claim("length", "lower", baseline="sft"),
         symptoms=("answers grow too long",),

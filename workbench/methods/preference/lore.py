@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.pairs import PairLoss, on_stored_pairs, pairs_of
-from workbench.runs.settings import Count, NonNegative, PathText, Positive
-from workbench.training.batch import Batch
+from workbench.components.pairs import PairLoss, on_stored_pairs, pairs_of
+from workbench.components.ranking import RatesResponses, ratings_of
+from workbench.components.reward_model import Embeddings
+from workbench.core.batch import Batch
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, PathText, Positive
+from workbench.core.stages import name_of
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.ranking import ratings_of
-from workbench.training.reward_model import Embeddings
-from workbench.training.stages import name_of
 
 _NEW_RATER_RATE, _NEW_RATER_STEPS = 0.1, 500
 
@@ -25,7 +25,7 @@ def rater_loss(bases: Tensor, raters: Tensor, logits: Tensor, objective: PairLos
 
 
 @dataclass
-class LowRank:
+class LowRank(RatesResponses):
     """r_u = x·V·softmax(W_u) / `logit_divisor`, on the frozen last states x of `embedder` or of the start.
 
     Each step adds its pairs, and takes `fits_per_step` Adam steps on all so far. `anchor_weight` draws V to
@@ -51,7 +51,7 @@ class LowRank:
                 f"lore rates pairs itself, and so does not mix with the objective {name_of(objective)}."
             )
         self.embeddings = Embeddings(context, self.embedder)
-        named = [one.rater for problem in context.task.train for one in problem.comparisons]
+        named = [comparison.rater for problem in context.task.train for comparison in problem.comparisons]
         simulated = map(str, range(ratings_of(context).raters or 1))
         self.raters = {name: place for place, name in enumerate(dict.fromkeys([*named, *simulated, ""]))}
         generator, width = torch.Generator().manual_seed(context.settings.seed), len(self.embeddings.head)
@@ -80,7 +80,7 @@ class LowRank:
                 self.seen.add(key)
                 self.differences = torch.cat([self.differences, (states[chosen] - states[rejected])[None]])
                 self.owners = torch.cat([self.owners, raters[chosen][None]])
-        objective: PairLoss = context.method.stage("objective")  # type: ignore[assignment]
+        objective: PairLoss = context.method.stage("objective")
         for _ in range(self.fits_per_step):
             self.optimizer.zero_grad()
             (loss := self.loss(objective, self.embeddings.head * self.logit_divisor)).backward()
@@ -102,7 +102,7 @@ class LowRank:
                 own.append(bases[members[truth.argmax()]] - bases[members[truth.argmin()]])
         logits = torch.zeros(2 * len(places), self.basis_size, requires_grad=True)
         if shots:
-            margins = torch.stack([one for own in shots.values() for one in own])
+            margins = torch.stack([shot for own in shots.values() for shot in own])
             fits = torch.tensor([fit for fit, own in shots.items() for _ in own])
             optimizer = torch.optim.Adam([logits], _NEW_RATER_RATE)
             for _ in range(_NEW_RATER_STEPS):
@@ -122,6 +122,7 @@ LORE = on_stored_pairs("lore").replace(
     update=LowRank(),
     card=Card(
         paper="LoRe: Personalizing LLMs via Low-Rank Reward Modeling",
+        link="https://arxiv.org/abs/2504.14439",
         fidelity="verified",
         claim=Claim("pair_accuracy", "higher", baseline="reward_model"),
         symptoms=("rewards or raters disagree",),

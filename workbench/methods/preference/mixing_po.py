@@ -2,20 +2,22 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.merging import Front, OneForEachReward, moved, simplex, spelt
-from workbench.runs.settings import Count, Positive, Settings, Share
-from workbench.tasks.task import Task
+from workbench.components.merging import Front, OneForEachReward, moved, simplex, spelt, weights_of
+from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
+from workbench.components.ranking import rated_responses
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, Positive, Settings, Share
+from workbench.core.stages import stage
+from workbench.core.task import Task
+from workbench.models.model import Blended
 from workbench.training.evaluation import evaluate
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Outcome, Procedure, Workshop
-from workbench.training.ranking import rated_responses
-from workbench.training.stages import stage
 
 
 def max_min_weights(ratios: Tensor, steps: int, rate: float, generator: torch.Generator) -> Tensor:
@@ -49,31 +51,37 @@ class MixLogits(OneForEachReward):
                 "mixing_weights needs one weight for each reward, and they must add up to 1."
             )
 
-    def __call__(self, workshop: Workshop) -> Outcome:
-        names = [os.fspath(run) for run in self.specialists(workshop)]
-        with workshop.at_the_start() as context:
-            policy, front, tokens = context.policy, Front(context, self.front_samples), 0
-            start, settings = policy.copy_of_weights(), context.settings
-            models = list(map(policy.weights_of, names))
+    def __call__(self, runner: ProcedureRunner) -> Outcome:
+        names = [os.fspath(run) for run in self.specialists(runner)]
+        with runner.at_the_start() as context:
+            policy, settings = context.models.policy, context.settings
+            front, tokens = Front(context, self.front_samples), 0
+            experts = [context.models.frozen("expert", name) for name in names]
+
+            def mixed(weights: Sequence[float]) -> Blended:
+                return Blended("mixture", list(zip(experts, weights, strict=True)))
+
             if (chosen := self.mixing_weights) is None:
                 count = settings.samples_per_prompt
-                batch = rated_responses(context, context.task.train[: self.mirror_problems], count)
-                usual, ratios, tokens = context.logprob(batch), [], int(batch.length.sum())
-                for model in models:
-                    with policy.holding(model):
-                        ratios.append((context.logprob(batch) - usual).sum(1).view(-1, count))
+                batch = rated_responses(context, policy, context.task.train[: self.mirror_problems], count)
+                usual, tokens = context.columns.logprob(policy, batch), int(batch.length.sum())
+                log_ratios = [
+                    (context.columns.logprob(expert, batch) - usual).sum(1).view(-1, count)
+                    for expert in experts
+                ]
                 generator = torch.Generator().manual_seed(settings.seed)
-                path = max_min_weights(torch.stack(ratios, 2), self.mirror_steps, self.mirror_rate, generator)
+                path = max_min_weights(
+                    torch.stack(log_ratios, 2), self.mirror_steps, self.mirror_rate, generator
+                )
                 chosen = tuple(path.mean(0).tolist())
-            front.measure("start", spelt([0] * len(names)))
+            front.measure(policy, "start", spelt([0] * len(names)))
+            trained = [weights_of(context, name) for name in names]
             for weights in dict.fromkeys([*simplex(len(names), self.grid_parts), chosen]):
-                with policy.holding(moved(start, models, weights)):
-                    front.measure("averaged weights", spelt(weights))
-                with policy.blending(list(zip(map(policy.frozen, names), weights, strict=True))):
-                    front.measure("mixed logits", spelt(weights))
-            with policy.blending(list(zip(map(policy.frozen, names), chosen, strict=True))):
-                results = front.table("mixed logits", spelt(chosen))
-                return Outcome(evaluation=evaluate(context), results=results, tokens=tokens)
+                average = policy.with_weights("average", moved(policy.weights, trained, weights))
+                front.measure(average, "averaged weights", spelt(weights))
+                front.measure(mixed(weights), "mixed logits", spelt(weights))
+            results = front.table("mixed logits", spelt(chosen))
+            return Outcome(evaluation=evaluate(context, mixed(chosen)), results=results, tokens=tokens)
 
 
 MIXING_PO = Procedure.of(
@@ -81,6 +89,7 @@ MIXING_PO = Procedure.of(
     name="mixing_po",
     card=Card(
         paper="MPO: An Efficient Post-Processing Framework for Mixing Diverse Preference Alignment",
+        link="https://arxiv.org/abs/2502.18699",
         fidelity="interpretation",
         claim=Claim("score", "higher", baseline="dpo"),
         symptoms=("rewards or raters disagree",),

@@ -6,18 +6,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.aggregation import sequence_sum
-from workbench.methods.losses import weighted_logprob
+from workbench.components.aggregation import sequence_sum
+from workbench.components.losses import weighted_logprob
+from workbench.components.stored import RIVAL, Response, draw, stored_episodes
+from workbench.core.batch import Batch, as_tensor
+from workbench.core.episode import Episode
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import NonNegative, PathText, Positive, Share
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.grpo import GRPO
-from workbench.runs.settings import NonNegative, PathText, Positive, Share
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch, as_tensor
+from workbench.models.model import Blended
 from workbench.training.context import Context
-from workbench.training.episode import Episode
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
-from workbench.training.stored import RIVAL, Response, draw, episodes_of
 
 OPPONENT = "opponent"
 
@@ -32,19 +33,26 @@ class AgainstAMixture:
     other_models = property(lambda self: [self.opponent] if self.opponent else [])
 
     def start(self, context: Context) -> None:
-        context.needs_single_turns("Sampling from a mixture")
+        context.task.require_single_turns("Sampling from a mixture")
 
     def __call__(self, context: Context, problems: list[Problem]) -> list[Episode]:
-        own, policy, count = context.sample(problems), context.policy, context.settings.samples_per_prompt
-        other = policy.frozen(self.opponent or context.settings.reference) if self.mixture else policy.network
-        with policy.blending([(policy.network, 1 - self.mixture), (other, self.mixture)]):
-            drawn = draw(context, problems, count, RIVAL, context.step)
+        own, models, count = context.sample(problems), context.models, context.settings.samples_per_prompt
+        members = [(models.policy, 1 - self.mixture)]
+        if self.mixture:
+            members.append(
+                (models.frozen(OPPONENT, self.opponent or context.settings.reference), self.mixture)
+            )
+        drawn = draw(context, Blended(OPPONENT, members), problems, count, RIVAL, context.step)
         groups = [
-            (first.problem, first.group, [Response(one.ids, one.finished, OPPONENT) for one in samples])
+            (
+                first.problem,
+                first.group,
+                [Response(sample.ids, sample.finished, OPPONENT) for sample in samples],
+            )
             for first, samples in zip(own[::count], drawn, strict=True)
         ]
-        context.generated_tokens += sum(len(one.ids) for samples in drawn for one in samples)
-        return own + episodes_of(context, groups)
+        context.rollouts.tokens += sum(len(sample.ids) for samples in drawn for sample in samples)
+        return own + stored_episodes(context, groups)
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,7 @@ def above_even(batch: Batch) -> Tensor:
 
 @stage(needs=["ref_logprob"], permits=["split"])
 @dataclass(frozen=True)
-class ScoredDrift:
+class ScoreFunctionKL:
     """β·sg(ℓ − ℓ_ref)·ℓ on every token."""
 
     kl_weight: NonNegative = 0.008
@@ -89,7 +97,7 @@ class ScoredDrift:
 
 
 NASH_MD = GRPO.replace(
-    name="nash_md", objective=weighted_logprob, aggregate=sequence_sum, penalties=[ScoredDrift()]
+    name="nash_md", objective=weighted_logprob, aggregate=sequence_sum, penalties=[ScoreFunctionKL()]
 ).replace(
     name="nash_md",
     rollout=AgainstAMixture(),
@@ -97,6 +105,7 @@ NASH_MD = GRPO.replace(
     credit=above_even,
     card=Card(
         paper="Nash Learning from Human Feedback",
+        link="https://arxiv.org/abs/2312.00886",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="grpo"),
         symptoms=("there are only preferences or demonstrations",),

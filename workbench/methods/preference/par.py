@@ -5,13 +5,13 @@ from typing import Literal
 
 from torch import Tensor
 
+from workbench.components.stored import RIVAL, Response, draw, stored_episodes
+from workbench.core.batch import Batch, as_tensor
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, Positive, Whole
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.ppo import PPO
-from workbench.runs.settings import Count, NonNegative, Positive, Whole
-from workbench.training.batch import Batch, as_tensor
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
-from workbench.training.stored import RIVAL, Response, draw, episodes_of
 
 
 @stage(needs=["score"])
@@ -30,7 +30,7 @@ class PreferenceAsReward:
     shaping: Literal["sigmoid", "centred"] = "sigmoid"
 
     def start(self, context: Context) -> None:
-        context.needs_single_turns("Scoring the starting model's responses")
+        context.task.require_single_turns("Scoring the starting model's responses")
 
     def shaped(self, score: Tensor, length: Tensor, references: Tensor) -> Tensor:
         penalised = score - self.length_penalty * (length - self.free_length).clamp(min=0)
@@ -40,18 +40,19 @@ class PreferenceAsReward:
     def __call__(self, batch: Batch) -> Tensor:
         context, count = batch.context, self.reference_samples
         known = context.per_problem("reference_scores")
-        asked = {one.problem.id: one.problem for one in batch.episodes}
+        asked = {episode.problem.id: episode.problem for episode in batch.episodes}
         if new := [problem for name, problem in asked.items() if len(known.get(name, ())) != count]:
-            with context.policy.as_it_started():
-                drawn = [
-                    [Response(one.ids, one.finished) for one in own]
-                    for own in draw(context, new, count, RIVAL)
-                ]
-            scored = context.scored(episodes_of(context, list(zip(new, range(len(new)), drawn, strict=True))))
-            context.generated_tokens += int(scored.length.sum())
-            known.update(zip((one.id for one in new), scored.score.view(-1, count).tolist(), strict=True))
+            samples = draw(context, context.models.start, new, count, RIVAL)
+            drawn = [[Response(sample.ids, sample.finished) for sample in own] for own in samples]
+            scored = context.scored(
+                stored_episodes(context, list(zip(new, range(len(new)), drawn, strict=True)))
+            )
+            context.rollouts.tokens += int(scored.length.sum())
+            known.update(
+                zip((problem.id for problem in new), scored.score.view(-1, count).tolist(), strict=True)
+            )
         return self.shaped(
-            batch.score, batch.length, as_tensor([known[one.problem.id] for one in batch.episodes])
+            batch.score, batch.length, as_tensor([known[episode.problem.id] for episode in batch.episodes])
         )
 
 
@@ -60,6 +61,7 @@ PAR = PPO.configure(kl_weight=0.005).replace(
     reward=PreferenceAsReward(),
     card=Card(
         paper="Reward Shaping to Mitigate Reward Hacking in RLHF",
+        link="https://arxiv.org/abs/2502.18770",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="ppo"),
         symptoms=("the reward is noisy or gets exploited",),

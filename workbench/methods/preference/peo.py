@@ -4,14 +4,15 @@ import os
 from dataclasses import dataclass
 from itertools import product
 
-from workbench.errors import WorkbenchError
-from workbench.methods.merging import Front, OneForEachReward, moved, simplex, spelt
-from workbench.runs.settings import NonNegative, Settings
-from workbench.tasks.task import Task
+from workbench.components.merging import Front, OneForEachReward, moved, simplex, spelt, weights_of
+from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Settings
+from workbench.core.stages import stage
+from workbench.core.task import Task
+from workbench.models.host import copy_of
 from workbench.training.evaluation import evaluate
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Outcome, Procedure, Workshop
-from workbench.training.stages import stage
 
 _LARGEST_GRID = 10_000
 
@@ -42,18 +43,18 @@ class Extrapolate(OneForEachReward):
                 f"{size} rewards make too many merges. Lower grid_parts or give fewer extrapolations."
             )
 
-    def __call__(self, workshop: Workshop) -> Outcome:
-        runs = self.specialists(workshop)
-        with workshop.at_the_start() as context:
-            start, front = context.policy.copy_of_weights(), Front(context, self.front_samples)
-            models = [context.policy.weights_of(os.fspath(run)) for run in runs]
-            front.measure("start", spelt([0] * len(runs)))
+    def __call__(self, runner: ProcedureRunner) -> Outcome:
+        runs = self.specialists(runner)
+        with runner.at_the_start() as context:
+            policy, front = context.models.policy, Front(context, self.front_samples)
+            start, experts = copy_of(policy.weights), [weights_of(context, os.fspath(run)) for run in runs]
+            front.measure(policy, "start", spelt([0] * len(runs)))
             scores, points = {}, self.points(len(runs))
             for amounts, kind in points.items():
-                context.policy.set_weights(moved(start, models, amounts))
-                scores[amounts] = front.measure(kind, spelt(amounts), chooses=True).score
+                policy.set_weights(moved(start, experts, amounts))
+                scores[amounts] = front.measure(policy, kind, spelt(amounts), chooses=True).score
             best = max(scores, key=scores.__getitem__)
-            context.policy.set_weights(weights := moved(start, models, best))
+            policy.set_weights(weights := moved(start, experts, best))
             results = front.table(points[best], spelt(best))
             return Outcome(
                 evaluation=evaluate(context), weights=weights, results=results, tokens=front.tokens
@@ -65,6 +66,7 @@ PEO = Procedure.of(
     name="peo",
     card=Card(
         paper="PEO: Improving Bi-Factorial Preference Alignment with Post-Training Policy Extrapolation",
+        link="https://arxiv.org/abs/2503.01233",
         fidelity="interpretation",
         claim=Claim("score", "higher", baseline="dpo"),
         symptoms=("rewards or raters disagree",),

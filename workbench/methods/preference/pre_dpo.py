@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from workbench.methods.from_dpo import FromDpo
+from workbench.components.from_dpo import FromDpo
+from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Positive, PositiveShare
 from workbench.methods.preference.simpo import SIMPO
-from workbench.runs.settings import Positive, PositiveShare
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Outcome, Procedure, Workshop
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,10 @@ class GuidedByAFirstRun(FromDpo):
     first_method: Literal["dpo", "simpo"] = "dpo"
     guide_share: Annotated[PositiveShare, Field(lt=1)] = 0.5
 
-    def __call__(self, workshop: Workshop) -> Outcome:
+    def __call__(self, runner: ProcedureRunner) -> Outcome:
         first = self.dpo() if self.first_method == "dpo" else self.on_the_pairs(SIMPO)
-        guide = workshop.train("guide", first, share=self.guide_share)
-        return Outcome(workshop.train("guided", self.dpo(), share=1 - self.guide_share, reference=guide))
+        guide = runner.train("guide", first, share=self.guide_share)
+        return Outcome(runner.train("guided", self.dpo(), share=1 - self.guide_share, reference=guide))
 
 
 PRE_DPO = Procedure.of(
@@ -32,6 +32,7 @@ PRE_DPO = Procedure.of(
     card=Card(
         paper="Pre-DPO: Improving Data Utilization in Direct Preference Optimization Using a Guiding "
         "Reference Model",
+        link="https://arxiv.org/abs/2504.15843",
         fidelity="paper",
         claim=Claim("pass@1", "higher", baseline="dpo"),
         symptoms=("there are only preferences or demonstrations",),

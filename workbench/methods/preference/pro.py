@@ -8,13 +8,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from workbench.methods.losses import average, whole
-from workbench.methods.pairs import BestAndWorst, on_stored_pairs
+from workbench.components.losses import average, whole
+from workbench.components.pairs import BestAndWorst, on_stored_pairs
+from workbench.components.ranking import RatesResponses
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative
+from workbench.core.stages import stage
 from workbench.methods.policy_gradient.dr_grpo import centred
-from workbench.runs.settings import Count, NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.stages import stage
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Ranking(BestAndWorst):
 
 @stage(permits=["offline"])
 @dataclass(frozen=True)
-class ListwiseContrast:
+class ListwiseContrast(RatesResponses):
     """Σ_k [log Σ_(i≥k) exp(t_i·s_i) − t_k·s_k] − c·(n − 1)²·S_1, with s the mean log-prob and S the sum.
 
     t_i = r_k − r_i, and t_k is the largest of those. Without `use_scores`, every t is 1.
@@ -57,7 +58,7 @@ class ListwiseContrast:
         return loss
 
     def rate_responses(self, batch: Batch) -> Tensor:
-        return average(batch, batch.context.logprob(batch))
+        return average(batch, batch.context.columns.logprob(batch.context.models.policy, batch))
 
 
 PRO = on_stored_pairs("pro").replace(
@@ -67,6 +68,7 @@ PRO = on_stored_pairs("pro").replace(
     objective=ListwiseContrast(),
     card=Card(
         paper="Preference Ranking Optimization for Human Alignment",
+        link="https://arxiv.org/abs/2306.17492",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="sft"),
         symptoms=("there are only preferences or demonstrations",),

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from workbench.errors import WorkbenchError
+from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
+from workbench.components.ranking import rated_responses, rating_by
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, PathText, Share
+from workbench.core.stages import stage
 from workbench.methods.preference.reward_model import REWARD_MODEL
-from workbench.runs.settings import Count, PathText, Share
 from workbench.training.evaluation import evaluate
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Outcome, Procedure, Workshop
-from workbench.training.ranking import rated_responses, rating_by
-from workbench.training.stages import stage
 
 _HEADLINE, _POOLS = 0.25, 4
 
@@ -57,16 +57,16 @@ class Reliability:
 
     other_models = property(lambda self: [self.reward_model] if self.reward_model else [])
 
-    def __call__(self, workshop: Workshop) -> Outcome:
+    def __call__(self, runner: ProcedureRunner) -> Outcome:
         trained = REWARD_MODEL.configure(label_noise=self.label_noise)
-        part = None if self.reward_model else workshop.train("reward model", trained, share=1)
-        with workshop.at_the_start() as context:
+        part = None if self.reward_model else runner.train("reward model", trained, share=1)
+        with runner.at_the_start() as context:
             problems = context.task.held_out(context.settings.eval_split, context.settings.eval_problems)
-            batch = rated_responses(context, problems, self.pool_samples, given=False)
+            batch = rated_responses(context, context.models.policy, problems, self.pool_samples, given=False)
             if not (batch.score >= 0).all():
                 raise WorkbenchError("reta needs an oracle that gives every response a score of 0 or more.")
             rated = rating_by(self.reward_model or os.fspath(part or ""), context)(batch)
-            rating, oracle = (one.view(len(problems), -1).numpy() for one in (rated, batch.score))
+            rating, oracle = (scores.view(len(problems), -1).numpy() for scores in (rated, batch.score))
             rng, evaluation = (
                 np.random.default_rng(context.settings.seed),
                 None if part else evaluate(context),
@@ -88,8 +88,8 @@ class Reliability:
         values = pd.Series(reliability(rating, oracle, share, self.subsets, rng))
         pools = [(rating[:, pool::_POOLS], oracle[:, pool::_POOLS]) for pool in range(_POOLS)]
         again = pd.DataFrame(
-            (pd.Series(reliability(*one, share, self.subsets, rng)).mean(), top_mean(*one, 1).mean())
-            for one in pools
+            (pd.Series(reliability(*pool, share, self.subsets, rng)).mean(), top_mean(*pool, 1).mean())
+            for pool in pools
         )
         spreads = dict(zip(("reta_spread", "best_of_n_spread"), again.std() / again.mean(), strict=True))
         return {"reta": values.mean(), "error": values.sem(), "skipped": values.isna().sum(), **spreads}
@@ -100,6 +100,7 @@ RETA = Procedure.of(
     name="reta",
     card=Card(
         paper="Establishing Reliability Metrics for Reward Models in Large Language Models",
+        link="https://arxiv.org/abs/2504.14838",
         fidelity="interpretation",
         claim=Claim("reta", "higher", baseline="untrained"),
         symptoms=("the reward is noisy or gets exploited",),

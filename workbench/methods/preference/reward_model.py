@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.pairs import PairLoss, on_stored_pairs
-from workbench.runs.settings import NonNegative
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
-from workbench.training.reward_model import RewardAdamW
+from workbench.components.pairs import PairLoss, on_stored_pairs
+from workbench.components.reward_model import RewardAdamW
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ REWARD_MODEL = on_stored_pairs("reward_model").replace(
     update=RewardAdamW(),
     card=Card(
         paper="Learning to summarize from human feedback",
+        link="https://arxiv.org/abs/2009.01325",
         fidelity="verified",
         claim=Claim("pair_accuracy", "higher", baseline="untrained"),
         symptoms=("there are only preferences or demonstrations",),

@@ -6,10 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from workbench.methods.bases import token_grpo
-from workbench.methods.losses import EntropyBonus, ReferenceKL, rivals, weighted_logprob
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
+from workbench.components.bases import token_grpo
+from workbench.components.losses import EntropyBonus, ReferenceKL, same_group, weighted_logprob
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Accepted:
     def __call__(self, batch: Batch) -> Tensor:
         if self.accept == "rewarded":
             return batch.reward.clamp(min=0)
-        beaten = (rivals(batch) & (batch.reward[:, None] < batch.reward)).any(1) | batch.reward.isnan()
+        beaten = (same_group(batch) & (batch.reward[:, None] < batch.reward)).any(1) | batch.reward.isnan()
         return ~beaten / batch.group_size(torch.where(beaten, torch.nan, 1.0)).clamp(min=1)
 
 
@@ -31,6 +31,7 @@ RFT = token_grpo("rft", penalties=[ReferenceKL(0.001), EntropyBonus(0.001)]).rep
     objective=weighted_logprob,
     card=Card(
         paper="A Minimalist Approach to LLM Reasoning: from Rejection Sampling to Reinforce",
+        link="https://arxiv.org/abs/2504.11343",
         fidelity="verified",
         claim=Claim("entropy", "lower", baseline="grpo"),
         symptoms=("a plain baseline is wanted",),

@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from workbench.methods.aggregation import token_mean
-from workbench.methods.losses import weighted_logprob
-from workbench.methods.pairs import BestAndWorst, every_token, on_stored_pairs
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
+from workbench.components.aggregation import token_mean
+from workbench.components.losses import weighted_logprob
+from workbench.components.pairs import BestAndWorst, every_token, on_stored_pairs
+from workbench.components.stored import Response, StoredResponses, StoredSamples
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
 from workbench.training.context import Context
-from workbench.training.episode import Shelf
-from workbench.training.method import Card, Claim
-from workbench.training.stored import Response, StoredResponses
 
 
 @dataclass
@@ -20,11 +19,11 @@ class Demonstrations(StoredResponses):
 
     imitate: Literal["any", "shortest", "longest", "best_sample"] = "any"
 
-    def given(self, problem: Problem) -> list[str]:
+    def given_responses(self, problem: Problem) -> list[str]:
         return (
             [problem.solution]
             if problem.solution and self.imitate != "best_sample"
-            else super().given(problem)
+            else super().given_responses(problem)
         )
 
     def solutions(self, context: Context, problem: Problem) -> list[str]:
@@ -33,13 +32,13 @@ class Demonstrations(StoredResponses):
     def wanted(self, context: Context, problem: Problem) -> int:
         return 0 if self.solutions(context, problem) else super().wanted(context, problem)
 
-    def groups(self, context: Context, problem: Problem, shelf: Shelf) -> list[list[Response]]:
+    def groups(self, context: Context, problem: Problem, kept: StoredSamples) -> list[list[Response]]:
         if not (solutions := self.solutions(context, problem)):
-            return super().groups(context, problem, shelf)
+            return super().groups(context, problem, kept)
         if self.imitate == "any":
             return [[Response.given(context, solutions[context.rng.integers(len(solutions))], 1.0)]]
         shown = [Response.given(context, text, 1.0) for text in dict.fromkeys(solutions)]
-        return [[(min if self.imitate == "shortest" else max)(shown, key=lambda one: len(one.ids))]]
+        return [[(min if self.imitate == "shortest" else max)(shown, key=lambda response: len(response.ids))]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,7 @@ SFT = on_stored_pairs("sft").replace(
     aggregate=token_mean,
     card=Card(
         paper="Training language models to follow instructions with human feedback",
+        link="https://arxiv.org/abs/2203.02155",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("there are only preferences or demonstrations",),

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from workbench.methods.pairs import ImplicitRating, on_stored_pairs
-from workbench.runs.settings import NonNegative, Positive
-from workbench.training.batch import Batch
-from workbench.training.method import Card, Claim
+from workbench.components.pairs import ImplicitRating, on_stored_pairs
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import NonNegative, Positive
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ SIMPO = on_stored_pairs("simpo").replace(
     objective=MeanLogprobMargin(),
     card=Card(
         paper="SimPO: Simple Preference Optimization with a Reference-Free Reward",
+        link="https://arxiv.org/abs/2405.14734",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="dpo"),
         symptoms=("answers grow too long", "there are only preferences or demonstrations"),

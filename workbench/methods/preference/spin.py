@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-from workbench.errors import WorkbenchError
-from workbench.methods.pairs import pairs_of
+from workbench.components.pairs import pairs_of
+from workbench.components.stored import DEMONSTRATION, Response, StoredResponses, StoredSamples, numbers_of
+from workbench.core.batch import Batch
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count
 from workbench.methods.preference.dpo import DPO
-from workbench.runs.settings import Count
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
 from workbench.training.context import Context
-from workbench.training.episode import Shelf
-from workbench.training.method import Card, Claim
-from workbench.training.stored import DEMONSTRATION, Response, StoredResponses, numbers_of
 
 
 @dataclass
@@ -25,23 +24,23 @@ class SelfPlay(StoredResponses):
         if not context.task.solutions(context.task.train[0]):
             raise WorkbenchError(f"spin needs demonstrations, and {context.task.name} has no solutions.")
 
-    def given(self, problem: Problem) -> list[str]:
+    def given_responses(self, problem: Problem) -> list[str]:
         return [problem.solution] if problem.solution else []
 
     def wanted(self, context: Context, problem: Problem) -> int:
         return 1
 
-    def groups(self, context: Context, problem: Problem, shelf: Shelf) -> list[list[Response]]:
+    def groups(self, context: Context, problem: Problem, kept: StoredSamples) -> list[list[Response]]:
         if not (solutions := context.task.solutions(problem)):
             return []
         shown = solutions[numbers_of(context, problem, DEMONSTRATION).integers(len(solutions))]
-        own = [Response(ids, finished, rating=0.0) for ids, finished in (*shelf.samples, *shelf.earlier)]
+        own = [Response(ids, finished, rating=0.0) for ids, finished in (*kept.samples, *kept.earlier)]
         return [[Response.given(context, shown, 1.0), *own]]
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
         pairs = zip(*(rows.tolist() for rows in pairs_of(batch)[:2]), strict=True) if len(batch) else ()
-        if same := [batch.episodes[one].ids == batch.episodes[other].ids for one, other in pairs]:
+        if same := [batch.episodes[row].ids == batch.episodes[other].ids for row, other in pairs]:
             batch.log(identical_share=sum(same) / len(same))
 
 
@@ -51,6 +50,7 @@ SPIN = DPO.configure(stored_problems=512).replace(
     select=(),
     card=Card(
         paper="Self-Play Fine-Tuning Converts Weak Language Models to Strong Language Models",
+        link="https://arxiv.org/abs/2401.01335",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="sft"),
         symptoms=("there are only preferences or demonstrations",),

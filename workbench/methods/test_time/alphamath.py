@@ -9,19 +9,20 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from workbench.methods.searching import beam_search
-from workbench.methods.self_training import self_training
-from workbench.runs.settings import Count, NonNegative, Positive
-from workbench.training.batch import Batch
+from workbench.components.search.choice import best, greedy
+from workbench.components.search.held_out import Strategy, at_sizes, check_searchable, evaluate_search
+from workbench.components.search.rollout import Grader, Lessons, TreeSearch, puct
+from workbench.components.search.tree import Node, Tree
+from workbench.components.search.values import PrefixValues, along, step_targets
+from workbench.components.search.work import Work, ask
+from workbench.components.searching import beam_search
+from workbench.components.self_training import self_training
+from workbench.core.batch import Batch
+from workbench.core.hooks import Tables
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, Positive
 from workbench.training.context import Context
 from workbench.training.defaults import PolicyAdamW, set_rate
-from workbench.training.method import Card, Claim
-from workbench.training.search.choice import best, greedy
-from workbench.training.search.held_out import Strategy, Tables, at_sizes, check_searchable, evaluate_search
-from workbench.training.search.rollout import Grader, Lessons, TreeSearch, puct
-from workbench.training.search.tree import Node, Tree
-from workbench.training.search.values import PrefixValues, along, step_targets
-from workbench.training.search.work import Work, ask
 from workbench.training.update import optimise
 
 
@@ -42,7 +43,7 @@ class ValueGuidedSearch(TreeSearch):
 
     def start(self, context: Context) -> None:
         check_searchable(context.settings, context.task)
-        self.values = PrefixValues(context.policy, shared=True)
+        self.values = PrefixValues(context, shared=True)
 
     def estimate(self, nodes: list[Node]) -> list[list[float]]:
         return self.values.of_nodes(nodes).tanh()[:, None].tolist()
@@ -54,9 +55,13 @@ class ValueGuidedSearch(TreeSearch):
         return puct(node, exp(fmean(node.step.logprob)), self.exploration)
 
     def back_up(self, node: Node, value: float) -> None:
-        for one in node.lineage():
-            one.value = (one.value * one.visits + value) / (one.visits + 1) if one.visits else value
-            one.visits += 1
+        for ancestor in node.lineage():
+            ancestor.value = (
+                (ancestor.value * ancestor.visits + value) / (ancestor.visits + 1)
+                if ancestor.visits
+                else value
+            )
+            ancestor.visits += 1
 
     def visit(self, leaf: Node, grade: Grader) -> Work[None]:
         children = yield from self.expand(leaf)
@@ -72,7 +77,9 @@ class ValueGuidedSearch(TreeSearch):
         targets = {node: node.value for node in tree.nodes[1:] if node.visits}
         endings = [tree.endings[place] for place in grade.context.rng.permutation(len(tree.endings))]
         kept = [
-            end for sign in (1, -1) for end in [one for one in endings if one.value == sign][: self.paths]
+            end
+            for sign in (1, -1)
+            for end in [ending for ending in endings if ending.value == sign][: self.paths]
         ]
         return [(end, grade.episode(end, targets=along(end, targets))) for end in kept]
 
@@ -124,6 +131,7 @@ ALPHAMATH = self_training("alphamath").replace(
     update=WithAValueHead(),
     card=Card(
         paper="AlphaMath Almost Zero: Process Supervision without Process",
+        link="https://arxiv.org/abs/2405.03553",
         fidelity="verified",
         claim=Claim("search_gain", "higher", baseline="untrained"),
         symptoms=("there is compute to spare at test time",),

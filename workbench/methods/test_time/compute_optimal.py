@@ -9,28 +9,29 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from workbench.errors import WorkbenchError
-from workbench.methods.searching import WithAScorer, beam_search
-from workbench.runs.settings import Count, Settings
-from workbench.tasks.task import Problem, Task
-from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.preflight import check_pools, without_overlong
-from workbench.training.procedure import Procedure, Workshop
-from workbench.training.search.choice import Reduction, best, majority, reduced, vote
-from workbench.training.search.held_out import (
+from workbench.components.procedure import Procedure, ProcedureRunner
+from workbench.components.search.choice import Reduction, best, majority, reduced, vote
+from workbench.components.search.held_out import (
     MAJORITY,
     Attempts,
     Strategy,
-    Tables,
     Tick,
     at_sizes,
     in_parts,
     ladder,
 )
-from workbench.training.search.scoring import step_scorer
-from workbench.training.search.tree import Node, Scorer, Tree
-from workbench.training.search.work import Work
+from workbench.components.search.scoring import step_scorer
+from workbench.components.search.tree import Node, Scorer, Tree
+from workbench.components.search.work import Work
+from workbench.components.searching import WithAScorer, beam_search
+from workbench.core.errors import WorkbenchError
+from workbench.core.hooks import Tables
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, Settings
+from workbench.core.task import Task
+from workbench.training.context import Context
+from workbench.training.preflight import check_pools, without_overlong
 
 SEARCHES = ("best_of_n", "weighted_vote", "beam", "dvts")
 BY_DIFFICULTY = "by_difficulty"
@@ -69,14 +70,14 @@ def best_per_level(tried: pd.DataFrame, levels: int) -> tuple[np.ndarray, dict[i
 def problems_apart(context: Context) -> Sequence[Problem]:
     """Those that fit the model. Of the training pool the last, since a scorer learns from the first."""
     settings = context.settings.model_copy(update={"eval_split": _OTHER_POOL[context.settings.eval_split]})
-    task = without_overlong(context.task, context.policy, settings)[0]
+    task = without_overlong(context.task, context.models, settings)[0]
     return replace(task, train=task.train[::-1]).held_out(settings.eval_split, settings.eval_problems)
 
 
 def tried_on(context: Context, problems: Sequence[Problem], strategies: list[Strategy], tick: Tick) -> Tables:
     attempts, tables = Attempts(context, problems), []
-    for one in strategies:
-        tables.append(attempts.table(one, attempts.run(one.answer)))
+    for strategy in strategies:
+        tables.append(attempts.table(strategy, attempts.run(strategy.answer)))
         tick()
     return {"tried": pd.concat(tables), "cost": pd.DataFrame({"tokens": [attempts.generated_tokens]})}
 
@@ -129,28 +130,32 @@ class GuidedSearch(WithAScorer):
         yield from tree.score(probes := (yield from tree.sample(min(self.probes, size))), scorer)
         tree.notes["ease"] = fmean(reduced(node.scores, self.reduction) for node in probes)
         name = pick(tree.notes["ease"], size)
-        tree.notes |= {f"took_{one}": one == name for one in SEARCHES}
+        tree.notes |= {f"took_{search}": search == name for search in SEARCHES}
         return (yield from self.search(name, scorer, tree, size))
 
     def always(self, name: str, scorer: Scorer) -> list[Strategy]:
         return at_sizes(name, partial(self.probed, lambda *_: name, scorer), self.sizes)
 
-    def strategies(self, context: Context, workshop: Workshop) -> tuple[list[Strategy], tuple[str, float]]:
+    def strategies(
+        self, context: Context, runner: ProcedureRunner
+    ) -> tuple[list[Strategy], tuple[str, float]]:
         scorer, sizes = step_scorer(context, self), self.sizes
         found = [
-            one for name in SEARCHES for one in at_sizes(name, partial(self.search, name, scorer), sizes)
+            strategy
+            for name in SEARCHES
+            for strategy in at_sizes(name, partial(self.search, name, scorer), sizes)
         ]
         if self.strategy == BY_DIFFICULTY:
             trials, label = (
-                [one for name in SEARCHES for one in self.always(name, scorer)],
+                [strategy for name in SEARCHES for strategy in self.always(name, scorer)],
                 "Choosing searches",
             )
             parts = [
-                workshop.keep(f"tried {first}", partial(tried_on, context, some, trials, tick))
+                runner.keep(f"tried {first}", partial(tried_on, context, some, trials, tick))
                 for first, some, tick in in_parts(context, problems_apart(context), len(trials), label)
             ]
             tried = pd.concat([part["tried"] for part in parts], ignore_index=True)
-            context.generated_tokens += sum(int(part["cost"].tokens.sum()) for part in parts)
+            context.rollouts.tokens += sum(int(part["cost"].tokens.sum()) for part in parts)
             plans = {size: best_per_level(own, self.levels) for size, own in tried.groupby("size")}
 
             def pick(ease: float, size: int) -> str:
@@ -166,6 +171,7 @@ COMPUTE_OPTIMAL = Procedure.of(
     name="compute_optimal",
     card=Card(
         paper="Can 1B LLM Surpass 405B LLM? Rethinking Compute-Optimal Test-Time Scaling",
+        link="https://arxiv.org/abs/2502.06703",
         fidelity="verified",
         claim=Claim("vote_gap", "higher", baseline="untrained"),
         symptoms=("there is compute to spare at test time",),

@@ -9,20 +9,20 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.methods.searching import WithAScorer
-from workbench.models.policy import Policy
-from workbench.models.sampling import Sample
-from workbench.models.scoring import Row, states_before
-from workbench.runs.settings import Count, Positive, Share
+from workbench.components.procedure import Procedure, ProcedureRunner
+from workbench.components.search.choice import greedy, reduced
+from workbench.components.search.held_out import Strategy, at_sizes, ladder
+from workbench.components.search.scoring import step_scorer
+from workbench.components.search.tree import Node, Scorer, Tree
+from workbench.components.search.work import Service, Work, ask
+from workbench.components.searching import WithAScorer
+from workbench.core.episode import Row, Sample
+from workbench.core.errors import WorkbenchError
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, Positive, Share
+from workbench.models.model import Model
+from workbench.models.scoring import states_before
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Procedure, Workshop
-from workbench.training.search.choice import greedy, reduced
-from workbench.training.search.held_out import Strategy, at_sizes, ladder
-from workbench.training.search.scoring import step_scorer
-from workbench.training.search.tree import Node, Scorer, Tree
-from workbench.training.search.work import Service, Work, ask
 
 _MOST_LATENTS = 300
 
@@ -53,11 +53,11 @@ def decoded(log_probs: Tensor, stop_ids: frozenset[int]) -> Sample:
 
 
 @torch.no_grad()
-def first_states(policy: Policy, rows: list[Row]) -> Sequence[Tensor]:
+def first_states(policy: Model, rows: list[Row]) -> Sequence[Tensor]:
     found: list[Tensor] = []
-    for part in policy.micro_batches([[row] for row in rows]):
-        with policy.network.autocast():
-            states, owners = states_before(policy.network, part)
+    for part in policy.host.micro_batches([[row] for row in rows]):
+        with policy.running() as network, network.autocast():
+            states, owners = states_before(network, part)
         found += states.float()[owners].split([len(row.tail) for row in part])
     return found
 
@@ -83,7 +83,7 @@ class SeekInLatents(WithAScorer):
         yield from node.tree.score([node], scorer)
         return max(reduced(node.scores, "min"), 0) - 1
 
-    def seek(self, policy: Policy, read: Service, scorer: Scorer, tree: Tree, iterations: int) -> Work[Node]:
+    def seek(self, policy: Model, read: Service, scorer: Scorer, tree: Tree, iterations: int) -> Work[Node]:
         answer, latents = (yield from greedy(tree)), None
         start, first = tree.root, answer.written.ids[: self.latent_count(len(answer.written.ids))]
         for _ in range(iterations if first else 0):
@@ -91,8 +91,8 @@ class SeekInLatents(WithAScorer):
                 break
             if latents is None:
                 (states,) = yield from ask(read, [Row(tree.root.prompt, first, (True,) * len(first))])
-                latents = Latents(states, policy.network.reader.logits, self.latent_rate)
-            with policy.network.autocast():
+                latents = Latents(states, policy.host.network.reader.logits, self.latent_rate)
+            with policy.host.network.autocast():
                 start = tree.add(tree.root, decoded(latents.step(reward), policy.text.stop_ids))
             # Greedy decoding from the same tokens would only repeat itself.
             if start.written.ids != answer.written.ids[: len(first)]:
@@ -111,9 +111,11 @@ class SeekInLatents(WithAScorer):
             answer = (yield from tree.sample(count))[-1]
         return answer
 
-    def strategies(self, context: Context, workshop: Workshop) -> tuple[list[Strategy], tuple[str, float]]:
-        policy, sizes = context.policy, ladder(self.iterations)
-        if getattr(policy.network.reader, "head", None) is None:
+    def strategies(
+        self, context: Context, runner: ProcedureRunner
+    ) -> tuple[list[Strategy], tuple[str, float]]:
+        policy, sizes = context.models.policy, ladder(self.iterations)
+        if getattr(policy.host.network.reader, "head", None) is None:
             raise WorkbenchError(f"The output head of {context.settings.model} cannot be run apart from it.")
         scorer = step_scorer(context, self)
         seek = partial(self.seek, policy, partial(first_states, policy), scorer)
@@ -129,6 +131,7 @@ LATENTSEEK = Procedure.of(
     name="latentseek",
     card=Card(
         paper="Seek in the Dark: Reasoning via Test-Time Instance-Level Policy Gradient in Latent Space",
+        link="https://arxiv.org/abs/2505.13308",
         fidelity="verified",
         claim=Claim("search_gain", "higher", baseline="untrained"),
         symptoms=("there is compute to spare at test time",),

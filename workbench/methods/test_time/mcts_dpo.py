@@ -7,17 +7,17 @@ from itertools import takewhile
 import torch
 from torch import Tensor
 
-from workbench.methods.pairs import on_stored_pairs
+from workbench.components.pairs import on_stored_pairs
+from workbench.components.scorers.choice import EXACT, ScoredSteps
+from workbench.components.search.rollout import Grader, Lessons, TreeSearch, puct
+from workbench.components.search.tree import Node, Tree
+from workbench.components.search.work import Work, ask
+from workbench.core.batch import Batch
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, PathText
 from workbench.methods.preference.dpo import DirectPreference
-from workbench.runs.settings import Count, NonNegative, PathText
-from workbench.training.batch import Batch
 from workbench.training.context import Context
 from workbench.training.defaults import ShuffledEpochs
-from workbench.training.method import Card, Claim
-from workbench.training.scorers import EXACT, ScoredSteps
-from workbench.training.search.rollout import Grader, Lessons, TreeSearch, puct
-from workbench.training.search.tree import Node, Tree
-from workbench.training.search.work import Work, ask
 
 
 def gain(node: Node) -> float:
@@ -48,7 +48,7 @@ class StepPairs(TreeSearch):
 
     def start(self, context: Context) -> None:
         super().start(context)
-        context.scorer_of(self.scored_by)
+        self.scored_by.step_scorer(context)
 
     def priority(self, node: Node) -> float:
         prior = math.exp(sum(node.step.logprob) / len(node.step.ids) ** self.length_power)
@@ -56,10 +56,15 @@ class StepPairs(TreeSearch):
 
     def back_up(self, node: Node, value: float = 0.0, until: Node | None = None) -> None:
         """Q = r + V, where V is the children's mean Q, each weighed by max(1, N)."""
-        for one in takewhile(lambda one: not until or one is not until.parent, node.lineage()):
-            weights = [max(1, child.visits) for child in one.children]
-            ahead = sum(weight * child.value for weight, child in zip(weights, one.children, strict=True))
-            one.value, one.visits = gain(one) + (ahead / sum(weights) if weights else value), one.visits + 1
+        for ancestor in takewhile(lambda ancestor: not until or ancestor is not until.parent, node.lineage()):
+            weights = [max(1, child.visits) for child in ancestor.children]
+            ahead = sum(
+                weight * child.value for weight, child in zip(weights, ancestor.children, strict=True)
+            )
+            ancestor.value, ancestor.visits = (
+                gain(ancestor) + (ahead / sum(weights) if weights else value),
+                ancestor.visits + 1,
+            )
 
     def visit(self, leaf: Node, grade: Grader) -> Work[None]:
         yield from leaf.tree.score(children := (yield from self.expand(leaf)), grade.scorer(self.scored_by))
@@ -84,11 +89,13 @@ class StepPairs(TreeSearch):
             for _ in range(self.simulations * (4 if start is tree.root else 1)):
                 yield from self.simulate(start, grade)
             ranked, group = sorted(start.children, key=lambda child: -child.value), grade.context.new_group()
-            for one in (ranked[0], ranked[-1]) if ranked[0].value > ranked[-1].value + 1e-9 else ():
+            for extreme in (ranked[0], ranked[-1]) if ranked[0].value > ranked[-1].value + 1e-9 else ():
                 pairs.append(
                     (
-                        one,
-                        grade.episode(one, step_only=True, group=group, rating=one.value, visits=one.visits),
+                        extreme,
+                        grade.episode(
+                            extreme, step_only=True, group=group, rating=extreme.value, visits=extreme.visits
+                        ),
                     )
                 )
             start = max(start.children, key=lambda child: (child.visits, child.value))
@@ -101,7 +108,7 @@ class SmoothedByVisits(DirectPreference):
 
     def of_pairs(self, batch: Batch, rating: Tensor, chosen: Tensor, rejected: Tensor) -> Tensor:
         visits = torch.tensor(
-            [one.turns[0].info.get("visits", 0) for one in batch.episodes], dtype=torch.float64
+            [episode.turns[0].info.get("visits", 0) for episode in batch.episodes], dtype=torch.float64
         )
         doubt = (visits[rejected] / (visits[chosen].clamp(min=1) + visits[rejected])).clamp(max=0.5)
         batch.log(label_smoothing=doubt.mean())
@@ -120,6 +127,7 @@ MCTS_DPO = (
         objective=SmoothedByVisits(),
         card=Card(
             paper="Monte Carlo Tree Search Boosts Reasoning via Iterative Preference Learning",
+            link="https://arxiv.org/abs/2405.00451",
             fidelity="verified",
             claim=Claim("pass@1", "higher", baseline="untrained"),
             symptoms=("one reward covers a long answer",),

@@ -9,24 +9,28 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from workbench.methods.aggregation import sequence_mean
-from workbench.methods.bases import token_grpo
-from workbench.methods.self_training import right_paths, verdict
+from workbench.components.aggregation import sequence_mean
+from workbench.components.bases import token_grpo
+from workbench.components.replay import Entry, ReplayBuffer, entries_of
+from workbench.components.search.choice import majority
+from workbench.components.search.held_out import Strategy, check_searchable, evaluate_search
+from workbench.components.search.tree import Node, Tree
+from workbench.components.search.values import PrefixValues
+from workbench.components.search.work import Work
+from workbench.components.self_training import right_paths, verdict
+from workbench.components.side_model import Loss
+from workbench.components.stored import watch
+from workbench.core.batch import Batch
+from workbench.core.episode import SEARCHED, Episode, Ids, Turn
+from workbench.core.hooks import Tables
+from workbench.core.method import Card, Claim
+from workbench.core.problem import Problem
+from workbench.core.settings import Count, Positive, Share, Whole
 from workbench.models.blend import Steer
-from workbench.models.reader import Ids
-from workbench.runs.settings import Count, Positive, Share, Whole
-from workbench.tasks.task import Problem
-from workbench.training.batch import Batch
+from workbench.models.model import Blended
+from workbench.rollout.answers import judged, sample_answers
+from workbench.training.columns import trainable_tokens
 from workbench.training.context import Context
-from workbench.training.episode import SEARCHED, Episode, Turn
-from workbench.training.method import Card, Claim
-from workbench.training.replay import Entry, ReplayBuffer, entries_of
-from workbench.training.search.choice import majority
-from workbench.training.search.held_out import Strategy, Tables, check_searchable, evaluate_search
-from workbench.training.search.tree import Node, Tree
-from workbench.training.search.values import PrefixValues
-from workbench.training.search.work import Work
-from workbench.training.side_model import Loss
 from workbench.training.update import loss_of, loss_weights
 
 Guide = Literal["q_sharp", "cd"]
@@ -55,7 +59,7 @@ class GuidedRollIns:
 
     def start(self, context: Context) -> None:
         check_searchable(context.settings, context.task)
-        self.values = PrefixValues(context.policy)
+        self.values = PrefixValues(context)
 
     def steer(self, guide: Guide, eta: float) -> Steer:
         """It holds until the values are next trained."""
@@ -70,35 +74,43 @@ class GuidedRollIns:
 
     def __call__(self, context: Context, problems: list[Problem]) -> list[Episode]:
         guided = context.progress >= self.unguided_share
-        with context.policy.steering(self.steer(self.tilt_rule, self.eta) if guided else None):
-            episodes = context.sample(problems, origin=SEARCHED)
+        rollouts, model = context.rollouts, context.models.sampler
+        steered = Blended(model.name, [(model, 1)], self.steer(self.tilt_rule, self.eta)) if guided else None
+        count = context.settings.samples_per_prompt
+        episodes = sample_answers(rollouts, problems, count, model=steered, origin=SEARCHED)
+        watch(context, problems)
         if not guided:
             return episodes
         # The last guided token leads its episode, since the value after it has the same label.
-        text, limit = context.policy.text, context.settings.max_new_tokens
-        cuts = [tuple(one.ids[: context.rng.integers(len(one)) + 1]) for one in episodes]
+        text, limit = context.models.text, context.settings.max_new_tokens
+        cuts = [tuple(episode.ids[: context.rng.integers(len(episode)) + 1]) for episode in episodes]
         going = [row for row, cut in enumerate(cuts) if len(cut) < len(episodes[row])]
         prompts = [episodes[row].turns[0].context + cuts[row] for row in going]
-        drawn = context.generate(prompts, limits=[limit - len(cuts[row]) for row in going])
+        drawn = rollouts.generate(prompts, limits=[limit - len(cuts[row]) for row in going])
         rests = dict(zip(going, drawn, strict=True))
-        for row, (one, cut) in enumerate(zip(episodes, cuts, strict=True)):
-            rest, cut_off = (rests[row].ids, not rests[row].finished) if row in rests else ((), one.truncated)
+        for row, (episode, cut) in enumerate(zip(episodes, cuts, strict=True)):
+            rest, cut_off = (
+                (rests[row].ids, not rests[row].finished) if row in rests else ((), episode.truncated)
+            )
             turn = Turn(
-                one.turns[0].context + cut[:-1], cut[-1:] + rest, info={"guided_correct": one.correct}
+                episode.turns[0].context + cut[:-1], cut[-1:] + rest, info={"guided_correct": episode.correct}
             )
             episodes[row] = dataclasses.replace(
-                one, turns=(turn,), response=text.response(cut + rest), truncated=cut_off
+                episode, turns=(turn,), response=text.response(cut + rest), truncated=cut_off
             )
-        return context.judged(episodes)
+        return judged(rollouts, episodes)
 
     def observe(self, batch: Batch) -> None:
-        drawn = (one.turns[0].info.get("guided_correct") for one in batch.context.rewarded[0].episodes)
-        if guided := [float(one) for one in drawn if one is not None]:
+        drawn = (
+            episode.turns[0].info.get("guided_correct")
+            for episode in batch.context.record.rewarded[0].episodes
+        )
+        if guided := [float(sample) for sample in drawn if sample is not None]:
             batch.log(guided_accuracy=sum(guided) / len(guided))
 
     def answer(self, tree: Tree) -> Work[Node]:
         (node,) = yield from tree.sample(1)
-        words = len(tree.grower.context.policy.text.tokenizer)
+        words = len(tree.grower.context.models.text.tokenizer)
         tree.scorer_calls += min(self.guided_tokens, words) * len(node.step.ids)
         return node
 
@@ -148,7 +160,7 @@ class GuideAdamW:
         context, values = batch.context, PrefixValues.of_run(batch.context)
 
         def loss_for(part: Batch) -> Loss:
-            weights = loss_weights(context.method, part, context.trainable_tokens(part))
+            weights = loss_weights(context.method, part, trainable_tokens(part, context.settings))
             places = torch.arange(len(part))
             return lambda rows, z: loss_of(
                 context.method, part[rows].replace(value=z), weights.of(places[rows])
@@ -170,6 +182,7 @@ Q_SHARP = token_grpo("q_sharp", reward=verdict).replace(
     update=GuideAdamW(),
     card=Card(
         paper="Q♯: Provably Optimal Distributional RL for LLM Post-Training",
+        link="https://arxiv.org/abs/2502.20548",
         fidelity="verified",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("there is compute to spare at test time",),

@@ -5,27 +5,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from workbench.methods.searching import best_by
-from workbench.methods.self_training import self_training
-from workbench.runs.settings import Count, NonNegative, Positive, Share, Whole
-from workbench.training.batch import Batch
+from workbench.components.search.choice import best, majority
+from workbench.components.search.held_out import Strategy, at_sizes, check_searchable, evaluate_search, ladder
+from workbench.components.search.rollout import Grader, Lessons, TreeSearch
+from workbench.components.search.tree import Node, Tree
+from workbench.components.search.values import PrefixValues, along, step_targets
+from workbench.components.search.work import Work
+from workbench.components.searching import best_by
+from workbench.components.self_training import self_training
+from workbench.components.side_model import Loss
+from workbench.core.batch import Batch
+from workbench.core.hooks import Tables
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count, NonNegative, Positive, Share, Whole
 from workbench.training.context import Context
 from workbench.training.defaults import PolicyAdamW
-from workbench.training.method import Card, Claim
-from workbench.training.search.choice import best, majority
-from workbench.training.search.held_out import (
-    Strategy,
-    Tables,
-    at_sizes,
-    check_searchable,
-    evaluate_search,
-    ladder,
-)
-from workbench.training.search.rollout import Grader, Lessons, TreeSearch
-from workbench.training.search.tree import Node, Tree
-from workbench.training.search.values import PrefixValues, along, step_targets
-from workbench.training.search.work import Work
-from workbench.training.side_model import Loss
 
 
 def progress(
@@ -67,7 +61,7 @@ class ProgressSearch(TreeSearch):
 
     def start(self, context: Context) -> None:
         check_searchable(context.settings, context.task)
-        self.values = PrefixValues(context.policy)
+        self.values = PrefixValues(context)
 
     def estimate(self, nodes: list[Node]) -> list[list[float]]:
         return self.values.of_nodes(nodes).clamp(0, 1)[:, None].tolist()
@@ -79,10 +73,10 @@ class ProgressSearch(TreeSearch):
 
     def back_up(self, node: Node, value: float) -> None:
         node.value = value
-        for one in node.lineage():
-            one.visits += 1
-            if visits := sum(child.visits for child in one.children):
-                one.value = sum(child.value * child.visits for child in one.children) / visits
+        for ancestor in node.lineage():
+            ancestor.visits += 1
+            if visits := sum(child.visits for child in ancestor.children):
+                ancestor.value = sum(child.value * child.visits for child in ancestor.children) / visits
 
     def visit(self, leaf: Node, grade: Grader | None) -> Work[None]:
         if leaf.ended:
@@ -101,7 +95,7 @@ class ProgressSearch(TreeSearch):
         with tree.aside(node):
             while len(path) < steps and not node.ended:
                 yield from tree.score(drawn := (yield from self.expand(node)), self.estimate)
-                path.append(node := max(drawn, key=lambda one: one.score))
+                path.append(node := max(drawn, key=lambda child: child.score))
         return path
 
     def lessons(self, tree: Tree, grade: Grader) -> Lessons:
@@ -132,8 +126,8 @@ class ProgressSearch(TreeSearch):
     def search_held_out(self, context: Context) -> Tables:
         searches = at_sizes("mcts", self.answer, sorted({min(4, self.simulations), self.simulations}))
         plain = Strategy("one sample", 1, lambda tree: majority(tree, 1))
-        rivals = at_sizes("best_of_n", partial(best_by, self.estimate), ladder(16)[1:])
-        return evaluate_search(context, [plain, *searches, *rivals], ("mcts", self.simulations))
+        best_of_n = at_sizes("best_of_n", partial(best_by, self.estimate), ladder(16)[1:])
+        return evaluate_search(context, [plain, *searches, *best_of_n], ("mcts", self.simulations))
 
 
 def squared_error(batch: Batch) -> Loss:
@@ -164,6 +158,7 @@ REST_MCTS = self_training("rest_mcts").replace(
     update=WithAValueModel(),
     card=Card(
         paper="ReST-MCTS*: LLM Self-Training via Process Reward Guided Tree Search",
+        link="https://arxiv.org/abs/2406.03816",
         fidelity="verified",
         claim=Claim("vote_gap", "higher", baseline="untrained"),
         symptoms=("there is compute to spare at test time",),

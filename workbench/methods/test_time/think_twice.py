@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from workbench.methods.searching import AtTestTime
-from workbench.runs.settings import Count
+from workbench.components.procedure import Procedure, ProcedureRunner
+from workbench.components.search.held_out import Strategy, at_sizes
+from workbench.components.search.tree import Node, Tree
+from workbench.components.search.work import Work
+from workbench.components.searching import AtTestTime
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count
 from workbench.tasks.checking.commitments import after_thinking
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Procedure, Workshop
-from workbench.training.search.held_out import Strategy, at_sizes
-from workbench.training.search.tree import Node, Tree
-from workbench.training.search.work import Work
 
 
 def reminder(response: str, answer: str) -> str:
@@ -37,7 +37,9 @@ class AnswerAgain(AtTestTime):
     def reads_requests(self) -> bool:
         return self.answer_rounds > 1
 
-    def strategies(self, context: Context, workshop: Workshop) -> tuple[list[Strategy], tuple[str, float]]:
+    def strategies(
+        self, context: Context, runner: ProcedureRunner
+    ) -> tuple[list[Strategy], tuple[str, float]]:
         return at_sizes("rounds", in_rounds, range(1, self.answer_rounds + 1)), ("rounds", self.answer_rounds)
 
 
@@ -46,6 +48,7 @@ THINK_TWICE = Procedure.of(
     name="think_twice",
     card=Card(
         paper="Think Twice: Enhancing LLM Reasoning by Scaling Multi-round Test-time Thinking",
+        link="https://arxiv.org/abs/2503.19855",
         fidelity="interpretation",
         claim=Claim("search_gain", "higher", baseline="untrained"),
         symptoms=("there is compute to spare at test time",),

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, get_args
 
-from workbench.methods.searching import AtTestTime, best_by
-from workbench.models.scoring import Row
+from workbench.components.procedure import Procedure, ProcedureRunner
+from workbench.components.scorers.choice import SELF, ScoredSteps
+from workbench.components.search.choice import best, majority, vote
+from workbench.components.search.held_out import MAJORITY, Strategy, at_sizes, ladder
+from workbench.components.search.scoring import step_scorer
+from workbench.components.search.tree import Node, Tree
+from workbench.components.search.work import Work
+from workbench.components.searching import AtTestTime, best_by
+from workbench.core.episode import Row
+from workbench.core.method import Card, Claim
+from workbench.core.settings import Count
 from workbench.runs.lineage import is_built_in
-from workbench.runs.settings import Count
 from workbench.tasks.checking.commitments import after_thinking
 from workbench.training.context import Context
-from workbench.training.method import Card, Claim
-from workbench.training.procedure import Procedure, Workshop
-from workbench.training.scorers import SELF, ScoredSteps
-from workbench.training.search.choice import best, majority, vote
-from workbench.training.search.held_out import MAJORITY, Strategy, at_sizes, ladder
-from workbench.training.search.scoring import step_scorer
-from workbench.training.search.tree import Node, Tree
-from workbench.training.search.work import Work
 
 Name = Literal["majority", "shortest", "self_certainty", "self_judged", "revisions", "hybrid"]
 _NEED_READING = ("self_judged", "revisions", "hybrid")
@@ -29,7 +29,7 @@ _REWRITE = "\n\nAn earlier solution:\n{}\n\nFeedback on it:\n{}\n\nNow write a b
 def self_certainty(context: Context, nodes: list[Node]) -> list[Sequence[float]]:
     """The mean over a response of −mean_v log π(v): KL(uniform ‖ π) but for a constant (Kang et al. 2025)."""
     rows = [Row(node.prompt, node.written.ids, (True,) * len(node.written.ids)) for node in nodes]
-    return [[-mean] for mean in context.policy.mean_logprobs(rows, of_vocabulary=True)]
+    return [[-mean] for mean in context.models.policy.mean_logprobs(rows, of_vocabulary=True)]
 
 
 def shortest(tree: Tree, count: int) -> Work[Node]:
@@ -46,7 +46,8 @@ def revised(tree: Tree, chains: int, length: int) -> Work[Node]:
         ]
         told = zip((yield from tree.grow(asked, 1, whole=True)), drafts, strict=True)
         again = [
-            tree.restart(one, _REWRITE.format(draft, after_thinking(one.text).strip())) for one, draft in told
+            tree.restart(ending, _REWRITE.format(draft, after_thinking(ending.text).strip()))
+            for ending, draft in told
         ]
         ends = yield from tree.grow(again, 1, whole=True)
     return vote(ends)
@@ -68,7 +69,9 @@ class WithoutAVerifier(AtTestTime):
     def reads_requests(self) -> bool:
         return any(name in _NEED_READING for name in (self.strategy, *(self.others or ())))
 
-    def strategies(self, context: Context, workshop: Workshop) -> tuple[list[Strategy], tuple[str, float]]:
+    def strategies(
+        self, context: Context, runner: ProcedureRunner
+    ) -> tuple[list[Strategy], tuple[str, float]]:
         searches: dict[str, Callable[[Tree, int], Work[Node]]] = {
             "majority": majority,
             "shortest": shortest,
@@ -83,7 +86,9 @@ class WithoutAVerifier(AtTestTime):
         names = dict.fromkeys(["majority", self.strategy, *(usual if self.others is None else self.others)])
         labels = {name: MAJORITY if name == "majority" else name for name in names}
         found = [
-            one for name in names for one in at_sizes(labels[name], searches[name], ladder(self.samples))
+            strategy
+            for name in names
+            for strategy in at_sizes(labels[name], searches[name], ladder(self.samples))
         ]
         return found, (labels[self.strategy], self.samples)
 
@@ -94,6 +99,7 @@ VERIFIER_FREE = Procedure.of(
     card=Card(
         paper="Think Deep, Think Fast: Investigating Efficiency of Verifier-free "
         "Inference-time-scaling Methods",
+        link="https://arxiv.org/abs/2504.14047",
         fidelity="interpretation",
         claim=Claim("pass@1", "higher", baseline="untrained"),
         symptoms=("there are no gold answers", "there is compute to spare at test time"),

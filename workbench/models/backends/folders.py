@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.models.hardware import is_out_of_memory
 
 _IN_A_LAYER = re.compile(r"(.*?\.)\d+\..*(?:weight|proj\.bias)")
@@ -34,7 +34,9 @@ def read_model(folder: Path, dtype: torch.dtype, **options: Any) -> Any:
     stacks = {layer[1] for layer in map(_IN_A_LAYER.fullmatch, model.state_dict()) if layer}
     # Outside the layers a checkpoint may hold what no language model reads, such as a value head.
     unused = [
-        key for key in found["unexpected_keys"] if (one := _IN_A_LAYER.fullmatch(key)) and one[1] in stacks
+        key
+        for key in found["unexpected_keys"]
+        if (layer := _IN_A_LAYER.fullmatch(key)) and layer[1] in stacks
     ]
     _refuse_misfits(
         folder, model, found["missing_keys"], unused, [key for key, *_ in found["mismatched_keys"]]
@@ -50,7 +52,7 @@ def stored_dtype(folder: Path) -> torch.dtype:
         min(folder.glob("model*.safetensors"), default=folder / "model.safetensors"), "pt"
     ) as file:
         slices = [file.get_slice(name) for name in file.keys()]  # noqa: SIM118 (it is no dict)
-        largest = max(slices, key=lambda one: torch.Size(one.get_shape()).numel())
+        largest = max(slices, key=lambda part: torch.Size(part.get_shape()).numel())
         return {"F32": torch.float32, "F16": torch.float16}.get(largest.get_dtype(), torch.bfloat16)
 
 
@@ -108,9 +110,9 @@ def _renamed(stored: dict[str, Tensor], model: Any, config: Any) -> dict[str, Te
     own = {bare(name): name for name, _ in model.named_modules(remove_duplicate=False)}
     keys = {key: found for key in stored if (found := _ADAPTED.fullmatch(key))}
     names = {
-        key: f"base_model.model.{own[bare(one[1])]}{one[2]}"
-        for key, one in keys.items()
-        if bare(one[1]) in own
+        key: f"base_model.model.{own[bare(found[1])]}{found[2]}"
+        for key, found in keys.items()
+        if bare(found[1]) in own
     }
     if all(old == new for old, new in names.items()):
         return stored

@@ -10,14 +10,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.files import atomic, cache_dir, locked
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import atomic, cache_dir, locked
+from workbench.core.settings import Settings
 from workbench.models.backends.folders import read_model, stored_dtype, with_adapter_merged
 from workbench.models.network import Network
 from workbench.models.rounding import carried_over, dithered
 from workbench.models.sources import Source
 from workbench.runs.run import precision_of
-from workbench.runs.settings import Settings
 
 # PEFT refuses their `out_proj`, which a fused kernel reads without calling it.
 _MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")

@@ -9,16 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.errors import WorkbenchError
-from workbench.files import cache_dir
+from workbench.core.episode import Ids
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import cache_dir
+from workbench.core.settings import Settings
 from workbench.models.backends import vllm
 from workbench.models.backends.stock import whole_model
 from workbench.models.fast.head import Head
 from workbench.models.network import Network
 from workbench.models.plain import PlainReader
-from workbench.models.reader import Decoder, Ids, UnsupportedError
+from workbench.models.reader import Decoder, UnsupportedError
 from workbench.models.sources import Source
-from workbench.runs.settings import Settings
 
 _HIDDEN_STATES = "UNSLOTH_RETURN_HIDDEN_STATES"
 
@@ -41,11 +42,11 @@ def import_unsloth(settings: Settings) -> Any:
     return unsloth.FastLanguageModel
 
 
-def load(source: Source, settings: Settings) -> tuple[Network, Any]:
+def load(source: Source, settings: Settings, *, takes_turns: bool) -> tuple[Network, Any]:
     """The network, and its PEFT model if it has an adapter. Only a run that serves as a reward has none."""
     api = import_unsloth(settings)
     folder, bf16 = whole_model(source, settings), settings.precision == "bf16"
-    longest = vllm.longest_sequence(folder, settings)
+    longest = vllm.longest_sequence(folder, settings, takes_turns)
     checkpointing = "unsloth" if settings.gradient_checkpointing else False
     engine = (
         {
@@ -90,7 +91,9 @@ def _with_adapter(api: Any, model: Any, settings: Settings, checkpointing: str |
 
     Its own list has only Llama's names, and so leaves out half of Phi-3.
     """
-    linear = (name for name, one in model.get_decoder().named_modules() if isinstance(one, torch.nn.Linear))
+    linear = (
+        name for name, module in model.get_decoder().named_modules() if isinstance(module, torch.nn.Linear)
+    )
     adapted = api.get_peft_model(
         model,
         r=settings.lora_rank,

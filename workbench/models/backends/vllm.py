@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 
-from workbench.errors import WorkbenchError
+from workbench.core.episode import Sample
+from workbench.core.errors import WorkbenchError
+from workbench.core.progress import say
+from workbench.core.settings import Settings
 from workbench.models.backends.stock import whole_model
 from workbench.models.hardware import VLLM_RANKS, vllm_refuses
-from workbench.models.sampling import Request, Sample
+from workbench.models.protocols import Request
 from workbench.models.sources import Source
-from workbench.progress import say
-from workbench.runs.settings import Settings
 
 # Engines set memory aside by their longest sequence, so a prompt gets this much unless a setting says.
 _PROMPT_TOKENS = 2048
@@ -34,7 +35,7 @@ def allowed_rank(rank: int) -> int:
     return min(allowed for allowed in VLLM_RANKS if allowed >= rank)
 
 
-def longest_sequence(folder: Path, settings: Settings) -> int:
+def longest_sequence(folder: Path, settings: Settings, takes_turns: bool) -> int:
     from transformers import AutoConfig
 
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
@@ -42,7 +43,7 @@ def longest_sequence(folder: Path, settings: Settings) -> int:
     wanted = (settings.max_prompt_tokens or _PROMPT_TOKENS) + response
     if settings.max_context_tokens:
         wanted = max(wanted, settings.max_context_tokens)
-    elif settings.may_take_turns:
+    elif takes_turns:
         wanted += (settings.max_turns - 1) * (settings.max_observation_tokens + _TOKENS_BETWEEN_TURNS)
     return min(wanted, getattr(config, "max_position_embeddings", None) or wanted)
 
@@ -50,7 +51,7 @@ def longest_sequence(folder: Path, settings: Settings) -> int:
 class VllmSampler:
     """Its samples have no entropies: vLLM returns too few log-probs for that."""
 
-    def __init__(self, source: Source, settings: Settings, model: Any) -> None:
+    def __init__(self, source: Source, settings: Settings, model: Any, takes_turns: bool) -> None:
         """`model` is the policy's, inside its PEFT model if it has an adapter."""
         self._model, self._has_adapter = model, bool(settings.lora_rank)
         self._shared = settings.backend == "unsloth"
@@ -59,7 +60,7 @@ class VllmSampler:
             ".experts." in name and ".lora_" in name for name, _ in model.named_parameters()
         )
         folder = whole_model(source, settings)
-        self.longest = longest_sequence(folder, settings)
+        self.longest = longest_sequence(folder, settings, takes_turns)
         self._engine = (
             model.vllm_engine if self._shared else _start(folder, settings, self.longest, self._fused_experts)
         )
@@ -189,7 +190,10 @@ def _sample_of(output: Any, top: int) -> Sample:
     ranked = [
         pair
         for step in output.logprobs
-        for pair in sorted(((token, one.logprob) for token, one in step.items()), key=lambda p: -p[1])[:top]
+        for pair in sorted(
+            ((token, candidate.logprob) for token, candidate in step.items()), key=lambda p: -p[1]
+        )[:top]
     ]
     finished = output.finish_reason == "stop"
-    return Sample(tuple(output.token_ids), tuple(logprob), (), finished, *zip(*ranked, strict=True))
+    top_ids, top_logprobs = zip(*ranked, strict=True) if ranked else ((), ())
+    return Sample(tuple(output.token_ids), tuple(logprob), (), finished, top_ids, top_logprobs)

@@ -92,7 +92,7 @@ class TreeAttention:
         alike = defaultdict(list)
         for block in _blocks(tree):
             sizes = (
-                int(math.log(max(len(one), _SMALL), _SIZE_FACTOR)) for one in (block.queries, block.keys)
+                int(math.log(max(len(side), _SMALL), _SIZE_FACTOR)) for side in (block.queries, block.keys)
             )
             alike[block.causal, *sizes].append(block)
         self._buckets = [_Bucket(blocks, tree) for blocks in alike.values()]

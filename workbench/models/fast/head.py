@@ -53,7 +53,7 @@ class Head:
         blocks = _Blocks(self, state, target, temperature, entropy)
         with torch.autocast(device, enabled=False):
             logprob, *of_states = _Score.apply(states.to(dtype), weight, self.linear.bias, blocks)
-        return Scores(logprob, *(one.index_select(0, state) for one in of_states if entropy))
+        return Scores(logprob, *(of_state.index_select(0, state) for of_state in of_states if entropy))
 
 
 def scores_of(logits: Tensor, state: Tensor, target: Tensor, entropy: bool) -> Scores:
@@ -63,7 +63,7 @@ def scores_of(logits: Tensor, state: Tensor, target: Tensor, entropy: bool) -> S
     if not entropy:
         return Scores(logprob)
     of_states = -(log_probs.exp() * log_probs).sum(-1), log_probs.detach().mean(-1)
-    return Scores(logprob, *(one.index_select(0, state) for one in of_states))
+    return Scores(logprob, *(of_state.index_select(0, state) for of_state in of_states))
 
 
 @dataclass(frozen=True)

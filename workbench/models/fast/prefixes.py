@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.episode import Ids
 from workbench.models.fast.tree import Tree, shared_length
-from workbench.models.reader import Ids
 
 
 class Prefilled:
@@ -25,7 +25,7 @@ class Prefilled:
             chains[prompt] = chain._replace(known=len(path))
         self.tree, self.unread = replace(tree, chains=chains), np.flatnonzero(source < 0)
         self._source, self._unread = (
-            torch.from_numpy(one).to(device) for one in (source.clip(0), self.unread)
+            torch.from_numpy(array).to(device) for array in (source.clip(0), self.unread)
         )
 
     def path_towards(self, prompt: Ids) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.models.reader import Ids
+from workbench.core.episode import Ids
 
 
 class Chain(NamedTuple):
@@ -47,11 +47,11 @@ class Tree:
         return tree
 
 
-def shared_length(one: Ids, other: Ids) -> int:
+def shared_length(first: Ids, other: Ids) -> int:
     # Siblings part at their last token, and whole tuples compare far faster than a loop does.
-    if (last := min(len(one), len(other)) - 1) > 0 and one[:last] == other[:last]:
-        return last + (one[last] == other[last])
-    for place, (mine, theirs) in enumerate(zip(one, other, strict=False)):
+    if (last := min(len(first), len(other)) - 1) > 0 and first[:last] == other[:last]:
+        return last + (first[last] == other[last])
+    for place, (mine, theirs) in enumerate(zip(first, other, strict=False)):
         if mine != theirs:
             return place
-    return min(len(one), len(other))
+    return min(len(first), len(other))

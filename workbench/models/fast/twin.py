@@ -60,9 +60,9 @@ def _twin(module: Any, linear: Callable[[Any], Linear], configs: dict[int, Any])
 
 def _same_code(module: nn.Module, kind: Any) -> bool:
     """Most architectures hold a copy of Llama's code under a name of their own. Only an exact one will do."""
-    one, other = getattr(type(module).forward, "__code__", None), kind.forward.__code__
+    code, other = getattr(type(module).forward, "__code__", None), kind.forward.__code__
     return all(
-        getattr(one, part, None) == getattr(other, part) for part in ("co_code", "co_names", "co_consts")
+        getattr(code, part, None) == getattr(other, part) for part in ("co_code", "co_names", "co_consts")
     )
 
 

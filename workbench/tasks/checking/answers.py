@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.tasks.bounded import ExceededError, Worker
 from workbench.tasks.checking import sentences
 from workbench.tasks.checking.closed import choice_in, stated_choice, stated_verdict, verdict_in

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from workbench.datafiles.table import Suspect, Table, Written, as_text
+from workbench.tasks.datafiles.table import Suspect, Table, Written, as_text
 
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?")
 

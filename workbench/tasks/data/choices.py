@@ -6,11 +6,11 @@ from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
+from workbench.core.problem import stable_id
 from workbench.tasks.checking.closed import choice_in
 from workbench.tasks.checking.commitments import reference_answer
 from workbench.tasks.checking.quantities import plain
 from workbench.tasks.data.cells import RowError, is_blank, structure_of, text_of
-from workbench.tasks.task import stable_id
 
 # The entries of `task_columns` that name the gold answer's column, and say how it points to an option.
 READINGS = ("answer_from_0", "answer_from_1", "answer_text")

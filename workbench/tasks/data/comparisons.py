@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from workbench.tasks.chats import History, as_messages
+from workbench.core.chats import History, as_messages
+from workbench.core.problem import Comparison
 from workbench.tasks.data.cells import RowError, is_blank, structure_of, text_of, verbatim
 from workbench.tasks.data.messages import chat_of
-from workbench.tasks.task import Comparison
 
 # Each role's usual names. They count only in a table that `compares`.
 COMPARED = {

@@ -8,9 +8,10 @@ from importlib import metadata
 from types import CodeType, FunctionType
 from typing import Any
 
-from workbench.errors import WorkbenchError, installing, unknown
+from workbench.core.errors import WorkbenchError, installing, unknown
+from workbench.core.problem import Problem, stable_id
+from workbench.tasks.checked import CheckedTask
 from workbench.tasks.checking.commitments import after_thinking, between_tags, marked_answer
-from workbench.tasks.task import Problem, Task, stable_id
 
 PREFIX = "gym:"
 INSTRUCTION = "Solve the problem. Give your final answer inside <answer></answer> tags."
@@ -20,7 +21,7 @@ _EXECUTES = {"eval", "exec", "sympy", "sp", "parse_expr", "sympify"}
 
 
 @dataclass(frozen=True)
-class Gym(Task):
+class Gym(CheckedTask):
     dataset: Any = field(default=None, repr=False)
     entries: tuple[dict[str, Any], ...] = field(default=(), repr=False)
 

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.datafiles import table as limits
-from workbench.datafiles.binary import read_parquet, rows_of
-from workbench.datafiles.table import Table, beyond
-from workbench.errors import OfflineError, WorkbenchError, unknown
-from workbench.files import atomic, cache_dir, digest, file_name, locked
-from workbench.progress import say
+from workbench.core.errors import OfflineError, WorkbenchError, unknown
+from workbench.core.files import atomic, cache_dir, digest, file_name, locked
+from workbench.core.progress import say
+from workbench.tasks.datafiles import table as limits
+from workbench.tasks.datafiles.binary import read_parquet, rows_of
+from workbench.tasks.datafiles.table import Table, beyond
 
 _HUB_SECONDS = 20
 # Each split's usual names. The first that a source has is used.

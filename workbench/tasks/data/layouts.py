@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.datafiles.table import Table
-from workbench.errors import WorkbenchError, unknown
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.problem import Problem
 from workbench.tasks.data import columns as usual
 from workbench.tasks.data.cells import is_blank, structure_of
 from workbench.tasks.data.choices import READINGS
 from workbench.tasks.data.columns import USUAL, Layout, cell_at, path_to, plain_name
 from workbench.tasks.data.comparisons import COMPARED, compares
 from workbench.tasks.data.template import Template
-from workbench.tasks.task import Problem
+from workbench.tasks.datafiles.table import Table
 
 Columns = Mapping[str, str | Sequence[str] | None]
 _SEVERAL = ("context", "choices", "distractors", "ignore")

@@ -7,16 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from workbench.datafiles import table as limits
-from workbench.datafiles.binary import rows_of
-from workbench.datafiles.reading import in_bulk
-from workbench.datafiles.table import Table, as_header, beyond
-from workbench.errors import WorkbenchError
-from workbench.files import atomic
+from workbench.core.chats import as_messages, tools_of, with_prompt
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import atomic, in_bulk
+from workbench.core.problem import Problem
 from workbench.tasks.calling import gold_of
-from workbench.tasks.chats import as_messages, tools_of, with_prompt
 from workbench.tasks.data.columns import USUAL, plain_name
-from workbench.tasks.task import Problem
+from workbench.tasks.datafiles import table as limits
+from workbench.tasks.datafiles.binary import rows_of
+from workbench.tasks.datafiles.table import Table, as_header, beyond
 
 _OF_THE_CHAT = {
     "conversations",

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.datafiles.table import as_text
-from workbench.tasks.chats import TOOL_CALLS, TOOLS, History
+from workbench.core.chats import TOOL_CALLS, TOOLS, History
 from workbench.tasks.data.cells import RowError, is_blank, structure_of, verbatim
+from workbench.tasks.datafiles.table import as_text
 
 _KEYS = "role|content|from|value"
 _CHAT = re.compile(rf"""\s*\[\s*\{{\s*["'](?:{_KEYS})["']\s*:""")

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem
+from workbench.core.task import POOLS, Script
 from workbench.tasks.awaiting import awaited
 from workbench.tasks.calling import RESPONSE, Signature, as_number, offered_for
-from workbench.tasks.task import POOLS, Problem, Script, Task
+from workbench.tasks.checked import CheckedTask
 
 INSTRUCTION = "Solve the problem briefly. End with a line of the form 'Answer: <your answer>'."
 FOR_CHOICES = "Choose the right option. End with a line of the form 'Answer: <letter>'."
@@ -25,7 +27,7 @@ class Checker(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OwnTask(Task):
+class OwnTask(CheckedTask):
     checker: Checker | None = None
 
     def __post_init__(self) -> None:

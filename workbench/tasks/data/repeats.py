@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from workbench.errors import WorkbenchError
-from workbench.progress import counted
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem, squeezed, stable_id
+from workbench.core.progress import counted
 from workbench.tasks.data.cells import is_blank, text_of
 from workbench.tasks.data.columns import COMPLETIONS, USUAL, plain_name
 from workbench.tasks.data.rows import Found, Row
 from workbench.tasks.data.template import Template
-from workbench.tasks.task import Problem, squeezed, stable_id
 
 # Large public sets have a few questions with two answers. More mean that part of the question is missing.
 _MOST_DISPUTED_SHARE = 0.01

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.datafiles.table import Table
-from workbench.errors import WorkbenchError
-from workbench.progress import counted
-from workbench.tasks.chats import TOOL_CALLS, History
+from workbench.core.chats import TOOL_CALLS, History
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Comparison, Problem, spoken, squeezed
+from workbench.core.progress import counted
 from workbench.tasks.data import choices
 from workbench.tasks.data.cells import RowError, is_blank, structure_of, text_of, tidy, verbatim
 from workbench.tasks.data.choices import Options
@@ -26,7 +26,7 @@ from workbench.tasks.data.comparisons import compared, compares
 from workbench.tasks.data.golds import LONGEST_BARE_SOLUTION, Gold, gold_of_row, in_order
 from workbench.tasks.data.layouts import Roles
 from workbench.tasks.data.messages import chat_of, earlier_turns
-from workbench.tasks.task import Comparison, Problem, spoken, squeezed
+from workbench.tasks.datafiles.table import Table
 
 # A variant does not inherit these from its row.
 _OF_ONE_QUESTION = ("question", "answer", "solution", "id", "hints", "variants", "aliases")

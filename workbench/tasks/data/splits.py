@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from workbench.datafiles.reading import file_and_sheet, is_table_file, read_table, unpacked
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem, content_key, stable_id
 from workbench.tasks.data import hub
 from workbench.tasks.data.columns import names_without_a_header
 from workbench.tasks.data.layouts import Roles
 from workbench.tasks.data.rows import Found, read_problems
+from workbench.tasks.datafiles.reading import file_and_sheet, is_table_file, read_table, unpacked
 from workbench.tasks.names import path_of
-from workbench.tasks.task import Problem, content_key, shuffled, stable_id
+from workbench.tasks.pools import shuffled
 
 # By the split's name, which is "" for a source that is one table.
 Splits = dict[str, list[Problem]]

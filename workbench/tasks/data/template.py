@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from workbench.errors import WorkbenchError, unknown
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.problem import Problem, content_key
 from workbench.tasks.data.cells import is_blank, verbatim
 from workbench.tasks.data.choices import lettered
 from workbench.tasks.data.columns import USUAL
-from workbench.tasks.task import Problem, content_key
 
 _QUESTION = ("question", "prompt")
 _CHOICES = USUAL["choices"].split()

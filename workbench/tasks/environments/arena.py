@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import WorkbenchError, installing, unknown
-from workbench.tasks.environments.environment import Environment, Info, Step
+from workbench.core.environment import Environment, Info, Step
+from workbench.core.errors import WorkbenchError, installing, unknown
 from workbench.tasks.environments.seeded import Seeded, seeded
 from workbench.tasks.names import ARENA
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from workbench.tasks.environments.environment import Environment, Info, Step
+from workbench.core.environment import Environment, Info, Step
 from workbench.tasks.environments.seeded import Seeded, seeded
 
 ARMS = ("red", "blue", "green", "gold", "pink")

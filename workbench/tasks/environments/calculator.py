@@ -4,13 +4,16 @@ import random
 from collections.abc import Sequence
 from decimal import Decimal
 
+from workbench.core.environment import Environment
+from workbench.core.problem import Problem
+from workbench.core.task import Script
+from workbench.tasks.checked import CheckedTask
 from workbench.tasks.checking.commitments import between_tags
 from workbench.tasks.environments.answering import Answering
-from workbench.tasks.environments.environment import Environment
 from workbench.tasks.environments.scripts import scripts_of
 from workbench.tasks.environments.tools import Tool, instruction_for
 from workbench.tasks.expressions import parse_expression
-from workbench.tasks.task import Problem, Script, Task, split_by_level
+from workbench.tasks.pools import split_by_level
 
 _HELD_OUT_PER_LEVEL, _PER_LEVEL, _LARGEST = 64, 384, 60
 # How often the expert reaches for the calculator, whatever the problem, and how often it does so again.
@@ -29,7 +32,7 @@ def calculate(expression: str) -> str:
 CALCULATOR = Tool(calculate, "calculator")
 
 
-class Calculations(Task):
+class Calculations(CheckedTask):
     def environment(self, problem: Problem) -> Environment:
         return _Calculating(self, problem, [CALCULATOR])
 

@@ -4,9 +4,10 @@ import functools
 import re
 from collections import deque
 
-from workbench.tasks.environments.environment import Environment, Info, Step
+from workbench.core.environment import Environment, Info, Step
+from workbench.core.problem import Problem
 from workbench.tasks.environments.seeded import Seeded
-from workbench.tasks.task import Problem, split
+from workbench.tasks.pools import split
 
 Cell = tuple[int, int]
 _MAZE = ("...#..", ".#....", ".#.##.", "......", "#.#.#.", "......")

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.datafiles.reading import is_table_file, read_rows
-from workbench.datafiles.table import as_text
-from workbench.datafiles.text import decoded
-from workbench.errors import WorkbenchError
-from workbench.files import digest
+from workbench.core.errors import WorkbenchError
+from workbench.core.files import digest
+from workbench.tasks.datafiles.reading import is_table_file, read_rows
+from workbench.tasks.datafiles.table import as_text
+from workbench.tasks.datafiles.text import decoded
 from workbench.tasks.environments.tools import Tool
 
 _PROSE = (".txt", ".md", ".rst")

@@ -6,9 +6,10 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from workbench.errors import WorkbenchError
-from workbench.tasks.environments.environment import begin, stepped
-from workbench.tasks.task import Problem, Script, Task
+from workbench.core.environment import begin, stepped
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem
+from workbench.core.task import Script, Task
 
 SUMMARISE = "Summarise your progress."
 _MOST_TURNS = 64

@@ -5,14 +5,16 @@ import random
 import re
 from collections.abc import Sequence
 
+from workbench.core.environment import Environment
+from workbench.core.problem import Problem
+from workbench.core.task import Script
+from workbench.tasks.checked import CheckedTask
 from workbench.tasks.checking.commitments import between_tags, marked_answer
 from workbench.tasks.checking.overlap import normalised
 from workbench.tasks.environments.answering import Answering
-from workbench.tasks.environments.environment import Environment
 from workbench.tasks.environments.retrieval import Index
 from workbench.tasks.environments.scripts import scripts_of
 from workbench.tasks.environments.tools import Tool, instruction_for
-from workbench.tasks.task import Problem, Script, Task
 
 _TOWNS = (  # noqa: SIM905
     "Alder Aspen Basalt Birch Cedar Chalk Cobalt Copper Elm Fern Flint Garnet Granite Hazel Heron Holly "
@@ -28,7 +30,7 @@ _QUESTIONS_PER_MAP, _MOST_HOPS, _HITS = {"test": 33, "validation": 33, "train": 
 _HURRIES, _REPEATS, _MISREADS = 0.12, 0.08, 0.1
 
 
-class Atlas(Task):
+class Atlas(CheckedTask):
     """A problem's seed is its map."""
 
     def environment(self, problem: Problem) -> Environment:

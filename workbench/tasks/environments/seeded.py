@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.errors import WorkbenchError
-from workbench.privacy import quoted
-from workbench.tasks.environments.environment import Environment, begin
+from workbench.core.environment import Environment, begin
+from workbench.core.errors import WorkbenchError
+from workbench.core.privacy import quoted
+from workbench.core.problem import Problem
+from workbench.core.task import Script
+from workbench.tasks.checked import CheckedTask
 from workbench.tasks.environments.scripts import scripts_of
-from workbench.tasks.task import Problem, Script, Task
 
 _HELD_OUT, _TRAINED = 256, 1024
 
 
 @dataclass(frozen=True)
-class Seeded(Task):
+class Seeded(CheckedTask):
     prototype: Environment = field(default_factory=Environment, repr=False)
     # What identifies the environment's code, where that is not the workbench's.
     identity: str = ""

@@ -5,8 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
+from workbench.core.problem import Problem
+from workbench.core.task import Script
+from workbench.tasks.checked import CheckedTask
 from workbench.tasks.data.layouts import Kind
-from workbench.tasks.task import Problem, Script, Task
 
 
 class Grade(NamedTuple):
@@ -14,7 +16,7 @@ class Grade(NamedTuple):
     score: float
 
 
-class GradedTask(Task):
+class GradedTask(CheckedTask):
     """`kind` reads a user's table, and `asks` is the instruction."""
 
     kind: ClassVar[Kind]

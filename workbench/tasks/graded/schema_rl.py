@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem, stable_id
 from workbench.tasks.bounded import ExceededError, Worker
 from workbench.tasks.checking.commitments import after_thinking
 from workbench.tasks.data.cells import RowError, structure_of, text_of
 from workbench.tasks.data.layouts import Kind
 from workbench.tasks.graded.graded import Grade, GradedTask
-from workbench.tasks.task import Problem, split, stable_id
+from workbench.tasks.pools import split
 
 SECONDS = 2.0
 PARTIAL_SCALE = 0.3

@@ -8,13 +8,14 @@ from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 
+from workbench.core.problem import Problem, stable_id
 from workbench.tasks.bounded import ExceededError, Worker
 from workbench.tasks.checking.commitments import between_tags
 from workbench.tasks.data.cells import RowError, structure_of, text_of
 from workbench.tasks.data.layouts import Kind
 from workbench.tasks.graded.graded import Grade, GradedTask
 from workbench.tasks.graded.patches import Edit, Files, PatchError, diffs, edited, edits_in, patched
-from workbench.tasks.task import Problem, split, stable_id
+from workbench.tasks.pools import split
 
 SECONDS = 10.0
 _PATCHES = Worker("workbench.tasks.graded.patches")

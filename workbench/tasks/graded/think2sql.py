@@ -9,13 +9,14 @@ from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
+from workbench.core.problem import Problem, stable_id
 from workbench.tasks.bounded import ExceededError, Worker
 from workbench.tasks.checking.commitments import after_thinking, between_tags
 from workbench.tasks.data.cells import RowError, text_of
 from workbench.tasks.data.layouts import Kind
 from workbench.tasks.graded.graded import Grade, GradedTask
-from workbench.tasks.task import Problem, split, stable_id
+from workbench.tasks.pools import split
 
 SECONDS, _GOLD_SECONDS = 2.0, 60.0
 FORMAT_WEIGHT = 0.05

@@ -74,14 +74,14 @@ class _Shared:
         parents[count:], ends[:count], depths[:count] = -1, tree.ends, tree.depths
         for path, shared, _ in tree.chains.values():
             parents[path[shared]] = path[shared - 1] if shared else -1
-        shape = [torch.from_numpy(one) for one in (parents, ends, depths)]
+        shape = [torch.from_numpy(array) for array in (parents, ends, depths)]
         # Both halves of a head turn by the same angles.
         tables = rotary_emb(torch.zeros(0), torch.arange(depths.max() + 1)[None])
         halves = (table[0, :, : kernel.variant.head // 2].numpy().T for table in tables)
         angles = [torch.from_numpy(half.take(depths.reshape(-1, kernel.panel), 1)) for half in halves]
 
-        queries, keys, _, width, wide, *_ = (len(one.weight) for one in layers[0].linears)
-        rank = max(address.rank_of(one) for layer in layers for one in layer.linears)
+        queries, keys, _, width, wide, *_ = (len(linear.weight) for linear in layers[0].linears)
+        rank = max(address.rank_of(linear) for layer in layers for linear in layer.linears)
         rows = rounded_up(math.ceil(nodes / math.ceil(nodes / MOST_ROWS)), kernel.panel)
         most_keys, threads = rounded_up(int(depths.max()) + kernel.panel, 16), torch.get_num_threads()
         self.keys_and_values = torch.empty(2, keys // kernel.variant.head, nodes, kernel.padded_head)
@@ -90,7 +90,7 @@ class _Shared:
         ]
         widest = rounded_up(max(queries, width, wide, rank), kernel.panel)
         self.struct = _Pass(
-            *(address.of(one, torch.int32) for one in shape),
+            *(address.of(array, torch.int32) for array in shape),
             *map(address.of, angles),
             nodes,
             most_keys,
@@ -184,5 +184,5 @@ def _gradient_of(linear: Weights, kernel: Kernel, address: Addresses) -> tuple[A
     if a is not None and b is not None:
         transposed = transposed._replace(a=b.T, b=a.T, scale=scale)
     gradient = _LinearGradient(address.linear(transposed), *map(address.of, sums))
-    of_a, of_b = (None if one is None or a is None else one[:, : len(a)] for one in sums[2:])
+    of_a, of_b = (None if total is None or a is None else total[:, : len(a)] for total in sums[2:])
     return gradient, [*sums[:2], None if of_a is None else of_a.T, of_b]

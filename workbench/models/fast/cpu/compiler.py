@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from workbench.files import atomic, cache_dir, digest, digest_files
+from workbench.core.files import atomic, cache_dir, digest, digest_files
 
 LANES = {"AVX512": 16, "AVX2": 8}.get(torch.backends.cpu.get_cpu_capability(), 4)
 _FLAGS = ["-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-shared", "-fPIC"]

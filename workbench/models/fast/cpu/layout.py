@@ -59,7 +59,9 @@ class LayerWeights(NamedTuple):
         linears += [mlp.gate_proj, mlp.up_proj, mlp.down_proj]
         norms = [layer.input_layernorm, layer.post_attention_layernorm]
         norms += [getattr(attention, name, None) for name in ("q_norm", "k_norm")]
-        return cls([one.uncast() for one in linears], norms, window_of(attention) or 0, attention.scaling)
+        return cls(
+            [linear.uncast() for linear in linears], norms, window_of(attention) or 0, attention.scaling
+        )
 
 
 class Kernel:
@@ -69,11 +71,11 @@ class Kernel:
         if not all(weight.is_cpu for weight in model.parameters()):
             raise UnsupportedError("it is for a CPU or a CUDA device")
         if model.config.model_type not in _FAMILIES or any(
-            type(one.mlp) is not GatedMLP for one in body.layers
+            type(layer.mlp) is not GatedMLP for layer in body.layers
         ):
             raise UnsupportedError("it is for Llama-shaped models")
         attention, bf16 = body.layers[0].self_attn, torch.is_autocast_enabled("cpu")
-        sizes = [size for one in LayerWeights.of(body.layers[0]).linears for size in one.weight.shape]
+        sizes = [size for linear in LayerWeights.of(body.layers[0]).linears for size in linear.weight.shape]
         if bf16 and math.gcd(*sizes) % 2:
             raise UnsupportedError("in bf16 it is for layers of even width")
         fits_tiles = math.gcd(*sizes) % _TILE == 0 and len(model.get_output_embeddings().weight) >= _TILE
@@ -87,7 +89,9 @@ class Kernel:
         self.dtype = torch.bfloat16 if bf16 else torch.float32
         self.panel, self.rank_unit = 2 * compiler.LANES, _TILE if tiles else 1 + bf16
         self.padded_head = rounded_up(attention.head_dim, self.panel)
-        _align([one for one in model.parameters() if one.dtype == self.dtype and one.data_ptr() % 64])
+        _align(
+            [weight for weight in model.parameters() if weight.dtype == self.dtype and weight.data_ptr() % 64]
+        )
 
     def transposed(self, weight: Tensor) -> Tensor:
         source = weight.detach().to(self.dtype).contiguous()
@@ -100,7 +104,7 @@ class Kernel:
 def _align(weights: Sequence[Tensor]) -> None:
     """Weights that are mapped from their file straddle cache lines, and lie in small pages."""
     if weights:
-        sizes = [rounded_up(one.numel(), 32) for one in weights]
+        sizes = [rounded_up(weight.numel(), 32) for weight in weights]
         for weight, room in zip(weights, empty([sum(sizes)], weights[0]).split(sizes), strict=True):
             weight.data = room[: weight.numel()].view_as(weight).copy_(weight.data)
 

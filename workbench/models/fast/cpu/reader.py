@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.episode import Ids
 from workbench.models.fast import choice
 from workbench.models.fast.cpu.body import NativeBody
 from workbench.models.fast.cpu.layout import Kernel
 from workbench.models.fast.cpu.steps import NativeSteps
 from workbench.models.fast.reader import FastReader, Steps, Store
 from workbench.models.fast.tree import Tree
-from workbench.models.reader import Ids
 
 
 class NativeReader(FastReader):

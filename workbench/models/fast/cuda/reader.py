@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.episode import Ids
 from workbench.models.fast.attention import Rule
 from workbench.models.fast.cuda import kernels
 from workbench.models.fast.cuda.graphs import Graphs, Step
@@ -17,7 +18,7 @@ from workbench.models.fast.layers import PreparedLinear
 from workbench.models.fast.reader import FastReader
 from workbench.models.fast.tree import Tree
 from workbench.models.fast.twin import twin_of
-from workbench.models.reader import Decoder, Ids, UnsupportedError
+from workbench.models.reader import Decoder, UnsupportedError
 
 # As rows end, a graph for fewer takes over. Capturing one costs about as much as twenty steps.
 SHRINK_BY, FEWEST_ROWS = 4, 16

@@ -1,1 +1,0 @@
-"""The entry points that join tasks, models, methods and runs."""

@@ -1,0 +1,13 @@
+"""What a paper starts from, where that is no method of its own. A mix leaves these changes behind."""
+
+from typing import Any
+
+from workbench.components.aggregation import token_mean
+from workbench.core.method import Method
+from workbench.methods.policy_gradient.grpo import GRPO
+
+
+def token_grpo(name: str, **stages: Any) -> Method:
+    """GRPO as most recent papers run it: with a token mean, and no KL term."""
+    usual: dict[str, Any] = {"aggregate": token_mean, "penalties": ()}
+    return GRPO.replace(name=name, **usual | stages)

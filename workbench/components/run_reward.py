@@ -1,0 +1,136 @@
+"""Reward models, and any run's model as a reward."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor
+
+from workbench.core.chats import History
+from workbench.core.episode import Ids, Row
+from workbench.core.settings import Settings
+from workbench.models.backends.stock import fitted
+from workbench.models.model import Model
+from workbench.models.named import Models
+from workbench.models.protocols import Weights
+from workbench.models.scoring import states_before
+from workbench.models.sources import Source
+from workbench.models.value import GAIN, ValueModel
+from workbench.runs.lineage import REWARD_FILE
+
+SCORE = "score"
+_OF_THE_MACHINE = ("device", "precision", "backend", "fastest_path", "micro_batch_tokens")
+
+
+def rated_row(prompt: Ids, reply: Ids) -> Row:
+    """It is read after the reply's end token, as transformers' classifiers are."""
+    return Row(prompt, (*reply, 0), (False,) * len(reply) + (True,))
+
+
+class RewardModel(ValueModel):
+    """Linear heads on the last state, so that it exports as a classifier. Values are [rows, heads]."""
+
+    def __init__(self, base: Model, body: Weights, heads: int = 1) -> None:
+        super().__init__("reward_model", base, body, (heads,))
+        probe = rated_row(self.text.prompt_ids("a"), self.text.reply_ids("a"))
+        with torch.no_grad(), base.running() as network, network.autocast():
+            state = states_before(network, [probe])[0].float()
+        # A power of two, so that rounding on another machine gives the same.
+        self.size = float(2 ** state.square().mean().sqrt().log2().round())
+
+    def _of_states(self, states: Tensor) -> Tensor:
+        return states.float() @ self.slopes() + self.head[0]
+
+    def slopes(self) -> Tensor:
+        return self.head[1:] * GAIN / (self.width * self.size)
+
+    def frozen(self, slope: Tensor) -> dict[str, Tensor]:
+        """What `RunReward` needs, given the one linear function of the state that is the reward."""
+        return {
+            name: weight.detach().to("cpu", copy=True)
+            for name, weight in (self.body | {SCORE: slope}).items()
+        }
+
+
+class Embedder(RewardModel):
+    """Its values are the last states themselves, scaled to about 1."""
+
+    def _of_states(self, states: Tensor) -> Tensor:
+        return states.float() / self.size
+
+
+class Reply(NamedTuple):
+    prompt: str
+    history: History
+    response: str
+    ended: bool
+
+
+def members_of(source: Source) -> list[dict[str, Tensor]]:
+    """The weights of each model of a checkpoint's reward, which is their mean."""
+    members: dict[str, dict[str, Tensor]] = {}
+    for key, weight in load_file(source.folder / REWARD_FILE).items():
+        member, _, name = key.partition(".")
+        members.setdefault(member, {})[name] = weight
+    return [members[member] for member in sorted(members)]
+
+
+class RunReward:
+    """A reward model's rating, or else a policy's implicit reward, β·log(π / π_start).
+
+    It reads text, prompted as its own run was, and so can judge a model with another vocabulary.
+    """
+
+    def __init__(self, source: Source, machine: Settings) -> None:
+        run = source.run
+        assert run and source.base
+        here = {name: getattr(machine, name) for name in _OF_THE_MACHINE}
+        own = run.weights_settings.model_copy(
+            update=here | {"sampler": "builtin", "devices": 1, "reference": None}
+        )
+        with (
+            safe_open(source.folder / "weights.safetensors", "pt") as file,
+            torch.random.fork_rng(devices=[]),
+        ):
+            self._models = Models(source.base, own, (file.metadata() or {}).get("instruction", ""))
+        self._beta, policy = run.info["method"]["hyperparameters"].get("beta", 1.0), self._models.policy
+        fit = functools.partial(fitted, own=policy.weights, folder=source.folder, precision=own.precision)
+        members = members_of(source) if source.holds_a_reward_model else []
+        self._members = [(member.pop(SCORE), fit(member)) for member in members]
+        if not self._members:
+            policy.set_weights(fit(load_file(source.folder / "weights.safetensors")))
+
+    @torch.no_grad()
+    def __call__(self, replies: Sequence[Reply]) -> list[float]:
+        text, is_rated = self._models.text, bool(self._members)
+        has_ends = not self._models.settings.open_ended
+        ids = [
+            (
+                text.prompt_ids(reply.prompt, reply.history),
+                text.reply_ids(reply.response, ended=is_rated or (has_ends and reply.ended)),
+            )
+            for reply in replies
+        ]
+        return (self._rated(ids) if is_rated else self._implicit(ids)).tolist()
+
+    def _rated(self, ids: list[tuple[Ids, Ids]]) -> Tensor:
+        model, total = self._models.policy, torch.zeros(len(ids))
+        for slope, weights in self._members:
+            model.set_weights(weights)
+            ratings = []
+            for rows in model.host.micro_batches([[rated_row(*pair)] for pair in ids]):
+                with model.running() as network, network.autocast():
+                    states, owners = states_before(network, rows)
+                ratings.append((states.float() @ slope.to(states.device))[owners].cpu())
+            total += torch.cat(ratings)
+        return total / len(self._members)
+
+    def _implicit(self, ids: list[tuple[Ids, Ids]]) -> Tensor:
+        units = [[Row(prompt, reply, (True,) * len(reply))] for prompt, reply in ids if reply]
+        log_ratio = self._models.policy.logprobs(units) - self._models.start.logprobs(units)
+        return self._beta * torch.stack(
+            [own.sum() for own in log_ratio.split([len(reply) for _, reply in ids])]
+        )

@@ -1,0 +1,1 @@
+"""Step scorers: for each step of a response, the chance that it is right."""

@@ -1,0 +1,1 @@
+"""The nouns that everything else shares: problem, episode, batch, method, settings."""

@@ -1,0 +1,296 @@
+"""Every setting of a run, declared once for Python, notebooks, the command line and YAML."""
+
+import json
+import math
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
+
+from workbench.core.errors import WorkbenchError
+
+BUILT_MODELS = ("tiny", "micro")
+# The task's own reward, its verdict without any partial credit, and two that only count tokens.
+OF_ANY_TASK = ("task", "correctness", "brevity", "verbosity")
+OF_THE_TASK = (
+    "task",
+    "eval_task",
+    "task_columns",
+    "checker",
+    "prompt_template",
+    "split_seed",
+    "split_version",
+    "tools",
+    "attempts",
+)
+# These count in a run's identity by what they lead to, and not by how they are written.
+BY_CONTENTS = frozenset({"model", "reference", "teacher", "rewards", *OF_THE_TASK})
+# A checkpoint means nothing under other values of these.
+FIXED_AT_START = ("preset", "lora_rank", "lora_alpha", "load_in_4bit")
+# With the model, the task and the token limit, these decide whether two evaluations can be compared.
+EVALUATION = (
+    "eval_split",
+    "eval_problems",
+    "eval_samples",
+    "eval_temperature",
+    "eval_top_p",
+    "open_ended",
+    "stop",
+    "system_prompt",
+    "use_chat_template",
+    "chat_template_kwargs",
+    "max_prompt_tokens",
+    "max_turns",
+    "max_turn_tokens",
+    "max_context_tokens",
+    "max_observation_tokens",
+)
+
+
+def refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+def default_runs_dir() -> str:
+    return os.environ.get("WORKBENCH_RUNS_DIR") or "runs"
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _json_text(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except json.JSONDecodeError:
+        raise ValueError('Input should be a JSON object, such as {"name": "value"}') from None
+
+
+def _strings(value: Any) -> Any:
+    """One string, or several as a list or in JSON."""
+    if isinstance(value, str):
+        return _json_text(value) if value.startswith('["') else [value]
+    return list(value) or None if isinstance(value, list | tuple) else value
+
+
+def _off_or_at_least_1(value: float) -> float:
+    if 0 < value < 1:
+        raise ValueError("Input should be at least 1, or 0 for off")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(refuse_bool), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(refuse_bool), Field(ge=1)]
+NonNegative = Annotated[float, BeforeValidator(refuse_bool), Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[NonNegative, Field(gt=0)]
+Share = Annotated[NonNegative, Field(le=1)]
+PositiveShare = Annotated[Share, Field(gt=0)]
+PathText = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+
+
+class ModelSettings(BaseModel):
+    """Which models, and how they are held."""
+
+    model: PathText
+    reference: PathText | None = None
+    teacher: PathText | None = None
+    lora_rank: Whole = 0
+    lora_alpha: Positive | None = None
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    backend: Literal["auto", "transformers", "unsloth"] = "auto"
+    sampler: Literal["auto", "builtin", "vllm"] = "auto"
+    load_in_4bit: bool = False
+
+
+class DataSettings(BaseModel):
+    """The problems, how they are put to the model, and how responses are rewarded."""
+
+    task: PathText
+    eval_task: PathText | None = None
+    task_columns: Annotated[dict[str, str | list[str] | None] | None, BeforeValidator(_json_text)] = None
+    split_seed: Whole = 0
+    split_version: Annotated[Count, Field(le=2)] = 2
+    prompt_template: str | None = None
+    system_prompt: str | None = None
+    use_chat_template: bool = True
+    chat_template_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_json_text)] = {}
+    checker: PathText | None = None
+    rewards: Annotated[list[PathText], Field(min_length=1)] | None = None
+    reward_weights: (
+        list[Annotated[float, BeforeValidator(refuse_bool), Field(allow_inf_nan=False)]] | None
+    ) = None
+    tools: Annotated[list[PathText], Field(min_length=1)] | None = None
+    attempts: Count | None = None
+
+
+class SamplingSettings(BaseModel):
+    """How responses and turns are drawn for training."""
+
+    prompts_per_step: Count
+    samples_per_prompt: Count
+    max_new_tokens: Count
+    max_prompt_tokens: Count | None = None
+    temperature: Positive = 1.0
+    top_p: PositiveShare = 1.0
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]] | None, BeforeValidator(_strings)] = None
+    truncated: Literal["wrong", "judge", "mask"] = "wrong"
+    open_ended: bool = False
+    sampler_lag: Whole = 0
+    max_turns: Count = 16
+    max_turn_tokens: Count | None = None
+    max_context_tokens: Count | None = None
+    max_observation_tokens: Count = 1024
+    turn_seconds: Annotated[Positive, Field(le=86_400)] = 30.0
+
+
+class OptimiserSettings(BaseModel):
+    """How long the run trains, and how a batch becomes updates."""
+
+    steps: Whole | None = None
+    token_budget: Count | None = None
+    learning_rate: NonNegative
+    warmup_steps: Whole = 0
+    max_grad_norm: NonNegative = 1.0
+    weight_decay: NonNegative = 0.0
+    updates_per_batch: Count = 2
+    epochs_per_batch: Count = 1
+    importance_cap: Annotated[NonNegative, AfterValidator(_off_or_at_least_1)] = 0.0
+
+
+class EvaluationSettings(BaseModel):
+    """When and how held-out problems are answered."""
+
+    eval_every: Whole
+    eval_split: Literal["test", "validation"] = "test"
+    eval_problems: Count
+    eval_samples: Count
+    eval_temperature: NonNegative = 1.0
+    eval_top_p: PositiveShare = 1.0
+    eval_max_new_tokens: Count | None = None
+
+
+class SpeedSettings(BaseModel):
+    """These trade time against memory, and change results by rounding at most."""
+
+    devices: Count = 1
+    fastest_path: Literal["native", "fast", "plain"] = "native"
+    gradient_checkpointing: bool = False
+    vllm_memory_share: PositiveShare = 0.4
+    vllm_sleep: bool = False
+    micro_batch_tokens: Count = 4096
+    sample_batch_size: Count = 128
+    max_logprob_gap: Positive | None = None
+
+
+class LoggingSettings(BaseModel):
+    """What is stored and shown."""
+
+    runs_dir: PathText = Field(default_factory=default_runs_dir)
+    checkpoint_every: Whole
+    keep_checkpoints: Count = 2
+    token_log_budget: Whole = 200_000
+    kl_log_share: Share = 0.25
+    watch_every: Whole = 4
+    top_tokens: Annotated[Whole, Field(le=20)] = 4
+    spike_factor: Annotated[NonNegative, Field(gt=1)] = 10.0
+    spike_memory_mb: NonNegative = 2048.0
+    progress: bool = True
+    mirror: Literal["tensorboard", "wandb"] | None = None
+
+
+class Settings(
+    LoggingSettings,
+    SpeedSettings,
+    EvaluationSettings,
+    OptimiserSettings,
+    SamplingSettings,
+    DataSettings,
+    ModelSettings,
+):
+    """All groups under flat names. A field without a default gets one from the preset."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    preset: str
+    seed: Annotated[Whole, Field(lt=2**32)] = 0
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if self.steps is None and self.token_budget is None:
+            raise ValueError("steps or token_budget must be set")
+        return self
+
+    @property
+    def builds_model(self) -> bool:
+        return self.model in BUILT_MODELS
+
+    @property
+    def has_own_rewards(self) -> bool:
+        return any(name not in OF_ANY_TASK for name in self.rewards or ())
+
+    @property
+    def judges_truncated(self) -> bool:
+        return self.truncated == "judge"
+
+    @property
+    def eval_token_limit(self) -> int:
+        return self.eval_max_new_tokens or self.max_new_tokens
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """Runs that differ in any of these cannot be compared."""
+        named = {name: getattr(self, name) for name in ("model", *OF_THE_TASK, *EVALUATION)}
+        return named | {"eval_max_new_tokens": self.eval_token_limit}
+
+    def share_done(self, steps: int, tokens: int) -> float:
+        """1 or more at whichever limit comes first."""
+        limits = ((steps, self.steps), (tokens, self.token_budget))
+        return max(used / limit if limit else 1.0 for used, limit in limits if limit is not None)
+
+    def planned_steps(self, step: int, progress: float) -> int:
+        """Estimate a token budget's from the pace so far, or at first as if every response were cut off."""
+        if self.steps is not None or self.token_budget is None:
+            return self.steps or 0
+        if step > 1 and progress:
+            return max(step, math.ceil((step - 1) / progress))
+        return math.ceil(
+            self.token_budget / (self.prompts_per_step * self.samples_per_prompt * self.max_new_tokens)
+        )
+
+    @property
+    def resolved_lora_alpha(self) -> float:
+        return self.lora_alpha or 2 * self.lora_rank
+
+    @property
+    def rounding_gap(self) -> float:
+        """The most, in nats a token, by which a sampler with the current weights differs from the trainer."""
+        gap = 0.15 if self.load_in_4bit or self.precision == "bf16" else 0.02
+        # vLLM's log-probs are those of the truncated distribution.
+        return gap - math.log(self.top_p) if self.sampler == "vllm" else gap
+
+
+# These are no part of a run's identity.
+INCIDENTAL = frozenset({"preset", *SpeedSettings.model_fields, *LoggingSettings.model_fields})
+
+
+def invalid(error: ValidationError, name: str = "") -> WorkbenchError:
+    """Pydantic's first complaint, in one line."""
+    first = error.errors()[0]
+    name = name or ".".join(map(str, first["loc"]))
+    if first["type"] == "missing":
+        return WorkbenchError(f"{name} is missing.")
+    return WorkbenchError(
+        f"{name} cannot be {first['input']!r:.80}: {first['msg'].removeprefix('Value error, ')}."
+    )

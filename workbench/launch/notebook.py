@@ -1,0 +1,124 @@
+"""A notebook's parameters, validated, and the runs that they ask for."""
+
+import ast
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.method import Method
+from workbench.core.progress import announce_primary
+from workbench.core.settings import Settings, invalid
+from workbench.launch.request import as_method, resolve, separate
+from workbench.launch.train import train
+from workbench.runs.run import Run
+
+# A parameters cell begins with this comment, and so does the cell that papermill injects after it.
+MARKER = "# Parameters"
+# These say what is learnt from, and not how, so a baseline that has them gets the same.
+OF_THE_DATA = ("label_noise", "raters", "rater_concentration", "stored_problems")
+
+
+class NotebookParameters(BaseModel):
+    """What a notebook accepts besides settings and hyperparameters."""
+
+    method: str = "grpo"
+    baseline: str | None = None
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Experiment:
+    method: Method
+    settings: dict[str, Any]
+    baseline: str | None
+    fresh: bool
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> "Experiment":
+        own = {name: value for name, value in parameters.items() if name in NotebookParameters.model_fields}
+        try:
+            chosen = NotebookParameters(**own)
+        except ValidationError as error:
+            raise invalid(error) from None
+        rest = {name: value for name, value in parameters.items() if name not in own}
+        method = as_method(chosen.method)
+        for name in rest:
+            if name not in Settings.model_fields and not method.accepts(name):
+                known = [*method.hyperparameters, *Settings.model_fields, *NotebookParameters.model_fields]
+                raise unknown("parameter", name, known)
+        if chosen.baseline is not None:
+            as_method(chosen.baseline)
+        return cls(resolve(method, rest).method, separate(rest)[0], chosen.baseline, chosen.fresh)
+
+    def train(self, method: Method | None = None, *, fresh: bool | None = None, **changes: Any) -> list[Run]:
+        """The primary run, then the baseline's: the same settings and data, and its own hyperparameters.
+
+        `changes` are further settings for both, and hyperparameters for each that has them. `fresh`
+        holds for both, in place of the notebook's parameter.
+        """
+        announce_primary()
+        runs = [
+            train(
+                method or self.method, fresh=self.fresh if fresh is None else fresh, **self.settings | changes
+            )
+        ]
+        if self.baseline is not None:
+            baseline, (settings, rest) = as_method(self.baseline), separate(changes)
+            data = {name: value for name, value in self.method.hyperparameters.items() if name in OF_THE_DATA}
+            shared = {name: value for name, value in (data | rest).items() if baseline.accepts(name)}
+            settings |= {} if "teacher_logprob" in baseline.needs else {"teacher": None}
+            # `auto` may choose by the method, and the back end must not be what differs.
+            settings["backend"] = runs[0].settings.backend
+            runs.append(train(baseline, fresh=bool(fresh), **self.settings | settings | shared))
+        return runs
+
+
+def experiment(*, own: Iterable[str] = ()) -> Experiment:
+    """Read the notebook's `# Parameters` cell, and any that papermill injected after it.
+
+    Every name must be a setting, a hyperparameter, `method`, `baseline`, `fresh`, or listed in `own`.
+    """
+    from IPython import get_ipython
+
+    namespace = getattr(get_ipython(), "user_ns", {})
+    history = namespace.get("_ih", [])
+    cells = [cell for cell in history if cell.startswith(MARKER)]
+    if not cells:
+        raise WorkbenchError(f"wb.experiment() reads a cell that begins with {MARKER!r}. Run one first.")
+    # Only the latest version of the notebook's own cell counts, so a line that was deleted is forgotten.
+    injected = cells[-1].startswith(f"{MARKER}\n") and cells[-2:] in map(list, pairwise(history))
+    # Papermill's cell alone would hide the defaults of a parameters cell that lacks the comment.
+    if (
+        len(cells) == 1
+        and cells[0].startswith(f"{MARKER}\n")
+        and _only_literals(history[history.index(cells[0]) - 1])
+    ):
+        raise WorkbenchError(f"The notebook's parameters cell must begin with the comment {MARKER!r}.")
+    names = [name for cell in cells[-2 if injected else -1 :] for name in assignments(cell)]
+    return Experiment.from_parameters({name: namespace[name] for name in names if name not in set(own)})
+
+
+def _only_literals(cell: str) -> bool:
+    with suppress(SyntaxError):
+        values = assignments(cell).values()
+        return len(values) == len(ast.parse(cell).body) > 0 and all(
+            isinstance(v, ast.Constant) for v in values
+        )
+    return False
+
+
+def assignments(cell: str) -> dict[str, ast.expr]:
+    """The names that a cell assigns at its top level."""
+    found: dict[str, ast.expr] = {}
+    for statement in ast.parse(cell).body:
+        match statement:
+            case ast.Assign(targets=targets, value=value):
+                found |= {target.id: value for target in targets if isinstance(target, ast.Name)}
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                found[name] = value
+    return found

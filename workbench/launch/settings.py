@@ -1,0 +1,104 @@
+"""Resolve what a user gave into settings. Tables, functions and lists are stored as text."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from workbench.core.environment import Environment
+from workbench.core.errors import WorkbenchError, unknown
+from workbench.core.settings import OF_ANY_TASK, Settings, default_runs_dir, invalid
+from workbench.interop.mirror import check_mirror
+from workbench.tasks.data.memory import is_table, spooled
+from workbench.tasks.functions import file_of, name_for
+from workbench.tasks.names import CHECKERS, SEARCH, check_task, is_function
+from workbench.tasks.presets import PRESETS, preset_for
+
+
+def as_stored(given: Mapping[str, Any], usual_runs_dir: str) -> dict[str, Any]:
+    stored, runs_dir = dict(given), Path(str(given.get("runs_dir", usual_runs_dir))).expanduser()
+    for name in given.keys() & {"task", "eval_task"}:
+        several = isinstance(given[name], list | tuple) and not is_table(given[name])
+        parts = [_task_as_text(part, runs_dir) for part in (given[name] if several else [given[name]])]
+        if not parts or not all(isinstance(part, str | os.PathLike) for part in parts):
+            raise WorkbenchError(
+                f"{name} takes a name, a file, a table, an Environment or a list of these, "
+                f"not {given[name]!r:.60}."
+            )
+        stored[name] = "+".join(map(os.fspath, parts))
+    if callable(given.get("checker")):
+        stored["checker"] = name_for(given["checker"])
+    for name in given.keys() & {"rewards", "tools"}:
+        stored[name] = [name_for(entry) if callable(entry) else entry for entry in _listed(given[name])]
+    if "reward_weights" in given:
+        stored["reward_weights"] = _listed(given["reward_weights"])
+    return stored
+
+
+def _task_as_text(task: Any, runs_dir: Path) -> Any:
+    if isinstance(task, Environment | type):
+        return name_for(task)
+    return spooled(task, runs_dir) if is_table(task) else task
+
+
+def check_tools(tools: list[str] | None) -> None:
+    for name in tools or ():
+        if name != "calculator" and not name.startswith(SEARCH) and not is_function(name):
+            raise WorkbenchError(
+                f"{name!r:.80} is no tool. Try calculator, {SEARCH}DOCUMENTS, a function or FILE.py:NAME."
+            )
+
+
+def check_functions(checker: str | None, rewards: list[str] | None, weights: list[float] | None) -> None:
+    """As far as their names tell. No file is executed."""
+    if checker and checker not in CHECKERS and not is_function(checker):
+        raise WorkbenchError(
+            f"{unknown('checker', checker, CHECKERS)} Your own is a function, or FILE.py:FUNCTION."
+        )
+    for name in filter(None, [checker, *(rewards or ())]):
+        if (path := file_of(name)) and not path.is_file():
+            raise WorkbenchError(f"{path} does not exist (looked from {Path.cwd()}).")
+    for name in rewards or ():
+        if name.isidentifier() and name not in OF_ANY_TASK and not Path(name).is_dir():
+            raise WorkbenchError(
+                f"{unknown('reward', name, OF_ANY_TASK)} Your own is a function, FILE.py:FUNCTION or a model."
+            )
+    if weights is not None and len(weights) != (count := len(rewards or ["task"])):
+        raise WorkbenchError(f"reward_weights needs one weight for each reward: {count}, not {len(weights)}.")
+
+
+def _listed(value: Any) -> list[Any]:
+    """On a command line, a list is JSON or has commas."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return (
+                _listed(json.loads(value))
+                if value.startswith("[")
+                else [part.strip() for part in value.split(",")]
+            )
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def resolve_settings(given: Mapping[str, Any]) -> Settings:
+    """The preset's settings under those given. None stands for the preset's value."""
+    for name in given:
+        if name not in Settings.model_fields:
+            raise unknown("setting", name, Settings.model_fields)
+    chosen = {name: value for name, value in given.items() if value is not None}
+    preset = chosen["preset"] = str(chosen.get("preset", "tiny"))
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    chosen = as_stored(chosen, default_runs_dir())
+    try:
+        settings = Settings(**preset_for(chosen) | chosen)
+    except ValidationError as error:
+        raise invalid(error) from None
+    check_task(settings.task, settings.eval_task)
+    check_functions(settings.checker, settings.rewards, settings.reward_weights)
+    check_tools(settings.tools)
+    check_mirror(settings.mirror)
+    return settings

@@ -1,0 +1,1 @@
+"""Methods that learn from another model's log-probs."""

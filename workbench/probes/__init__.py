@@ -1,0 +1,1 @@
+"""Questions about a run that need its model or its method."""
