@@ -222,6 +222,8 @@ def test_a_single_turn_method_trains_on_an_environment_or_says_why_not(train, na
         "critic_warmup_share": 0,
     }
     options = {key: one for key, one in options.items() if key != "critic_warmup_share" or name == "vc_ppo"}
+    if name == "opd":
+        options["teacher"] = train(**options, learning_rate=5e-3)
     if name in SINGLE_TURN_ONLY:
         with pytest.raises(wb.WorkbenchError, match=r"one turn|single-turn|<short>|checker for steps"):
             train(name, **options)

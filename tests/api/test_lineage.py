@@ -39,10 +39,10 @@ def test_a_run_counts_by_its_weights_and_not_by_its_place(train, tmp_path):
     second = train("dpo", model=first, reference=first, rewards=first)
     copy = shutil.copytree(first.path, tmp_path / "elsewhere" / first.path.name)
     assert train("dpo", model=copy, reference=copy, rewards=copy).path == second.path
+    before = list(wb.sample(second).response)
     wb.resume(first, steps=3)
     assert train("dpo", model=first, reference=copy, rewards=copy).path != second.path
-    with pytest.raises(wb.WorkbenchError, match="is not the one that"):
-        wb.sample(second)
+    assert list(wb.sample(second).response) == before
 
 
 @pytest.mark.slow

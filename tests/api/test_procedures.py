@@ -206,5 +206,6 @@ def test_the_study_of_shift_keeps_its_category_out_of_training_and_labels_with_e
     assert (tests[["explicit", "implicit"]].iloc[:3] > 0.7).all(axis=None)
     for name in ("explicit", "implicit"):
         assert "5 terms" not in set(run.parts[name].episodes.category)
-        assert run.parts[f"second round, {name}"].settings.rewards == [str(run.parts[name].path)]
+        (kept,) = run.parts[f"second round, {name}"].settings.rewards
+        assert wb.load_run(kept).info["identity"] == run.parts[name].info["identity"]
     assert "lead of the explicit" in repr(wb.views.claim(run))

@@ -54,7 +54,7 @@ def test_a_notebook_runs_and_shows_its_views_with_no_warning(path, folder, monke
             "vineppo (reference)",
             "Verdicts against",
         ],
-        "train_or_search": ["Accuracy against tokens spent", "At equal totals", "Verdicts against"],
+        "train_or_search": ["Accuracy against tokens spent", "Accuracy at equal totals", "Verdicts against"],
         **{name: ["Accuracy against tokens spent", "Search trees"] for name in AT_TEST_TIME},
         "pass_at_k_boundary": ["Held-out pass@k", "Perplexity", "sign test, p = "],
     }

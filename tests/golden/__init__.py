@@ -19,7 +19,7 @@ def recorded():
 
 def summary(name, seed, runs_dir, **settings):
     settings |= {"preset": "smoke", "seed": seed, "runs_dir": runs_dir, "progress": False}
-    run = wb.train(name, **HOME.get(name, {}) | settings)
+    run = wb.train(name, precision="fp32", **HOME.get(name, {}) | settings)
     held_out = run.at("evaluations", run.last_step)[["correct", "entropy", "length"]].astype(float).mean()
     numbers = (
         run.metrics.reindex(columns=_METRICS).mean().to_dict() | held_out.add_prefix("held_out_").to_dict()

@@ -8,6 +8,7 @@ import torch
 
 import workbench as wb
 from tests.helpers import AT_TEST_TIME, final_weights, start
+from workbench.components.procedure import ProcedureRunner
 from workbench.components.scorers.choice import ScoredSteps
 from workbench.components.search import held_out
 from workbench.components.search.values import PrefixValues, step_targets
@@ -100,16 +101,18 @@ def test_a_search_refuses_what_it_cannot_do_before_it_has_a_folder(train, tmp_pa
 @pytest.mark.slow
 @pytest.mark.parametrize("name", AT_TEST_TIME)
 def test_a_search_resumes_after_the_problems_that_it_had_finished(train, tmp_path, monkeypatch, name):
-    real, calls = held_out._evaluate, []
+    real, calls = ProcedureRunner.keep, []
 
-    def evaluate(*arguments):
-        calls.append(arguments)
+    def counted(make):
+        calls.append(make)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return real(*arguments)
+        return make()
 
     monkeypatch.setattr(held_out, "_TREES_AT_ONCE", 16)
-    monkeypatch.setattr(held_out, "_evaluate", evaluate)
+    monkeypatch.setattr(
+        ProcedureRunner, "keep", lambda runner, key, make: real(runner, key, lambda: counted(make))
+    )
     with pytest.raises(KeyboardInterrupt):
         train(name)
     (stopped,) = map(wb.load_run, tmp_path.glob("runs/[!.]*"))

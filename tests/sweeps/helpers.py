@@ -10,7 +10,8 @@ from workbench.sweeps.items import items_of
 
 # A method whose result depends on every earlier step. The pause leaves time to be killed in.
 REMEMBERING = """
-import dataclasses, time
+import dataclasses
+from time import sleep
 import workbench as wb
 
 @dataclasses.dataclass
@@ -19,7 +20,7 @@ class RunningBaseline:
         self.means = [0.0]
 
     def __call__(self, batch):
-        time.sleep(pause)
+        sleep(pause)
         self.means.append(0.9 * self.means[-1] + 0.1 * float(batch.reward.mean()))
         return batch.reward - sum(self.means) / len(self.means)
 

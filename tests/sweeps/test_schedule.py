@@ -1,6 +1,7 @@
 import json
 import signal
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -63,8 +64,10 @@ def test_a_row_builds_on_the_same_seed_of_another_and_is_not_run_twice(sweep, tm
     runs = {(one.label, one.job.settings.seed): wb.load_run(one.folder) for one in found}
     for seed in (0, 1):
         settings = runs["ppo", seed].settings
-        assert [settings.model, *settings.rewards] == [str(runs[row, seed].path) for row in ("sft", "judge")]
-    assert runs["dpo", 1000].info["method"]["hyperparameters"]["opponent"] == str(runs["sft", 0].path)
+        built_on = [Path(kept).name for kept in (settings.model, *settings.rewards)]
+        assert built_on == [runs[row, seed].path.name for row in ("sft", "judge")]
+    opponent = runs["dpo", 1000].info["method"]["hyperparameters"]["opponent"]
+    assert Path(opponent).name == runs["sft", 0].path.name
     assert set(wb.compare([one.folder for one in found if not one.tried]).seeds) == {2}
     assert [one.name for one in sweep(path, InProcess()) if one.detail != "done earlier"] == []
 

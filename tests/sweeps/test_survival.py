@@ -170,3 +170,22 @@ def test_a_baseline_that_two_notebooks_want_at_once_trains_once(tmp_path):
     )
     (baseline,) = tmp_path.glob("runs/grpo*")
     assert wb.load_run(baseline).metrics.step.is_unique
+
+
+def test_a_retry_goes_on_with_a_run_whose_stage_reads_outside(tmp_path):
+    code = """
+import os
+import workbench as wb
+
+def credit(batch):
+    if batch.context.step == 3 and not os.path.exists("failed once"):
+        open("failed once", "w").close()
+        raise ConnectionError
+    return batch.reward
+
+wb.experiment().train(wb.method("grpo").replace(credit=credit))
+"""
+    flaky = notebook(tmp_path / "flaky.ipynb", "# Parameters.", code)
+    sweep_file(tmp_path, methods=[flaky], retries=1, settings={"steps": 5, "checkpoint_every": 1})
+    assert started(tmp_path).wait() == 0 and (tmp_path / "failed once").exists()
+    assert [run.status for run in load_runs(tmp_path / "runs")] == ["finished"]

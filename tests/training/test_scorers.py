@@ -68,16 +68,15 @@ def test_a_learned_score_depends_on_no_later_step_and_on_no_gold_answer():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lora_rank", [0, 2])
-def test_the_learned_scorer_is_cached_for_every_seed_and_building_it_changes_no_run(
-    train, monkeypatch, lora_rank
-):
+def test_the_learned_scorer_is_cached_for_every_seed_and_building_it_changes_no_run(train, lora_rank):
     options = {"scorer_problems": 9, "lora_rank": lora_rank}
     before = set(cache_dir().glob("scorer-*.safetensors"))
     built = train("pure", **options)
-    with monkeypatch.context() as patch:
-        patch.setattr(learned, "monte_carlo_labels", None)
-        assert_same_run(built, train("pure", fresh=True, **options))
-        train("pure", seed=1, learning_rate=1e-4, **options)
+    (cached,) = set(cache_dir().glob("scorer-*.safetensors")) - before
+    written = cached.stat().st_mtime_ns
+    assert_same_run(built, train("pure", fresh=True, **options))
+    train("pure", seed=1, learning_rate=1e-4, **options)
+    assert cached.stat().st_mtime_ns == written
     train("pure", temperature=1.1, steps=0, **options)
     assert len(set(cache_dir().glob("scorer-*.safetensors")) - before) == 2
 

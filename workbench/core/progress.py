@@ -10,7 +10,7 @@ from typing import Any, TextIO
 # A folder shared with the command that executes this notebook. The command copies the file
 # PROGRESS to its terminal, which also keeps a long run from swelling the notebook.
 RELAY = "WORKBENCH_RELAY"
-PROGRESS, TERMINAL, RUNS, PRIMARY = "progress", "terminal", "runs", "primary"
+PROGRESS, TERMINAL, RUNS, PRIMARY, RETRIED = "progress", "terminal", "runs", "primary", "retried"
 
 
 def bar(description: str, total: int, *, unit: str = "step", initial: int = 0, show: bool = True) -> Any:
@@ -75,9 +75,15 @@ def announce_primary() -> None:
         Path(relay, RUNS).write_text("", encoding="utf-8")
 
 
-def announced_runs(relay: Path) -> list[Path]:
+def is_retried(folder: Path) -> bool:
+    """Whether the command that executes this notebook began that run itself, in an attempt that broke off."""
+    relay = os.environ.get(RELAY)
+    return relay is not None and folder.resolve() in announced_runs(Path(relay), RETRIED)
+
+
+def announced_runs(relay: Path, name: str = RUNS) -> list[Path]:
     try:
-        return list(map(Path, (relay / RUNS).read_text(encoding="utf-8").split("\n")[:-1]))
+        return list(map(Path, (relay / name).read_text(encoding="utf-8").split("\n")[:-1]))
     except OSError:
         return []
 

@@ -12,7 +12,7 @@ import pandas as pd
 from workbench.components.reward_functions import RewardFunction
 from workbench.components.rewards import labels_of
 from workbench.core.files import digest
-from workbench.core.progress import say
+from workbench.core.progress import is_retried, say
 from workbench.core.task import POOLS
 from workbench.launch.plan import METHOD, Plan
 from workbench.rollout.rewards import PREFIX, Answered
@@ -28,10 +28,14 @@ def reusable(plan: Plan, runs_dir: Path, identity: str) -> Path | None:
     """The newest whole run with this identity, unless code that cannot be vouched for now does otherwise."""
     if (folder := store.find(runs_dir, identity)) is None:
         return None
+    if is_retried(folder):
+        return folder
     for name, doubt in plan.doubts.items():
         label = plan.method.name if name == METHOD else label_of(name)
         if not _can_be_replayed(plan, name):
             say(f"{folder.name} is not reused, since {label} may do otherwise today: {doubt}.")
+            if Run(folder).status != "finished":
+                say("If nothing that it reads has changed, `workbench resume` goes on with that run.")
             return None
         if not _replays(plan, name, Run(folder)):
             say(f"{folder.name} is not reused, since {label} no longer gives its stored responses the same.")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,8 @@ class Order(NamedTuple):
     directory: str
     timeout_minutes: float | None = None
     terminal: bool = False
+    # The relays of this command's own earlier attempts at the job.
+    retries: Sequence[str] = ()
 
 
 class Result(NamedTuple):

@@ -22,6 +22,7 @@ class Schedule:
         self.items, self.earlier = items, earlier
         self._blocked = [item for item in items if item.trials or item.parents]
         self._started: dict[Item, Started] = {}
+        self._relays: dict[Item, list[str]] = {item: [] for item in items}
         for item in items:
             if item not in self._blocked:
                 self._recall(item)
@@ -91,11 +92,14 @@ class Schedule:
     def _start(self, pool: Pool) -> None:
         for item in self.items:
             if item.state == "waiting" and item not in self._blocked:
-                order = item.job.order()._replace(timeout_minutes=item.level.timeout_minutes)
+                order = item.job.order()._replace(
+                    timeout_minutes=item.level.timeout_minutes, retries=tuple(self._relays[item])
+                )
                 # Strictly in order, or small jobs could keep one that needs several GPUs waiting for ever.
                 if (started := pool.start(order, item.job.settings)) is None:
                     return
                 self._started[item] = started
+                self._relays[item].append(order.relay)
                 item.state, item.relay = "running", order.relay
 
     def _collect(self, *, stopping: bool = False) -> None:

@@ -35,7 +35,7 @@ from traitlets.config import Config
 
 from workbench.core.files import RUN_JOB, RUN_LOCK, atomic, file_name, is_locked, write_text
 from workbench.core.privacy import QUOTING
-from workbench.core.progress import PROGRESS, RELAY, TERMINAL, announced_runs
+from workbench.core.progress import PROGRESS, RELAY, RETRIED, TERMINAL, announced_runs
 from workbench.sweeps.orders import Order, Result, end_strays
 from workbench.sweeps.warm import through_the_server
 
@@ -86,6 +86,8 @@ def _attempt(order: Order, stop: threading.Event, scratch: Path) -> Result:
     relay, started = Path(order.relay), time.monotonic()
     relay.mkdir(parents=True)
     (relay / PROGRESS).touch()
+    begun = [folder for earlier in order.retries for folder in announced_runs(Path(earlier))]
+    (relay / RETRIED).write_text("".join(f"{folder}\n" for folder in begun), encoding="utf-8")
     if order.terminal:
         (relay / TERMINAL).touch()
     with (relay / _OUTPUT).open("ab") as output:
