@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests.helpers import edit_json
 from workbench.analysis.arms import arms
+from workbench.core.metric import Metric
 
 
 def planted(runs, folder, method, correct, start=None):
@@ -91,3 +92,20 @@ def test_a_baseline_that_ran_in_two_ways_is_called_ambiguous(train):
     with pytest.raises(wb.WorkbenchError, match=r"grpo ran in 2 ways.*0\.001.*0\.002"):
         wb.compare(runs, baseline="grpo")
     assert wb.compare(runs[1:], baseline="grpo").baseline[0].startswith("grpo")
+
+
+def test_a_metric_that_a_stage_declares_is_titled_and_compared_with_no_list_edited(train, tmp_path):
+    class Tidy:
+        declared_metrics = (Metric("tidiness", "share of tidy answers", is_share=True),)
+
+        def __call__(self, batch):
+            batch.log(tidiness=0.25)
+            return batch
+
+        def measure_held_out(self, context):
+            return pd.DataFrame({"tidiness": context.step / 4}, [problem.id for problem in context.task.test])
+
+    run = train(wb.method("grpo").replace(name="tidy", select=[Tidy()]))
+    assert row(wb.compare(run), "tidy", "tidiness").difference == 0.5
+    assert "Share of tidy answers" in wb.views.metric(run, "tidiness")._repr_html_()
+    assert "tidiness (%)" in wb.views.report(run, tmp_path / "report.html").read_text()

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("project")
 
 
 def from_a_workbook(response):
-    return float(pd.ExcelFile("points.xlsx").parse().points[0])
+    return float(pd.read_excel(pd.ExcelFile("points.xlsx")).points[0])
 
 
 def from_an_ini_file(response):
@@ -72,7 +72,9 @@ def test_a_change_that_is_still_in_a_databases_log_is_seen():
 def test_a_change_in_a_helper_that_the_notebook_has_imported_too_is_seen(project, monkeypatch):
     def save(points):
         Path("rubric_helpers.py").write_text(f"def points(response):\n    return {points}\n")
+        os.utime("rubric_helpers.py", (0, 0))  # As when two edits fall in one second.
 
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
     save(1)
     Path("rewards.py").write_text(
         "from rubric_helpers import points\ndef reward(response): return points(0)\n"

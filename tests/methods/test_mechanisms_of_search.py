@@ -103,16 +103,17 @@ def test_a_search_refuses_what_it_cannot_do_before_it_has_a_folder(train, tmp_pa
 def test_a_search_resumes_after_the_problems_that_it_had_finished(train, tmp_path, monkeypatch, name):
     real, calls = ProcedureRunner.keep, []
 
-    def counted(make):
-        calls.append(make)
-        if len(calls) == 2:
-            raise KeyboardInterrupt
-        return make()
+    def keep(runner, key, make):
+        def counted():
+            calls.append(key)
+            if len(calls) == 2:
+                raise KeyboardInterrupt
+            return make()
+
+        return real(runner, key, counted if key.isdigit() else make)
 
     monkeypatch.setattr(held_out, "_TREES_AT_ONCE", 16)
-    monkeypatch.setattr(
-        ProcedureRunner, "keep", lambda runner, key, make: real(runner, key, lambda: counted(make))
-    )
+    monkeypatch.setattr(ProcedureRunner, "keep", keep)
     with pytest.raises(KeyboardInterrupt):
         train(name)
     (stopped,) = map(wb.load_run, tmp_path.glob("runs/[!.]*"))

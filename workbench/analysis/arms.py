@@ -9,11 +9,12 @@ from typing import Any
 
 import pandas as pd
 
+from workbench.analysis.declared import learn_metrics
 from workbench.analysis.estimators import (
-    BY_PROBLEM,
     BY_RUN,
-    OPTIONAL_MEANS,
     SCORED,
+    by_problem,
+    optional_means,
     pass_at_every_k,
     with_tied_ratings,
 )
@@ -45,7 +46,7 @@ class Arm:
             optional = [
                 name
                 for name in run.columns_at("evaluations", step)
-                if name in (*OPTIONAL_MEANS, "task", "category", "confidence")
+                if name in (*optional_means(), "task", "category", "confidence")
             ]
             tables.append(run.at("evaluations", step, [*SCORED, *optional]))
         return tables
@@ -64,7 +65,7 @@ class Arm:
                 table = pd.DataFrame([pass_at_every_k(samples)[self.k] for samples in self.evaluations])
             else:
                 tables = map(with_tied_ratings, self.evaluations) if self.untrained else self.evaluations
-                table = pd.DataFrame([BY_PROBLEM[metric](samples) for samples in tables])
+                table = pd.DataFrame([by_problem(metric, samples) for samples in tables])
             lacking = any(metric in run.info.get("origin", {}).get("lacks", ()) for run in self.runs)
             self._tables[metric] = table * math.nan if lacking else table
         return self._tables[metric]
@@ -80,7 +81,7 @@ def experiments(runs: Iterable[Run]) -> list[list[Run]]:
 
 def arms(runs: Iterable[Run]) -> list[Arm]:
     """A seed that was run twice counts once. Arms of one name are labelled by how they differ."""
-    runs = list(runs)
+    learn_metrics(runs := list(runs))
     trained = {run.name for run in runs if run.origin == "trained"}
     grouped: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:

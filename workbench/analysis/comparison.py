@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.arms import Arm, evaluated_arms, reward_of, scorer_of
-from workbench.analysis.estimators import OPTIONAL_MEANS
+from workbench.analysis.declared import DECLARED
+from workbench.analysis.estimators import optional_means
 from workbench.analysis.intervals import ALPHA, Interval, interval, noise
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Runs, load_runs
 
-COMPARED = ("pass@1", "pass@k", *OPTIONAL_MEANS, "brier", "entropy", "length", "truncated")
 INCONCLUSIVE = "inconclusive"
 _GAPS = ("shift_gap", "vote_gap", "search_gain")
 _SHARES = ("truncated", "tied_share", "retry_gain", "arm_coverage", "pair_accuracy", *_GAPS)
@@ -42,7 +42,7 @@ def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
     applies = {"pass@k": k > 1, "score": has_one_reward, "reward_task": not has_one_reward}
     rating = [arm for arm in found if not arm.untrained and "best_of_n" in arm.evaluations[0]]
     applies["best_of_n"] = len({reward_of(run) for arm in rating for run in arm.runs}) == 1
-    for metric in (name for name in COMPARED if applies.get(name, True)):
+    for metric in (name for name in compared_metrics() if applies.get(name, True)):
         if not is_measured(metric, found):
             continue
         for arm in found:
@@ -52,8 +52,12 @@ def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(dict.fromkeys([*rows[0], *_CONTRAST])))
 
 
+def compared_metrics() -> list[str]:
+    return ["pass@1", "pass@k", *optional_means(), "brier", "entropy", "length", "truncated"]
+
+
 def is_measured(metric: str, found: list[Arm]) -> bool:
-    if metric not in OPTIONAL_MEANS:
+    if metric not in optional_means():
         return not all(arm.table(metric).isna().all(axis=None) for arm in found)
     tables = [samples for arm in found for samples in arm.evaluations]
     given = [samples[metric].dropna() for samples in tables if metric in samples]
@@ -137,7 +141,9 @@ def metric_name(metric: str, k: int) -> str:
 
 
 def is_share(metric: str) -> bool:
-    return metric.startswith("pass@") or metric in _SHARES
+    return (
+        metric.startswith("pass@") or metric in _SHARES or (metric in DECLARED and DECLARED[metric].is_share)
+    )
 
 
 def estimate(table: np.ndarray, metric: str) -> Interval:
@@ -146,7 +152,8 @@ def estimate(table: np.ndarray, metric: str) -> Interval:
     if is_share(metric) and metric not in _SIGNED and mean in (0, 1):
         margin = _none_seen_bound(table.shape[1], ALPHA)
         low, high = mean - margin, mean + margin
-    least = -math.inf if metric in _SIGNED else 0
+    is_signed = metric in _SIGNED or (metric in DECLARED and not is_share(metric))
+    least = -math.inf if is_signed else 0
     return Interval(*map(float, np.clip([mean, low, high], least, 1 if is_share(metric) else math.inf)))
 
 

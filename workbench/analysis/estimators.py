@@ -8,6 +8,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
+from workbench.analysis.declared import DECLARED
 from workbench.core.errors import WorkbenchError
 
 _SUBSETS = 32
@@ -115,6 +116,14 @@ BY_RUN: dict[str, Callable[[pd.DataFrame], float]] = {
     "grad_norm_spread": lambda metrics: metrics.grad_norm.std() / (metrics.grad_norm.mean() or math.nan),
     "tied_share": lambda metrics: metrics.tied_share.mean(),
 }
+
+
+def optional_means() -> list[str]:
+    return list(dict.fromkeys([*OPTIONAL_MEANS, *(name for name in DECLARED if name not in BY_PROBLEM)]))
+
+
+def by_problem(metric: str, samples: pd.DataFrame) -> pd.Series:
+    return BY_PROBLEM[metric](samples) if metric in BY_PROBLEM else _mean_where_known(metric, samples)
 
 
 def samples_per_problem(samples: pd.DataFrame) -> int:

@@ -14,6 +14,7 @@ from workbench.analysis.comparison import (
     rests_on_one_seed,
     results_of,
 )
+from workbench.analysis.declared import DECLARED
 from workbench.analysis.intervals import MOST_SEEDS
 from workbench.core.progress import counted
 from workbench.core.settings import BUILT_MODELS
@@ -119,7 +120,11 @@ class Judgement(NamedTuple):
 
 
 def claim_in_words(metric: str, direction: str, baseline: str, k: int | None = None) -> str:
-    name = _WORDS.get(metric) or (metric_name(metric, k) if k else metric)
+    name = (
+        DECLARED[metric].title
+        if metric in DECLARED
+        else _WORDS.get(metric) or (metric_name(metric, k) if k else metric)
+    )
     return f"{direction} {name} than {_against(baseline)}"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.arms import Arm
-from workbench.analysis.comparison import COMPARED, is_measured, metric_name
+from workbench.analysis.comparison import compared_metrics, is_measured, metric_name
 from workbench.analysis.estimators import pass_at_every_k
 from workbench.runs.run import Run
 
@@ -27,7 +27,7 @@ def spending(run: Run) -> pd.DataFrame:
 
 def seed_results(found: list[Arm]) -> pd.DataFrame:
     """One row per method and seed."""
-    rows, metrics = [], [metric for metric in COMPARED if is_measured(metric, found)]
+    rows, metrics = [], [metric for metric in compared_metrics() if is_measured(metric, found)]
     for arm in found:
         for place, run in enumerate(arm.runs):
             row: dict[str, Any] = {"method": arm.label, "seed": run.settings.seed}

@@ -9,6 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from workbench.core.batch import Batch, RunContext
+from workbench.core.metric import Metric
 from workbench.core.problem import Problem
 from workbench.core.settings import Settings
 from workbench.core.stages import Stage
@@ -37,6 +38,8 @@ class Hooks:
     aggregate: Callable[[Batch], Tensor] | None = None
     # The models that it loads, whose weights are part of a run's identity.
     other_models: Sequence[str] = ()
+    # How to show what it logs.
+    declared_metrics: Sequence[Metric] = ()
     # The weights that a checkpoint offers other runs as a reward.
     reward_models: Callable[[], list[dict[str, Tensor]]] = list
     # A rollout's: the data's own responses that it would train on.

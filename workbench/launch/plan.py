@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import typing
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -243,6 +243,7 @@ def _describe(method: Method) -> dict[str, Any]:
         "hyperparameters": {name: _recorded(value, shown) for name, value in method.hyperparameters.items()},
         "defaults": defaults,
         "card": method.card and dataclasses.asdict(method.card),
+        "metrics": [asdict(metric) for hooks in method.hooks for metric in hooks.declared_metrics],
         "manages_context": any(hooks.manage_context for hooks in method.hooks),
         "stages": [
             {

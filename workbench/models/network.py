@@ -10,6 +10,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.progress import say
 from workbench.models.fast.head import Head
 from workbench.models.fast.reader import FastReader
 from workbench.models.hardware import is_out_of_memory
@@ -75,6 +76,9 @@ class Network:
                 if is_out_of_memory(error):
                     raise
                 self.ruled_out[path] = str(error) if isinstance(error, UnsupportedError) else repr(error)
+                # The native path says which models it serves, so any other error there is a fault.
+                if path == "native" and not isinstance(error, UnsupportedError):
+                    say(f"The native path failed, so a slower one serves this model: {error!r:.300}")
             else:
                 self.ruled_out.pop(path, None)
                 return path, reader

@@ -29,8 +29,8 @@ class Order(NamedTuple):
     directory: str
     timeout_minutes: float | None = None
     terminal: bool = False
-    # The relays of this command's own earlier attempts at the job.
-    retries: Sequence[str] = ()
+    # The runs that this command's own earlier attempts at the job began.
+    retried: Sequence[str] = ()
 
 
 class Result(NamedTuple):

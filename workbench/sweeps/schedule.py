@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.progress import announced_runs
 from workbench.sweeps.earlier import Earlier
 from workbench.sweeps.items import Item, spelt
 from workbench.sweeps.machine import Pool, Started
@@ -22,7 +23,7 @@ class Schedule:
         self.items, self.earlier = items, earlier
         self._blocked = [item for item in items if item.trials or item.parents]
         self._started: dict[Item, Started] = {}
-        self._relays: dict[Item, list[str]] = {item: [] for item in items}
+        self._begun: dict[Item, list[str]] = {item: [] for item in items}
         for item in items:
             if item not in self._blocked:
                 self._recall(item)
@@ -93,19 +94,21 @@ class Schedule:
         for item in self.items:
             if item.state == "waiting" and item not in self._blocked:
                 order = item.job.order()._replace(
-                    timeout_minutes=item.level.timeout_minutes, retries=tuple(self._relays[item])
+                    timeout_minutes=item.level.timeout_minutes, retried=tuple(self._begun[item])
                 )
                 # Strictly in order, or small jobs could keep one that needs several GPUs waiting for ever.
                 if (started := pool.start(order, item.job.settings)) is None:
                     return
                 self._started[item] = started
-                self._relays[item].append(order.relay)
                 item.state, item.relay = "running", order.relay
 
     def _collect(self, *, stopping: bool = False) -> None:
         for item, started in list(self._started.items()):
             if (result := started.poll()) is not None:
                 del self._started[item]
+                # A worker that was lost names no folder, but leaves its relay behind.
+                begun = [result.folder] if result.folder else announced_runs(Path(str(item.relay)))
+                self._begun[item] += map(str, begun)
                 item.folder, item.relay = result.folder or item.folder, None
                 if stopping and result.state != "finished":
                     item.state, item.detail = "interrupted", ""

@@ -86,8 +86,7 @@ def _attempt(order: Order, stop: threading.Event, scratch: Path) -> Result:
     relay, started = Path(order.relay), time.monotonic()
     relay.mkdir(parents=True)
     (relay / PROGRESS).touch()
-    begun = [folder for earlier in order.retries for folder in announced_runs(Path(earlier))]
-    (relay / RETRIED).write_text("".join(f"{folder}\n" for folder in begun), encoding="utf-8")
+    (relay / RETRIED).write_text("".join(f"{folder}\n" for folder in order.retried), encoding="utf-8")
     if order.terminal:
         (relay / TERMINAL).touch()
     with (relay / _OUTPUT).open("ab") as output:

@@ -9,6 +9,7 @@ import sys
 import uuid
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +106,9 @@ def _make_way_for(folder: Path) -> None:
         beside = tuple(f"{known / top}{end}" for known in _folders for end in (os.sep, ".py"))
         if file and top != "workbench" and os.path.abspath(file).startswith(beside):  # noqa: PTH100 (faster)
             del sys.modules[name]
+            # Python takes stored bytecode for current if the source has its size and was saved in its second.
+            with suppress(OSError, AttributeError, TypeError):
+                Path(module.__cached__).unlink()
     others = {str(known) for known in _folders} - {str(folder)}
     place = next((index for index, entry in enumerate(sys.path) if entry in others), len(sys.path))
     if str(folder) not in sys.path[:place]:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.analysis.arms import arms, left_out
+from workbench.analysis.declared import DECLARED
 from workbench.analysis.findings import setting_of
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Run, Runs, load_runs
@@ -87,7 +88,7 @@ class Curves:
 
     def chart(self, name: str, rules: Sequence[dict[str, Any]] = ()) -> Chart:
         return chart(
-            self.series(name), title=_METRICS.get(name, [name])[0], x=STEP_AXIS, y=axis_of(name), rules=rules
+            self.series(name), title=_title_and_unit(name)[0], x=STEP_AXIS, y=axis_of(name), rules=rules
         )
 
 
@@ -96,10 +97,16 @@ def over_seeds(values: pd.DataFrame) -> dict[str, Any]:
     return {"x": values.index, "y": values.mean(axis=1), **band}
 
 
+def _title_and_unit(name: str) -> tuple[str, str]:
+    if declared := DECLARED.get(name):
+        return declared.title[:1].upper() + declared.title[1:], declared.unit
+    return _METRICS.get(name, (name, ""))
+
+
 def axis_of(name: str) -> dict[str, Any]:
-    share = name.endswith(("accuracy", "_share"))
+    share = name.endswith(("accuracy", "_share")) or (name in DECLARED and DECLARED[name].is_share)
     return {
-        "label": _METRICS.get(name, ("", ""))[1],
+        "label": _title_and_unit(name)[1],
         "percent": share,
         "zero": name not in ("entropy", "accuracy", "pair_accuracy") and not name.endswith("_logprob"),
     }

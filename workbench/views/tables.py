@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from workbench.analysis.comparison import is_share
-from workbench.analysis.estimators import OPTIONAL_MEANS
+from workbench.analysis.declared import DECLARED
+from workbench.analysis.estimators import optional_means
 from workbench.analysis.findings import amount, span
 from workbench.analysis.intervals import MOST_SEEDS
 from workbench.core.progress import counted
@@ -201,7 +202,10 @@ def trials_table(tuning: pd.DataFrame) -> Table:
 def _headings(results: pd.DataFrame, share: str) -> list[str]:
     return [
         "Method",
-        *(f"{name} ({share if is_share(name) else _UNITS[name]})" for name in results.metric.unique()),
+        *(
+            f"{name} ({share if is_share(name) else _UNITS.get(name) or DECLARED[name].unit or 'mean'})"
+            for name in results.metric.unique()
+        ),
     ]
 
 
@@ -215,7 +219,7 @@ def _difference(row: Any) -> Cell:
 
 
 def _cell(metric: str, value: float, low: float, high: float, *, signed: bool) -> Cell:
-    if math.isnan(value) and metric in OPTIONAL_MEANS:  # It does not apply to this method.
+    if math.isnan(value) and metric in optional_means():  # It does not apply to this method.
         return Cell("")
     return Cell(amount(value, metric, signed=signed), span(low, high, metric, signed=signed))
 

@@ -10,6 +10,7 @@ from workbench.components.bases import token_grpo
 from workbench.components.losses import bounded
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
+from workbench.core.metric import Metric
 from workbench.core.settings import Positive, Share
 from workbench.core.stages import stage
 
@@ -21,6 +22,8 @@ class TeacherCredit:
 
     kl_coef: Positive = 1.0
     discount: Share = 0.0
+
+    declared_metrics = (Metric("teacher_kl", "KL from the teacher", "nats per token"),)
 
     def __call__(self, batch: Batch) -> Batch:
         log_ratio = (batch.old_logprob - batch.teacher_logprob).double()
