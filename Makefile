@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BOX_PYTHON ?= 3.12
 BIN := .venv/bin
-QUICK := pytest -q -m 'not slow' -n auto --maxprocesses 4 --dist loadfile
-SITE := import site; print(site.getsitepackages()[0])
+PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+# An environment that starts with some of .venv's packages, by hard links.
+SHARING := $(BIN)/python -m tests.environments
+INSTALL_IN = $(BIN)/pip --python $(@D)/bin/python install --quiet
+# Processes that share cores with several threads each slow one another tenfold.
+ONE_THREAD := OMP_NUM_THREADS=1
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,10 +16,11 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
+	@$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib 2>/dev/null || true
 	touch $@
 
-setup-all: setup .envs/trl/installed .envs/unsloth/installed .envs/vllm/downloaded
+setup-all: setup .envs/newest/installed .envs/trl/installed .envs/unsloth/installed .envs/vllm/downloaded
 
 # Apart from .venv, because vLLM needs another torch than constraints.txt pins.
 setup-gpu:
@@ -36,16 +41,16 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/$(QUICK)
+	$(ONE_THREAD) $(BIN)/python $(PYTEST) -m 'not slow and not trains'
 
-# One thread each: processes that share cores with several threads slow one another tenfold.
 test-slow: setup-all
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m slow -n 2 --dist loadfile
+	$(ONE_THREAD) $(BIN)/python $(PYTEST) -m 'slow or trains'
 
+# The tests of all that reads transformers' models.
 test-newest: .envs/newest/installed
-	.envs/newest/bin/pip install --quiet --upgrade transformers
+	$(BIN)/pip --python .envs/newest/bin/python install --quiet --no-compile --upgrade transformers
 	.envs/newest/bin/python -c "import transformers; print('transformers', transformers.__version__)"
-	.envs/newest/bin/python -m $(QUICK)
+	$(ONE_THREAD) .envs/newest/bin/python $(PYTEST) -m 'not slow' tests/models tests/golden
 
 test-all: test test-slow test-newest
 
@@ -99,23 +104,20 @@ bench-scale: setup
 	$(BIN)/python benchmarks/scale.py
 
 # With the answer checker's packages, since TRL's side is rewarded by ours.
-.envs/trl/installed: constraints.txt
-	$(PYTHON) -m venv .envs/trl
-	.envs/trl/bin/pip install --quiet -c constraints.txt torch peft psutil math-verify trl==1.20.0
+.envs/trl/installed: .venv/installed
+	$(SHARING) $(@D) torch peft psutil math-verify datasets
+	$(INSTALL_IN) -c constraints.txt trl==1.20.0
 	touch $@
 
-# It sees .venv's packages, under whatever is installed over them.
 .envs/newest/installed: .venv/installed
-	$(PYTHON) -m venv --clear .envs/newest
-	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE)')')" \
-		> "$$(.envs/newest/bin/python -c '$(SITE)')/base.pth"
+	$(SHARING) $(@D) rl-workbench pytest pytest-xdist triton
 	touch $@
 
 # Unsloth without its GPU-only requirements.
-.envs/unsloth/installed: pyproject.toml constraints.txt tests/backends/unsloth-requirements.txt
-	$(PYTHON) -m venv .envs/unsloth
-	.envs/unsloth/bin/pip install --quiet --no-compile -c constraints.txt -r tests/backends/unsloth-requirements.txt
-	.envs/unsloth/bin/pip install --quiet --no-compile --no-deps unsloth==2026.10.9 unsloth-zoo==2026.10.9 -e .
+.envs/unsloth/installed: .venv/installed tests/backends/unsloth-requirements.txt
+	$(SHARING) $(@D) rl-workbench triton
+	$(INSTALL_IN) -c constraints.txt -r tests/backends/unsloth-requirements.txt
+	$(INSTALL_IN) --no-deps unsloth==2026.10.9 unsloth-zoo==2026.10.9
 	touch $@
 
 # Only its source is read.

@@ -58,10 +58,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs-dir", type=Path)
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--max-new-tokens", type=int)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.runs_dir or Path(scratch)
         shared = {"task": options.data, "runs_dir": folder, "steps": options.steps}
+        shared["max_new_tokens"] = options.max_new_tokens
         sft = trained("sft", **shared)
         grpo = trained("grpo", **shared, model=sft.path)
         command("report", sft.path, grpo.path, "-o", folder / "report.html")

@@ -8,6 +8,8 @@ import pytest
 
 # Read when the Hub client is imported. The one test that downloads a model does so in its own process.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# The fixtures of tests that train whole runs.
+_TRAINING = {"train", "project", "six_runs", "probed_run", "unfinished_runs", "odd_run"}
 
 
 def pytest_addoption(parser):
@@ -28,6 +30,13 @@ def pytest_ignore_collect(collection_path, config):
     if collection_path == Path(__file__).parent / "gpu" and not config.getoption("--gpu"):
         return True
     return None  # False would overrule --ignore.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _TRAINING.intersection(item.fixturenames) and not item.get_closest_marker("quick"):
+            item.add_marker("trains")
 
 
 def pytest_generate_tests(metafunc):
@@ -57,6 +66,7 @@ def own_folders(tmp_path_factory):
         patch.setattr(hardware, "has_bf16", lambda kind: False)
         patch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("WORKBENCH_RUNS_DIR", str(tmp_path_factory.mktemp("runs")))
+        patch.setattr(os, "fsync", lambda file: None)  # No test cuts the power.
         fill_cache()
         gc.freeze()  # Or each full collection would walk all that torch and transformers define.
         yield

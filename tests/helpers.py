@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import transformers
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
+from tests import warm
 from tests.micro import READS_HINTS, TEACHER
 from workbench.components.rewards import load_rewards
 from workbench.launch.plan import make_plan
@@ -198,11 +200,23 @@ def write_pools(folder, **pools):
     return folder
 
 
-def python(*arguments, cwd=None, timeout=300, **environment):
-    """Python in a process of its own, on one thread unless told otherwise."""
-    environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
-    command = [sys.executable, *map(str, arguments)]
+def python(*arguments, cwd=None, timeout=300, cold=False, **environment):
+    """Python in a process of its own, on one thread unless told otherwise. A `cold` one is not forked."""
+    arguments, environment = list(map(str, arguments)), os.environ | {"OMP_NUM_THREADS": "1"} | environment
+    if not cold and warm.can_serve(arguments, environment):
+        return warm.run(arguments, cwd, environment, timeout)
+    command = [sys.executable, *arguments]
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout)
+
+
+@functools.cache
+def download(*models):
+    """The tests' own processes are offline, so another one fetches these."""
+    code = f"from workbench.models.sources import locate\nfor model in {models!r}: locate(model)"
+    done = python("-c", code, HF_HUB_OFFLINE="0", timeout=900)
+    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
+        pytest.skip(f"{models[0]} is not cached and the Hub cannot be reached")
+    assert done.returncode == 0, done.stderr
 
 
 def workbench(*arguments, **options):

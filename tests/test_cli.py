@@ -41,7 +41,7 @@ def test_a_mistake_prints_one_line_and_loads_no_model(arguments, message, tmp_pa
 @pytest.mark.slow
 def test_run_executes_the_notebook_and_ends_with_the_run_folder(train, tmp_path):
     parameters = ["-p", "preset", "smoke", "-p", "runs_dir", "runs", "-p", "nsr.positive_weight", "0.3"]
-    done = workbench("run", "nsr", *parameters, cwd=tmp_path)
+    done = workbench("run", "nsr", *parameters, cold=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     run = wb.load_run(done.stdout.splitlines()[-1])
     assert (run.name, run.status) == ("nsr", "finished") and "nsr, seed 0" in done.stderr

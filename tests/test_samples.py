@@ -102,6 +102,6 @@ def test_the_contributed_method_passes_its_own_tests_and_the_shared_ones(tmp_pat
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     for code in samples("python", ["CONTRIBUTING.md"]):
         (tmp_path / code.splitlines()[0].removeprefix("# ")).write_text(code)
-    assert python("-m", "tests.golden", "median", cwd=tmp_path).returncode == 0
-    done = python("-m", "pytest", "-q", "-k", "median and not notebook", cwd=tmp_path)
+    assert python("-m", "tests.golden", "median", cold=True, cwd=tmp_path).returncode == 0
+    done = python("-m", "pytest", "-q", "-k", "median and not notebook", cold=True, cwd=tmp_path)
     assert done.returncode == 0 and int(re.search(r"(\d+) passed", done.stdout)[1]) > 5, done.stdout[-3000:]

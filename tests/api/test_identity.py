@@ -60,13 +60,13 @@ def test_a_new_behaviour_version_gives_a_new_run(train, monkeypatch):
 def test_only_an_edit_to_a_methods_own_stages_orphans_its_runs(tmp_path):
     package = shutil.copytree(ROOT / "workbench", tmp_path / "workbench")
     code = "from workbench import train; print(*(train(m, preset='smoke').path for m in ('grpo', 'rloo')))"
-    before = python("-c", code, cwd=tmp_path).stdout.split()
+    before = python("-c", code, cold=True, cwd=tmp_path).stdout.split()
     for file in package.rglob("*.py"):
         file.write_text(file.read_text() + "\n# A comment.\ndef _an_addition(): ...\n")
     (file := package / "components/advantages.py").write_text(
         file.read_text().replace("size - 1)", "size - 0)")
     )
-    after = python("-c", code, cwd=tmp_path)
+    after = python("-c", code, cold=True, cwd=tmp_path)
     assert [old == new for old, new in zip(before, after.stdout.split(), strict=True)] == [True, False]
     assert "own code has changed since" in after.stderr
 

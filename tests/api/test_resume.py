@@ -43,7 +43,7 @@ def assert_resumes_exactly(train, interrupted, method, at, extra):
 
 @pytest.mark.parametrize("method", method_cases(STAGED))
 def test_stop_and_resume_equals_an_unbroken_run(train, interrupted, method):
-    assert_resumes_exactly(train, interrupted, method, 4, HOME.get(method, {}))
+    assert_resumes_exactly(train, interrupted, method, 4, {"eval_problems": 2} | HOME.get(method, {}))
 
 
 @pytest.mark.slow
@@ -87,6 +87,7 @@ wb.train("grpo", preset="smoke", runs_dir={str(tmp_path / "runs")!r}, **{OPTIONS
     assert_same_run(wb.resume(killed.path), train(fresh=True, **OPTIONS))
 
 
+@pytest.mark.quick
 def test_going_on_equals_a_longer_run_and_no_longer_answers_the_old_request(train):
     short = train("dr_grpo+forking_tokens", steps=2, keep_share=0.5)
     longer = wb.resume(short, steps=4)

@@ -1,16 +1,24 @@
+import json
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.helpers import plain_log_probs
-from tests.micro import FOLDER, STORED
+from tests.micro import FOLDER, RECIPE_HASHES, STORED, recipe_hash
 from workbench.launch.tiny import _row, tiny_model
 from workbench.models.text import Text
 from workbench.tasks.loading import load_task
 
 
+def test_the_stored_micro_models_are_of_todays_recipes_and_tasks():
+    hashes = {name: recipe_hash(name) for name in STORED}
+    assert json.loads(RECIPE_HASHES.read_text()) == hashes, "Run `python -m tests.micro`."
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", STORED)
+# One for each way of building: single answers, turns, and guidance.
+@pytest.mark.parametrize("name", ["countdown_easy", "attempts", "cliff"])
 def test_a_stored_micro_model_is_what_the_recipe_builds(name, tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
     task = load_task(**STORED[name])

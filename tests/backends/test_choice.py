@@ -9,7 +9,8 @@ from workbench.cli import doctor
 from workbench.launch import plan
 from workbench.launch.request import resolve
 from workbench.launch.settings import resolve_settings
-from workbench.models import hardware, host, sampling
+from workbench.models import hardware, host
+from workbench.models.builtin import sampling
 from workbench.models.hardware import resolve_hardware
 
 

@@ -2,11 +2,13 @@
 
 import os
 import subprocess
-import venv
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from tests import environments
 from tests.helpers import ROOT, python
 from workbench.core.project import shipped_files
 
@@ -14,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 
 def wheel_with_the_pinned_versions(folder):
-    built = python("-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    built = python("-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT, cold=True)
     assert built.returncode == 0, built.stderr
     return [*folder.glob("*.whl"), "-c", ROOT / "constraints.txt"]
 
@@ -22,7 +24,7 @@ def wheel_with_the_pinned_versions(folder):
 def last_commit_with_the_newest_versions(folder):
     # Another torch would be a download of gigabytes.
     (torch,) = (line for line in (ROOT / "constraints.txt").read_text().split() if line.startswith("torch=="))
-    return [f"git+{ROOT.as_uri()}", torch]
+    return ["--upgrade", "--upgrade-strategy", "eager", f"git+{ROOT.as_uri()}", torch]
 
 
 @pytest.mark.parametrize("source", [wheel_with_the_pinned_versions, last_commit_with_the_newest_versions])
@@ -36,8 +38,10 @@ def test_init_run_and_report_work_after_a_plain_install(source, tmp_path):
         assert done.returncode == 0, done.stderr[-3000:]
         return done.stdout.strip()
 
-    venv.create(programs.parent, with_pip=True)
-    call("pip", "install", "--quiet", "--no-compile", *source(tmp_path), cwd=tmp_path)
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    environments.create(programs.parent, declared)
+    pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
+    call(*pip, "install", "--quiet", "--no-compile", *source(tmp_path), cwd=tmp_path)
     where = call("python", "-c", "import workbench; print(workbench.__file__)", cwd=tmp_path)
     assert Path(where).is_relative_to(programs.parent)
 

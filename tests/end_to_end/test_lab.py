@@ -250,7 +250,7 @@ def test_a_batch_notebook_needs_no_kernel_and_no_network(page, address, home, mo
     expect(page.locator(".jp-OutputArea", has_text="trust this notebook").last).to_contain_text("at k = 32")
     assert not page.locator(".view").count()
 
-    assert python("-m", "nbconvert", "--to", "html", executed).returncode == 0
+    assert python("-m", "nbconvert", "--to", "html", executed, cold=True).returncode == 0
     # nbconvert's template asks for MathJax and require.js, which get an empty answer here.
     page.route(re.compile("^https://"), lambda route: route.fulfill(body="", content_type="text/javascript"))
     page.goto(executed.with_suffix(".html").as_uri())

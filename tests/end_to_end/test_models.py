@@ -1,19 +1,23 @@
-import os
-
 import pytest
 from transformers import AutoModelForCausalLM
 
 import workbench as wb
-from tests.helpers import ROOT, python, workbench, write_jsonl
+from tests.helpers import ROOT, download, python, workbench, write_jsonl
 from workbench.launch.tiny import tiny_folder
 from workbench.tasks.loading import load_task
+from workbench.tasks.presets import PRESETS
 
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture
+def smollm2():
+    download(PRESETS["small"]["model"])
+
+
 def test_on_tiny_countdown_grpo_raises_pass_at_1_and_lowers_entropy_on_each_seed(train):
     for seed in range(3):
-        results = wb.compare(train(preset="tiny", seed=seed)).pivot(
+        results = wb.compare(train(preset="tiny", seed=seed, eval_every=0, token_log_budget=0)).pivot(
             index="metric", columns="method", values="mean"
         )
         assert 0.2 < results.untrained["pass@1"] < results.grpo["pass@1"]
@@ -22,13 +26,18 @@ def test_on_tiny_countdown_grpo_raises_pass_at_1_and_lowers_entropy_on_each_seed
     assert AutoModelForCausalLM.from_pretrained(folder).num_parameters() < 1_000_000
 
 
+@pytest.mark.usefixtures("smollm2")
 def test_the_real_model_trains_from_its_notebook(tmp_path):
     given = {"preset": "small", "task": ROOT / "data/word_problems.jsonl", "steps": 2, "runs_dir": tmp_path}
-    given |= {"baseline": None, "prompts_per_step": 2, "samples_per_prompt": 4, "max_new_tokens": 24}
+    given |= {
+        "eval_problems": 2,
+        "baseline": None,
+        "prompts_per_step": 2,
+        "samples_per_prompt": 4,
+        "max_new_tokens": 24,
+    }
     words = [word for name, value in given.items() for word in ("-p", name, value)]
-    done = workbench("run", "nsr", *words, timeout=1200, HF_HUB_OFFLINE="0")
-    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
-        pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
+    done = workbench("run", "nsr", *words, timeout=1200)
     assert done.returncode == 0, done.stderr
     run = wb.load_run(done.stdout.splitlines()[-1])
     metrics = run.metrics
@@ -36,18 +45,18 @@ def test_the_real_model_trains_from_its_notebook(tmp_path):
     assert (metrics.grad_norm > 0).all() and metrics.kl[1] > metrics.kl[0]
 
 
+@pytest.mark.usefixtures("smollm2")
 def test_the_real_model_takes_the_native_path_in_bf16():
     code = """
 from tests.helpers import start
 for lora_rank in (16, 0):
     print(start(preset="small", precision="bf16", lora_rank=lora_rank).models.policy.host.network.path)
 """
-    done = python("-c", code, cwd=ROOT, HF_HUB_OFFLINE="0")
-    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
-        pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
+    done = python("-c", code, cwd=ROOT)
     assert done.stdout.split() == ["native", "native"], done.stderr
 
 
+@pytest.mark.usefixtures("smollm2")
 def test_trained_ids_are_the_sampled_ones_under_the_real_models_chat_template():
     code = """
 from tests.agents.test_play import assert_trained_ids_are_the_sampled_ones
@@ -59,22 +68,19 @@ text = context.models.text
 grown = text.prompt_ids("a") + text.encode("b<|im_end|>") + text.observation_ids("c", ended=True, most=9)
 print(grown == text.prompt_ids("c", (("user", "a"), ("assistant", "b"))))
 """
-    done = python("-c", code, cwd=ROOT, HF_HUB_OFFLINE="0")
-    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
-        pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
+    done = python("-c", code, cwd=ROOT)
     assert done.stdout.split() == ["True"], done.stderr
 
 
+@pytest.mark.usefixtures("smollm2")
 def test_sft_then_grpo_on_multiple_choice_export_the_real_model_that_was_trained(tmp_path):
     rows = [
         {"question": f"Which follows {n}?", "choices": [str(n + step) for step in (2, 1, 3)], "answer": 1}
         for n in range(40)
     ]
     task = write_jsonl(tmp_path / "choices.jsonl", rows)
-    script = [ROOT / "benchmarks/chain.py", task, "--runs-dir", tmp_path, "--steps", 2]
-    done = python(*script, timeout=1200, HF_HUB_OFFLINE="0")
-    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
-        pytest.skip("SmolLM2 is not cached and the Hub cannot be reached")
+    script = [ROOT / "benchmarks/chain.py", task, "--runs-dir", tmp_path, "--steps", 2, "--max-new-tokens", 8]
+    done = python(*script, timeout=1200)
     assert done.returncode == 0, done.stdout + done.stderr
     runs = [wb.load_run(manifest.parent) for manifest in tmp_path.glob("*/run.json")]
     trained, tested = (

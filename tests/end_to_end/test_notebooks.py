@@ -6,9 +6,11 @@ import papermill
 import pytest
 
 import workbench as wb
-from tests.end_to_end.warm_kernels import WarmKernel
+from tests import warm
 from tests.helpers import AT_TEST_TIME, NOTEBOOKS, ROOT, python, workbench
 from tests.sweeps.helpers import notebook
+from workbench.sweeps.warm import ADDRESS
+from workbench.sweeps.worker import _KernelManager
 
 pytestmark = pytest.mark.slow
 
@@ -38,8 +40,10 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_its_views_with_no_warning(path, folder, monkeypatch):
-    monkeypatch.setattr("jupyter_client.provisioning.local_provisioner.launch_kernel", WarmKernel)
-    papermill.execute_notebook(path, output := folder / path.name, brief(path, folder), progress_bar=False)
+    monkeypatch.setenv(ADDRESS, warm.kernels())
+    output, options = folder / path.name, {"progress_bar": False, "kernel_manager_class": _KernelManager}
+    options |= {"request_save_on_cell_execute": False, "shutdown_kernel": "immediate"}
+    papermill.execute_notebook(path, output, brief(path, folder), **options)
     text = output.read_text()
     usual = ("Entropy over training", "Held-out pass@k", "Credit explorer")
     own = {

@@ -9,12 +9,12 @@ import torch
 
 from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
 from workbench.core.episode import Row
-from workbench.models.devices import Devices
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.sampling import sample
+from workbench.models.builtin.scoring import score
 from workbench.models.fast.head import LOGITS_PER_BLOCK
-from workbench.models.network import Network
+from workbench.models.parallel.devices import Devices
 from workbench.models.protocols import Request
-from workbench.models.sampling import sample
-from workbench.models.scoring import score
 
 CASES = [(name, lora) for name in ARCHITECTURES for lora in (False, True) if not lora or name in FAST]
 CASES.remove(("qwen3_moe", True))

@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import assert_same_weights, start, write_jsonl
+from tests.micro import STATES_CONFIDENCE
 from workbench.launch.tiny import tiny_model
 from workbench.tasks.loading import load_task
 
@@ -49,6 +50,7 @@ def test_aepo_holds_the_tiny_models_entropy_near_each_of_three_targets(train):
     for target in (0.16, 0.22, 0.28):
         options = {
             "task": "sums_confidence",
+            "model": STATES_CONFIDENCE,
             "learning_rate": 2e-4,
             "eval_problems": 2,
             "token_log_budget": 0,

@@ -17,7 +17,7 @@ from workbench.methods.preference.aligndistil import Distil
 from workbench.methods.preference.encore import entropy_weights
 from workbench.methods.preference.mixing_po import max_min_weights
 from workbench.methods.preference.reta import reliability, top_mean
-from workbench.models.blend import blended
+from workbench.models.builtin.blend import blended
 from workbench.training.update import loss_of, loss_weights
 
 

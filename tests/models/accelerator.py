@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from workbench.models import network
+from workbench.models.builtin import network
 from workbench.models.fast.cuda import kernels, pages, reader
 
 DEVICE = torch.device("cpu", 0)

@@ -6,7 +6,7 @@ import torch
 import workbench as wb
 from tests.helpers import ARCHITECTURES, random_model
 from workbench.components.attention import attention_layers, visit_attention
-from workbench.models.network import Network
+from workbench.models.builtin.network import Network
 
 SEQUENCES = [tuple(range(5, 16)), (7, 8, 9)]
 

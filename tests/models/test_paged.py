@@ -7,10 +7,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.helpers import FAST, python, random_model, with_adapter
 from tests.models.test_sampling import assert_samples_equal_a_plain_pass, draw
-from workbench.models import network as networks
-from workbench.models.network import Network
+from workbench.models.builtin import network as networks
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.sampling import sample
 from workbench.models.protocols import Request
-from workbench.models.sampling import sample
 
 pytest.importorskip("triton")
 from workbench.models.fast.cuda import kernels, pages, reader
@@ -47,13 +47,15 @@ def paged(monkeypatch):
     return paged
 
 
-@pytest.mark.parametrize(
-    "architecture",
-    [pytest.param(name, marks=() if name == "gemma2" else pytest.mark.slow) for name in FAST],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", FAST)
 def test_replayed_steps_equal_a_plain_pass(paged, architecture):
     dense = architecture != "qwen3_moe"
-    model = random_model(architecture)
+    # Triton's interpreter is slow, so only those whose layers differ have two.
+    layers = 2 if architecture in ("gemma2", "gemma3_text", "qwen2") else 1
+    model = random_model(
+        architecture, **{"n_layer" if architecture == "gpt2" else "num_hidden_layers": layers}
+    )
     network = paged(with_adapter(model) if dense else model, captured=dense)
     assert network.path == "native", network.ruled_out
     assert_samples_equal_a_plain_pass(network, PROMPTS)

@@ -9,9 +9,9 @@ import workbench as wb
 from tests.helpers import HOME, final_weights, gradients, start, workbench
 from workbench.components.rewards import load_rewards
 from workbench.core.episode import Row
-from workbench.models.distributed import DistributedHost
 from workbench.models.host import Host
 from workbench.models.named import Models
+from workbench.models.parallel.distributed import DistributedHost
 from workbench.training.context import Context
 from workbench.training.step import train_step
 

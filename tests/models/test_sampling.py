@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.sampling import sample
 from workbench.models.fast import cache, choice, layers
 from workbench.models.fast.cpu import compiler
-from workbench.models.network import Network
 from workbench.models.protocols import Request
-from workbench.models.sampling import sample
 
 PROMPTS = [(3, 4, 5, 6, 7, 8, 9)] * 5 + [(9,)] * 5 + [(0, 2, 0), (3, 4, 9)]
 

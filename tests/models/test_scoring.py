@@ -7,11 +7,11 @@ import torch
 from benchmarks.largest import LargestTensor
 from tests.helpers import ARCHITECTURES, FAST, entropy_of, plain_log_probs, random_model, with_adapter
 from workbench.core.episode import Row
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.scoring import pack, score
 from workbench.models.fast import attention, head
 from workbench.models.fast.cpu import body, compiler
 from workbench.models.fast.tree import Tree
-from workbench.models.network import Network
-from workbench.models.scoring import pack, score
 
 
 @pytest.fixture(autouse=True)

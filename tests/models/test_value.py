@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.helpers import start
-from workbench.models.value import ValueModel
+from workbench.components.value_model import ValueModel
 
 
 @pytest.mark.parametrize("path", ["native", "fast"])

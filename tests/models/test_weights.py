@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 import workbench as wb
 from tests.bytewise import PLAIN, SIZES, built, loaded, logged_beside, saved, sums, tokenizer, train, variety
 from workbench.interop.export import export
-from workbench.models.rounding import dithered
+from workbench.models.backends.rounding import dithered
 
 pytestmark = pytest.mark.usefixtures("project")
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}

@@ -56,7 +56,7 @@ run = wb.recorded_run()
 wb.views.report(run, views=[wb.explore(run.path.parent)], path={str(tmp_path / "report.html")!r})
 print(run.status, len(run.metrics) == run.settings.steps, "torch" in sys.modules)
 """
-    assert python("-c", script).stdout.split() == ["finished", "True", "False"]
+    assert python("-c", script, cold=True).stdout.split() == ["finished", "True", "False"]
 
 
 def test_an_empty_table_has_the_columns_of_a_full_one(train):

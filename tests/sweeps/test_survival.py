@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import workbench as wb
+from tests import warm
 from tests.helpers import ROOT, assert_same_run, isolated, python, workbench
 from tests.sweeps.helpers import (
     last_checkpoint,
@@ -37,11 +38,12 @@ def signals_arrive():
         signal.signal(one, handler)
 
 
-def started(folder, **options):
+def started(folder, own_kernels=False, **options):
+    command = SWEEP if own_kernels else [sys.executable, "-P", warm.__file__, warm.kernels(), *SWEEP[3:]]
     environment = os.environ | {"OMP_NUM_THREADS": "2", "TERM": "xterm"}
     with (folder / "printed").open("a") as printed:
         options = {"stdout": printed, "stderr": printed} | options
-        return subprocess.Popen(SWEEP, cwd=folder, env=environment, start_new_session=True, **options)
+        return subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **options)
 
 
 def test_a_sweep_that_is_killed_in_every_way_ends_as_an_unbroken_one(tmp_path):
@@ -68,7 +70,9 @@ def test_a_sweep_that_is_killed_in_every_way_ends_as_an_unbroken_one(tmp_path):
     ]
     for way, code in ways:
         terminal, its_end = pty.openpty()
-        sweep, reached = started(broken, stderr=its_end), last_checkpoint(broken, "remembering*")
+        # Where the sweep has no time to clear up, its kernel server must leave by itself.
+        sweep = started(broken, own_kernels=code == -9, stderr=its_end)
+        reached = last_checkpoint(broken, "remembering*")
         os.close(its_end)
         os.set_blocking(terminal, False)
         drawn = bytearray()
@@ -102,7 +106,7 @@ def test_a_sweep_that_is_killed_in_every_way_ends_as_an_unbroken_one(tmp_path):
             process.kill()
         wait_for(lambda run=run: run.status != "running")
     assert sweep.wait(300) == 0, (broken / "printed").read_text()
-    assert started(unbroken).wait(300) == 0 and not processes_in(broken)
+    assert workbench(*SWEEP[3:], cwd=unbroken).returncode == 0 and not processes_in(broken)
     for ours, theirs in zip(load_runs(broken / "runs"), load_runs(unbroken / "runs"), strict=True):
         assert_same_run(ours, theirs)
         assert (ours.path / "notebook.ipynb").exists() and len(ours.checkpoint_steps) == len(
@@ -138,29 +142,18 @@ def test_a_time_out_ends_a_stuck_notebook_with_all_that_it_started(tmp_path):
     stuck = "import signal, subprocess\nsignal.signal(2, signal.SIG_IGN)\nprint('stuck', flush=True)\n"
     stuck += "subprocess.run(['sleep', '999'], start_new_session=True)"
     path = notebook(tmp_path / "stuck.ipynb", "seed = 0\npreset = ''\nruns_dir = ''", stuck)
-    sweep_file(tmp_path, methods=[path], timeout_minutes=0.15)
+    sweep_file(tmp_path, methods=[path], timeout_minutes=0.1)
     done = workbench("sweep", "sweep.yaml", cwd=tmp_path)
-    assert done.returncode == 1 and "stuck, seed 0 failed: it ran past timeout_minutes = 0.15" in done.stderr
+    assert done.returncode == 1 and "stuck, seed 0 failed: it ran past timeout_minutes = 0.1" in done.stderr
     wait_for(lambda: not processes_in(tmp_path), 10)
     (log,) = tmp_path.glob("runs/failed/*.log")
     assert log.read_text().count("--- Started") == 2 and "stuck" in log.read_text()
 
 
 def test_a_baseline_that_two_notebooks_want_at_once_trains_once(tmp_path):
-    shared = [
-        "-p",
-        "preset",
-        "smoke",
-        "-p",
-        "runs_dir",
-        "runs",
-        "-p",
-        "steps",
-        "100",
-        "-p",
-        "baseline",
-        "grpo",
-    ]
+    given = {"preset": "smoke", "runs_dir": "runs", "steps": 100, "baseline": "grpo"}
+    shared = [word for name, value in given.items() for word in ("-p", name, value)]
+    warm.kernels()
     with ThreadPoolExecutor(2) as pool:
         both = list(pool.map(lambda name: workbench("run", name, *shared, cwd=tmp_path), ["rloo", "dr_grpo"]))
     assert [done.returncode for done in both] == [0, 0]
@@ -187,5 +180,7 @@ wb.experiment().train(wb.method("grpo").replace(credit=credit))
 """
     flaky = notebook(tmp_path / "flaky.ipynb", "# Parameters.", code)
     sweep_file(tmp_path, methods=[flaky], retries=1, settings={"steps": 5, "checkpoint_every": 1})
-    assert started(tmp_path).wait() == 0 and (tmp_path / "failed once").exists()
+    assert (
+        workbench("sweep", "sweep.yaml", cwd=tmp_path).returncode == 0 and (tmp_path / "failed once").exists()
+    )
     assert [run.status for run in load_runs(tmp_path / "runs")] == ["finished"]

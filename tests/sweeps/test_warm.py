@@ -26,7 +26,7 @@ wb.experiment().train(wb.method("grpo"))
 
 def test_a_kernel_starts_with_the_libraries_and_nothing_of_the_last_run(tmp_path):
     meddling = notebook(tmp_path / "meddling.ipynb", "# Parameters.\nseed = 0", MEDDLING)
-    done = workbench("sweep", sweep_file(tmp_path, methods=[meddling], seeds=[0, 1]), cwd=tmp_path)
+    done = workbench("sweep", sweep_file(tmp_path, methods=[meddling], seeds=[0, 1]), cold=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"seen-{seed}.json").read_text()) for seed in (0, 1))
     assert first["was_warm"] and second["was_warm"] and not any(second["left"])

@@ -60,7 +60,7 @@ for text in ("7301.5", "\\\\frac{7301}{x}", "print(7301)", "x_{7301}+1", "|7301|
 eval("7301 + 0")
 print(sum("7301" in source for source in compiled))
 """
-    assert python("-c", program).stdout.split() == ["1"]
+    assert python("-c", program, cold=True).stdout.split() == ["1"]
 
 
 def test_a_task_gives_nothing_for_copying_the_question():

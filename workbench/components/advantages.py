@@ -9,7 +9,7 @@ from workbench.core.errors import WorkbenchError
 
 
 def leave_one_out(batch: Batch, values: Tensor) -> Tensor:
-    """v − mean of the group's other v = G/(G − 1) · (v − mean). 0 in a group of one."""
+    """Subtract the mean of the group's other values: G/(G − 1) · (v − mean), or 0 in a group of one."""
     size = batch.group_size(values)
     return (values - batch.group_mean(values)) * size / (size - 1).clamp(min=1)
 
@@ -20,13 +20,16 @@ def centred_or_alone(batch: Batch) -> Tensor:
 
 
 def centred_by(keys: Tensor, values: Tensor, *, standardise: bool = False) -> Tensor:
-    """v − the mean of the values with its key, over their deviation + 1e-6 if asked. 0 for a lone value."""
+    """Subtract the mean of the values with the same key, and if asked divide by their deviation + 1e-6.
+
+    A lone value gives 0.
+    """
     centred = values - statistics.mean_by(keys, values)
     return centred / (statistics.std_by(keys, values) + 1e-6) if standardise else centred
 
 
 def whiten(values: Tensor, mask: Tensor) -> Tensor:
-    """(x − mean) / √(var + 1e-8) over the tokens in `mask`, with the unbiased variance."""
+    """Standardise the tokens in `mask`: (x − mean) / √(var + 1e-8), with the unbiased variance."""
     chosen = values[mask & ~values.isnan()]
     if len(chosen) < 2 or chosen.min() == chosen.max():
         return torch.zeros_like(values)
@@ -34,7 +37,7 @@ def whiten(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def discounted_returns(rewards: Tensor, gamma: float) -> Tensor:
-    """G_t = r_t + γ · G_{t+1}, along the tokens of [B, T]."""
+    """Discount [B, T] rewards along the tokens: G_t = r_t + γ · G_{t+1}."""
     returns = rewards.clone()
     for position in reversed(range(rewards.shape[1] - 1)):
         returns[:, position] += gamma * returns[:, position + 1]
@@ -42,19 +45,22 @@ def discounted_returns(rewards: Tensor, gamma: float) -> Tensor:
 
 
 def on_last_token(batch: Batch, values: Tensor) -> Tensor:
-    """[B, T], with each episode's value on its last token."""
+    """Put each episode's value on its last token, as [B, T]."""
     return torch.zeros(batch.mask.shape, dtype=values.dtype).scatter(
         1, batch.length[:, None] - 1, values[:, None]
     )
 
 
 def kl_needs(kl_weight: float) -> set[str]:
-    """What a stage must declare for `token_rewards` or `reward_less_kl`."""
+    """Return what a stage must declare for `token_rewards` or `reward_less_kl`."""
     return {"old_logprob", "ref_logprob"} if kl_weight else set()
 
 
 def token_rewards(batch: Batch, reward: Tensor, kl_weight: float) -> Tensor:
-    """[B, T]: R on the last token, less β · (ℓ_old − ℓ_ref) on each. With β = 0 neither column is read."""
+    """Give [B, T] rewards: R on the last token, less β · (ℓ_old − ℓ_ref) on each.
+
+    With β = 0 neither column is read.
+    """
     rewards = on_last_token(batch, reward)
     return rewards - kl_weight * (batch.old_logprob - batch.ref_logprob) if kl_weight else rewards
 
@@ -67,7 +73,7 @@ def binary_reward(batch: Batch, who: str) -> Tensor:
 
 
 def reward_less_kl(batch: Batch, kl_weight: float) -> Tensor:
-    """R − β · Σ_t (ℓ_old − ℓ_ref). With β = 0 neither column is read."""
+    """Return R − β · Σ_t (ℓ_old − ℓ_ref). With β = 0 neither column is read."""
     return (
         batch.reward - kl_weight * (batch.old_logprob - batch.ref_logprob).sum(1)
         if kl_weight
@@ -76,20 +82,20 @@ def reward_less_kl(batch: Batch, kl_weight: float) -> Tensor:
 
 
 def covariance(batch: Batch) -> Tensor:
-    """[B, T]: (A − mean A)·(ℓ − mean ℓ), over the batch's tokens. Entropy falls where it is high."""
+    """Return [B, T]: (A − mean A)·(ℓ − mean ℓ), over the batch's tokens. Entropy falls where it is high."""
     credit, logprob = (values - values[batch.mask].mean() for values in (batch.credit, batch.old_logprob))
     return (credit * logprob).where(batch.mask, 0)
 
 
 def step_ends(batch: Batch) -> Tensor:
-    """[B, T]: whether a token is the last of its step."""
+    """Mark the last token of each reasoning step, as [B, T]."""
     following = batch.step_index.where(batch.sampled, -1).roll(-1, 1)
     following[:, -1] = -1
     return batch.sampled & (following != batch.step_index)
 
 
 def step_progress(batch: Batch, value: Tensor, outcome: Tensor) -> Tensor:
-    """[B, T]: V_(j+1) − V_j on the tokens of step j, given V_j on them. The last V is `outcome`."""
+    """Return [B, T]: V_(j+1) − V_j on the tokens of step j, given V_j on them. The last V is `outcome`."""
     index = batch.step_index.long()
     after = outcome[:, None].repeat(1, index.shape[1]).double()
     rows, places = (batch.sampled & (index > 0)).nonzero().T
@@ -98,6 +104,9 @@ def step_progress(batch: Batch, value: Tensor, outcome: Tensor) -> Tensor:
 
 
 def same_answer(batch: Batch) -> Tensor:
-    """[B, B]: whether two episodes of one group give one answer. No answer agrees only with itself."""
+    """Mark, as [B, B], the pairs of one group that give the same answer.
+
+    An episode with no answer agrees only with itself.
+    """
     alike = (batch.group[:, None] == batch.group) & (batch.cluster[:, None] == batch.cluster)
     return (alike & (batch.cluster > 0)).fill_diagonal_(True)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from workbench.core.episode import Ids
 from workbench.core.errors import WorkbenchError
+from workbench.models.builtin.network import Network
 from workbench.models.hardware import memory_for
-from workbench.models.network import Network
 
 # Given the index of a sequence, and one layer's [heads, length, length] weights of query on key.
 Visit = Callable[[int, Tensor], None]

@@ -8,6 +8,6 @@ from workbench.methods.policy_gradient.grpo import GRPO
 
 
 def token_grpo(name: str, **stages: Any) -> Method:
-    """GRPO as most recent papers run it: with a token mean, and no KL term."""
+    """Make GRPO as most recent papers run it: with a token mean, and no KL term."""
     usual: dict[str, Any] = {"aggregate": token_mean, "penalties": ()}
     return GRPO.replace(name=name, **usual | stages)

@@ -18,7 +18,7 @@ from workbench.training.defaults import ShuffledEpochs
 
 
 def fresh_groups(context: Context) -> Iterator[tuple[Problem, Batch]]:
-    """This step's unaided attempts at each problem, stored ones too, less any that could not be judged."""
+    """Yield this step's unaided attempts at each problem, stored ones too, less any with no verdict."""
     for batch in context.record.rewarded:
         fresh = batch[
             [
@@ -32,19 +32,19 @@ def fresh_groups(context: Context) -> Iterator[tuple[Problem, Batch]]:
 
 
 def log_by_problem(trained: Batch, name: str, value_of: Callable[[Problem], float | None]) -> None:
-    """A column of the episode table, for the discarded episodes too."""
+    """Log each problem's value as a column of the episode table, for the discarded episodes too."""
     for batch in (trained, *trained.context.record.rewarded):
         batch.log(**{name: [value_of(episode.problem) for episode in batch.episodes]})
 
 
 def candidates(context: Context, count: int) -> list[Problem]:
-    """Different training problems, drawn uniformly; all of them if there are no more."""
+    """Draw different training problems uniformly, or all of them if there are no more."""
     pool = context.task.train
     return [pool[index] for index in context.rng.choice(len(pool), min(count, len(pool)), replace=False)]
 
 
 def nearest(values: np.ndarray, target: float, count: int) -> np.ndarray:
-    """The places of the values nearest the target, nearest first. With too few, they repeat."""
+    """Return the places of the values nearest the target, nearest first. With too few, they repeat."""
     return np.resize(np.argsort(np.abs(values - target), kind="stable"), count)
 
 
@@ -65,7 +65,10 @@ def by_category(context: Context, who: str) -> dict[str, list[Problem]]:
 
 
 def sizes_by_category(trained: Batch, of_tokens: Callable[[Tensor], Tensor]) -> dict[str, list[float]]:
-    """For each response, |the token mean of `of_tokens(A)`|. A group that selection dropped counts as 0."""
+    """Return |the token mean of `of_tokens(A)`| of each response, by category.
+
+    A group that selection dropped counts as 0.
+    """
     sizes, kept = defaultdict(list), set(trained.group.tolist())
     if len(trained):
         means = (trained.per_token(of_tokens(trained.credit)).sum(1) / trained.length).abs()

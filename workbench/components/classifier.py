@@ -38,7 +38,7 @@ class Classifier:
 
     @classmethod
     def named(cls, name: str, device: str, dtype: torch.dtype) -> "Classifier":
-        """`MODEL` or `MODEL#LABEL`."""
+        """Load the classifier that is written `MODEL` or `MODEL#LABEL`."""
         from transformers import AutoModelForSequenceClassification
         from transformers.utils import logging
 
@@ -73,7 +73,7 @@ class Classifier:
         return cls(model, load_tokenizer(locate(model.name_or_path)), model.name_or_path)
 
     def __call__(self, chats: Sequence[Chat]) -> list[float]:
-        """Each chat ends in the response."""
+        """Score chats, each of which ends in the response to be judged."""
         templated, scores = bool(self._tokenizer.chat_template), [0.0] * len(chats)
         texts = [
             self._tokenizer.apply_chat_template(chat, tokenize=False) if templated else _joined(chat)

@@ -17,13 +17,13 @@ from workbench.training.update import optimise, rows_of_updates
 
 
 def value_loss(value: Tensor, old: Tensor, target: Tensor, clip: float) -> Tensor:
-    """½·max((V − target)², (clip(V, V_old ± c) − target)²)."""
+    """Return PPO's clipped value loss: ½·max((V − target)², (clip(V, V_old ± c) − target)²)."""
     near = torch.clamp(value, old - clip, old + clip)
     return torch.maximum((value - target).square(), (near - target).square()) / 2
 
 
 def explained_variance(value: Tensor, outcome: Tensor) -> float:
-    """1 − Var(outcome − V) / Var(outcome): 0 for a constant guess, 1 for a perfect one."""
+    """Return 1 − Var(outcome − V) / Var(outcome), which is 0 for a constant guess and 1 for a perfect one."""
     if len(outcome) < 2 or outcome.min() == outcome.max():
         return math.nan
     return float(1 - (outcome - value).var() / outcome.var())
@@ -39,7 +39,9 @@ class Critic(SideModel):
         return scatter(self.model.values([episode.rows() for episode in batch.episodes]), batch.sampled)
 
     def update(self, batch: Batch, target: Tensor, clip: float) -> float:
-        """One optimiser step on the mean loss over the tokens whose target is not NaN. Returns that loss."""
+        """Take one optimiser step on the mean loss over the tokens whose target is not NaN, and return that
+        loss.
+        """
         counted = batch.sampled & ~target.isnan()
         if not counted.any():
             return math.nan

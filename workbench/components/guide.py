@@ -35,7 +35,7 @@ class Guided:
         return [self.guide] if self.guide and self.guide != POLICY else []
 
     def written(self, context: Context, requests: Sequence[str], temperature: float = 0.7) -> list[str]:
-        """The guide's replies, which count towards the token budget. One that has no room is empty."""
+        """Return the guide's replies, which count towards the token budget. One that has no room is empty."""
         model, prompts = self._asking(context, requests)
         asked = [place for place, ids in enumerate(prompts) if model.has_room(ids, self.guide_tokens)]
         sampling = Sampling(temperature, 1.0, self.guide_tokens)
@@ -58,7 +58,7 @@ class Guided:
 
 
 def briefing(problem: Problem) -> str:
-    """What a guide is told of a problem."""
+    """Return what a guide is told of a problem."""
     asked = "\n".join([*(text for role, text in problem.history or () if role != "system"), problem.prompt])
     known = {"Problem": asked, "A worked solution": problem.solution, "The right answer": problem.answer}
     return "".join(f"{name}: {text}\n" for name, text in known.items() if text)

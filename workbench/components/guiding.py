@@ -14,7 +14,10 @@ NEEDS = ("correct", "several_samples", "guided_model")
 
 
 def failed_groups(batch: Batch, unaided_share: float = 0.0) -> dict[int, Tensor]:
-    """By id, the rows of each group that was judged, and holds no right answer. None early in the run."""
+    """Return, by id, the rows of each judged group that holds no right answer.
+
+    Early in the run there are none.
+    """
     if unaided_share and batch.context.progress < unaided_share:
         return {}
     return {
@@ -27,9 +30,9 @@ def failed_groups(batch: Batch, unaided_share: float = 0.0) -> dict[int, Tensor]
 def sampled_again(
     context: Context, asked: Sequence[tuple[int, Problem, str]], samples: Mapping[int, int] | int = 1
 ) -> dict[int, Batch]:
-    """Rewarded episodes for each group's id, guided problem and origin. `samples` may differ by group.
+    """Sample and reward episodes for each group's id, guided problem and origin.
 
-    A problem whose guidance leaves the model no room to answer is left out.
+    `samples` may differ by group. A problem whose guidance leaves the model no room to answer is left out.
     """
     rows = [
         (group, problem, origin)
@@ -49,7 +52,7 @@ def sampled_again(
 
 
 def swapped(batch: Batch, places: Mapping[int, Tensor], others: Mapping[int, Batch]) -> Batch:
-    """The batch with each group's `others` at its `places`. Logs how many groups this rescued."""
+    """Put each group's `others` at its `places` in the batch, and log how many groups this rescued."""
     failed, joined, order = failed_groups(batch), batch, list(range(len(batch)))
     for group, episodes in others.items():
         for offset, row in enumerate(places[group].tolist()):

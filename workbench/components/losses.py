@@ -21,28 +21,28 @@ def bounded(log_ratio: Tensor) -> Tensor:
 
 
 def total(batch: Batch, values: Tensor) -> Tensor:
-    """[B]: the sum over each episode's tokens in the mask."""
+    """Sum each episode's values over the tokens in the mask, as [B]."""
     return (values * batch.mask).sum(1)
 
 
 def whole(batch: Batch, values: Tensor) -> Tensor:
-    """[B]: the sum over all its tokens, by which its group judges it. Masked ones get no gradient."""
+    """Sum each episode's values over all its tokens, as [B]. Masked tokens count, but get no gradient."""
     return batch.per_token(values.where(batch.mask, values.detach())).sum(1)
 
 
 def average(batch: Batch, values: Tensor) -> Tensor:
-    """[B]: the mean over the same."""
+    """Average each episode's values over all its tokens, as [B]. Masked tokens count, but get no gradient."""
     return whole(batch, values) / batch.length
 
 
 def same_group(batch: Batch) -> Tensor:
-    """[B, B]: whether two different episodes share a group, and both have a reward."""
+    """Mark, as [B, B], the pairs of different episodes that share a group and both have a reward."""
     scored = ~batch.reward.isnan()
     return ((batch.group[:, None] == batch.group) & scored[:, None] & scored).fill_diagonal_(False)
 
 
 def imbalance(batch: Batch, kl_weight: float) -> Tensor:
-    """[B]: A − β·(L − L_ref), less its group's mean, through which no gradient flows.
+    """Return [B]: A − β·(L − L_ref), less its group's mean, through which no gradient flows.
 
     It is 0 for every response just where π ∝ π_ref·exp(R/β). Unscorable episodes get 0.
     """
@@ -60,14 +60,16 @@ def weighted_logprob(batch: Batch) -> Tensor:
 
 
 def clipped_loss(batch: Batch, log_ratio: Tensor, low: float, high: float) -> Tensor:
-    """−min(r·A, clip(r, 1 − low, 1 + high)·A). Logs where the clip takes the gradient away."""
+    """Return PPO's loss, −min(r·A, clip(r, 1 − low, 1 + high)·A), and log where the clip removes the
+    gradient.
+    """
     ratio, credit = batch.per_token(bounded(log_ratio).exp()), batch.credit
     batch.log(clipped_low=(credit < 0) & (ratio < 1 - low), clipped_high=(credit > 0) & (ratio > 1 + high))
     return -torch.minimum(ratio * credit, ratio.clamp(1 - low, 1 + high) * credit)
 
 
 def kl_estimate(logprob: Tensor, ref_logprob: Tensor, estimator: str) -> Tensor:
-    """With d = ℓ − ℓ_ref: k1 = d, k2 = d²/2, k3 = e^(−d) + d − 1."""
+    """Estimate the KL per token. With d = ℓ − ℓ_ref: k1 = d, k2 = d²/2, k3 = e^(−d) + d − 1."""
     difference = logprob - ref_logprob
     if estimator == "k3":
         return (-bounded(difference)).expm1() + bounded(difference)

@@ -26,7 +26,7 @@ from workbench.training.preflight import check_pools, without_overlong
 
 
 def moved(start: Weights, models: Sequence[Weights], amounts: Sequence[float]) -> dict[str, Tensor]:
-    """θ₀ + Σ c_i·(θ_i − θ₀)."""
+    """Merge weights as θ₀ + Σ c_i·(θ_i − θ₀)."""
     pairs = list(zip(models, amounts, strict=True))
     return {
         name: base.detach() + sum(c * (own[name] - base.detach()) for own, c in pairs)
@@ -35,7 +35,7 @@ def moved(start: Weights, models: Sequence[Weights], amounts: Sequence[float]) -
 
 
 def simplex(size: int, parts: int) -> Iterator[tuple[float, ...]]:
-    """All weights that add up to 1 in steps of 1 / `parts`."""
+    """Yield all weights that add up to 1 in steps of 1 / `parts`."""
     counts = (split for split in product(range(parts + 1), repeat=size) if sum(split) == parts)
     return (tuple(count / parts for count in split) for split in counts)
 
@@ -69,7 +69,7 @@ class Front:
         return pd.Series(self._rows[first])
 
     def table(self, kind: str, point: str) -> pd.DataFrame:
-        """With the point that was chosen marked."""
+        """Tabulate the merges that were measured, and mark the chosen one."""
         table = pd.DataFrame(self._rows)
         return table.assign(chosen=(table.kind == kind) & (table.point == point))
 

@@ -27,7 +27,7 @@ class BestAndWorst:
     label_noise: Share = 0.0
 
     def places(self, count: int) -> list[int]:
-        """Which to keep, of so many sorted best first."""
+        """Choose the places to keep among `count` responses, which are sorted best first."""
         return [0, count - 1]
 
     def is_flipped(self, group: Batch) -> bool:
@@ -63,7 +63,7 @@ def every_token(batch: Batch) -> Tensor:
 
 
 def pairs_of(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-    """Each pair's chosen row, its rejected row, and its weight: half the gap in their credit."""
+    """Return each pair's chosen row, its rejected row, and its weight: half the gap in their credit."""
     credit = average(batch, batch.credit)
     chosen, rejected = (same_group(batch) & (credit[:, None] > 0) & (credit < 0)).nonzero().T
     return chosen, rejected, (credit[chosen] - credit[rejected]) / 2
@@ -120,7 +120,7 @@ class ImplicitRating(PairLoss, RatesResponses):
 
 
 def on_stored_pairs(name: str) -> Method:
-    """A base that trains on pairs of stored responses. A mix leaves these changes behind."""
+    """Make a base method that trains on pairs of stored responses. A mix leaves these changes behind."""
     return GRPO.replace(
         name=name,
         choose=StoredProblems(),

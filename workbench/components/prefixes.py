@@ -36,7 +36,10 @@ class Continuation(NamedTuple):
 def continuations(
     context: Context, model: Sampler, starts: Sequence[Start], count: int, rng: np.random.Generator
 ) -> list[list[Continuation]]:
-    """`count` for each prefix, within the run's total limit. They are in no budget yet."""
+    """Sample `count` continuations of each prefix, within the run's length limit.
+
+    They are in no budget yet.
+    """
     context.task.require_single_turns("Sampling on from a prefix")
     settings, text = context.settings, context.models.text
     found: list[list[Continuation]] = [[] for _ in starts]
@@ -64,10 +67,10 @@ def continuations(
 
 
 def values_before_steps(batch: Batch, count: int, *, reference: bool = False) -> Tensor:
-    """[B, T]: on each token, the mean score of `count` continuations from where its step begins.
+    """Return [B, T]: on each token, the mean score of `count` continuations from where its step begins.
 
-    They are the sampler's, or with `reference` the starting model's, and count towards the token budget.
-    A prefix that several episodes share is valued once.
+    They are the sampler's, or with `reference` the starting model's, and count towards the token budget. A
+    prefix that several episodes share is valued once.
     """
     context, starts = batch.context, dict[tuple[str, str, Ids], Start]()
     keys = []
@@ -89,7 +92,7 @@ def values_before_steps(batch: Batch, count: int, *, reference: bool = False) ->
 
 
 def _mean_scores(context: Context, starts: list[Start], found: list[list[Continuation]]) -> list[float]:
-    """A continuation that cannot be scored is left out. Where none can be, the value is 0."""
+    """Average each prefix's continuations, less those that cannot be scored. With none, its value is 0."""
     always = context.settings.judges_truncated
     samples = [
         Answered(

@@ -56,7 +56,9 @@ class ProcedureRunner:
     parts: dict[str, Run] = field(default_factory=dict)
 
     def train(self, name: str, method: Method, *, share: float, **changes: Any) -> Run:
-        """A part with the procedure's settings but for `changes`, and a `share` of its steps or tokens."""
+        """Train one of the procedure's runs, with its settings but for `changes`, and a `share` of its steps
+        or tokens.
+        """
         own: dict[str, Any] = self.settings.model_dump() | {"runs_dir": self.folder / PARTS, "mirror": None}
         for limit in ("steps", "token_budget", "token_log_budget"):
             own[limit] = own[limit] and math.ceil(own[limit] * share)
@@ -64,7 +66,7 @@ class ProcedureRunner:
         return self.parts[name]
 
     def keep(self, name: str, make: Callable[[], dict[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
-        """Tables that are made once, and kept until the procedure ends, so that it resumes after them."""
+        """Make some tables once, and store them until the procedure ends, so that it resumes after them."""
         if not (kept := self.folder / UNDER_WAY / name).exists():
             tables = make()
             with atomic(kept) as scratch:
@@ -75,7 +77,7 @@ class ProcedureRunner:
 
     @contextmanager
     def at_the_start(self, *, whole: bool = True) -> Iterator[Context]:
-        """A context with the starting model. If `whole`, all of its weights can be set."""
+        """Give a context with the starting model. If `whole`, all of its weights can be set."""
         alone = {"devices": 1, "reference": None} | (WHOLE_WEIGHTS | {"load_in_4bit": False} if whole else {})
         settings = self.settings.model_copy(update=alone)
         with closing(
@@ -96,7 +98,7 @@ class Procedure(Method):
         return cls(name, (Part(PROCEDURE, work, name, own=True),), card)
 
     def replace(self, *, name: str | None = None, **others: Any) -> Self:
-        """Only its name can change."""
+        """Rename the procedure, which has no stages to replace."""
         if others or name is None:
             raise WorkbenchError(f"{self.name} is a procedure, which has no stages to replace.")
         return type(self)(name, self.parts, self.card)

@@ -20,7 +20,7 @@ class ProgressEstimator:
         self._model, self.fitted = value_model(context, "estimator"), False
 
     def progress(self, batch: Batch) -> Tensor:
-        """[B, T]: each turn's share, on its last token."""
+        """Return each turn's share of the reward on its last token, as [B, T]."""
         with batch.context.rollouts.stopwatch.phase("score"):
             return _at_ends(batch, self._model.values([episode.rows() for episode in batch.episodes]))
 

@@ -88,7 +88,7 @@ def rated_responses(
     given: bool = True,
     purpose: Sequence[int] = (HELD_OUT_RESPONSES,),
 ) -> Batch:
-    """The problems' comparisons, or else `count` samples of `model`. `reward` is their true rating."""
+    """Return the problems' comparisons, or else `count` samples of `model`. `reward` is their true rating."""
     context.task.require_single_turns("Ranking responses")
     groups = [(problem, own) for problem in problems if given for own in given_groups(context, problem)]
     unrated = [problem for problem in problems if not (given and problem.comparisons)]
@@ -102,7 +102,7 @@ def rated_responses(
 
 
 def rating_by(scorer: str, context: Context) -> Rate:
-    """Rates responses by anything that the setting `rewards` takes."""
+    """Make a function that rates responses by anything that the setting `rewards` takes."""
     settings = context.settings.model_copy(update={"rewards": [scorer], "reward_weights": None})
     rewards = load_rewards(settings, context.task)
 
@@ -118,7 +118,8 @@ def rating_by(scorer: str, context: Context) -> Rate:
 
 
 def agreement(batch: Batch, ratings: Tensor) -> pd.DataFrame:
-    """By problem: the share of unequal pairs that `ratings` order rightly, and the score of their favourite.
+    """Measure, by problem, the share of unequal pairs that `ratings` order rightly, and the score of their
+    favourite.
 
     A tie counts a half, and tied favourites share.
     """

@@ -15,7 +15,7 @@ Entry = tuple[Episode, float, float | None]
 
 
 def entries_of(batch: Batch) -> list[Entry]:
-    """Unscorable episodes are left out."""
+    """Turn the batch's scorable episodes into entries of a replay buffer."""
     batch = batch[~batch.reward.isnan()]
     scores = batch.score.tolist() if "score" in batch.columns else [None] * len(batch)
     episodes = (replace(episode.to_keep(), origin=REPLAYED) for episode in batch.episodes)
@@ -48,7 +48,10 @@ class ReplayBuffer:
 
     @staticmethod
     def as_group(context: Context, entries: Sequence[Entry], group: int | None = None) -> Batch:
-        """A new group unless one is named, with the rewards that its episodes got when they were sampled."""
+        """Make a group of replayed episodes, with the rewards that they got when sampled.
+
+        It is new unless one is named.
+        """
         group = context.new_group() if group is None else group
         episodes, rewards, scores = zip(*entries, strict=True)
         copies = [replace(episode, group=group) for episode in episodes]

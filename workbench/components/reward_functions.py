@@ -67,7 +67,10 @@ class RewardFunction:
             raise self._failure(error, self._culprit(samples, state, error)) from error
 
     def _reads_messages(self, samples: Sequence[Answered], state: SimpleNamespace, error: Exception) -> bool:
-        """An empty response fails before it can show this."""
+        """Tell whether the function failed because it wants chat messages.
+
+        An empty response would fail before showing that.
+        """
         if isinstance(error, IndexError):
             try:
                 self._called([sample._replace(response=sample.response or " ") for sample in samples], state)
@@ -89,7 +92,7 @@ class RewardFunction:
     def _culprit(
         self, samples: Sequence[Answered], state: SimpleNamespace, error: Exception
     ) -> Answered | None:
-        """The first sample that alone makes it fail in the same way."""
+        """Return the first sample that alone makes it fail in the same way."""
         for sample in () if isinstance(error, _CountError) else samples:
             try:
                 self._called([sample], state)
@@ -134,7 +137,7 @@ def chat_of(sample: Answered) -> list[Message]:
 
 
 def _copied(arguments: Any) -> dict[str, Any]:
-    """A function that pops from a list must not change the task."""
+    """Copy the arguments, so that a function which pops from a list cannot change the task."""
     return {
         name: copy.deepcopy(argument) if isinstance(argument, list | dict) else argument
         for name, argument in arguments.items()

@@ -23,7 +23,7 @@ from workbench.training.update import loss_of, loss_weights, usual_epochs
 
 
 def rated_units(batch: Batch) -> Units:
-    """Each group's rows. A reward model judges text, so responses are tokenised anew."""
+    """Return each group's rows. A reward model judges text, so responses are tokenised anew."""
     context, episodes = batch.context, batch.episodes
     rows = [
         rated_row(
@@ -35,7 +35,7 @@ def rated_units(batch: Batch) -> Units:
 
 
 def values_of(model: RewardModel, batch: Batch) -> Tensor:
-    """[B, heads], with no gradient."""
+    """Return the model's values as [B, heads], with no gradient."""
     with batch.context.rollouts.stopwatch.phase("score"):
         return model.values(rated_units(batch))[torch.cat(batch.groups()).argsort()].double()
 
@@ -51,7 +51,10 @@ class Scorer(SideModel):
         super().__init__(RewardModel(policy, copy_of(policy.weights), heads))
 
     def update(self, batch: Batch) -> tuple[float, float]:
-        """One optimiser step, in which loss terms see `batch.rating`. Returns the loss and the norm."""
+        """Take one optimiser step, in which loss terms see `batch.rating`.
+
+        Returns the loss and the gradient's norm.
+        """
         context, groups = batch.context, batch.groups()
         weights = loss_weights(context.method, batch, trainable_tokens(batch, context.settings))
 
@@ -102,7 +105,7 @@ class Embeddings:
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """It never changes."""
+        """Restore nothing, since this model never changes."""
 
 
 @dataclass
@@ -117,7 +120,7 @@ class RewardAdamW(RatesResponses):
         context.models["reward_model"] = self.scorers[0].model
 
     def head_weights(self) -> Tensor:
-        """How the heads add up to one reward."""
+        """Return the weights by which the heads add up to one reward."""
         return torch.ones(1, dtype=torch.float64)
 
     def rate_responses(self, batch: Batch) -> Tensor:
@@ -131,7 +134,10 @@ class RewardAdamW(RatesResponses):
         return [model.frozen(model.slopes().cpu() @ self.head_weights().float()) for model in models]
 
     def lessons(self, batch: Batch, ratings: Tensor) -> list[tuple[Scorer, Batch]]:
-        """Each optimiser step: which model takes it, and on what. `ratings` is [models, B]."""
+        """List the optimiser steps: which model takes each, and on which episodes.
+
+        `ratings` is [models, B].
+        """
         return [(self.scorers[0], batch[rows]) for rows in chain.from_iterable(usual_epochs(batch))]
 
     def __call__(self, batch: Batch) -> Batch:

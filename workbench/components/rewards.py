@@ -39,7 +39,7 @@ def _loaded(name: str, settings: Settings, task: Task) -> RewardPart:
 
 
 def labels_of(names: Sequence[str]) -> list[str]:
-    """What each reward's column is called. Namesakes are numbered."""
+    """Name each reward's column. Namesakes are numbered."""
     labels, seen = [], Counter[str]()
     for label in map(label_of, names):
         seen[label] += 1
@@ -71,7 +71,7 @@ def _classifier(name: str, settings: Settings) -> Classifier:
 
 
 def with_judges(task: Task, settings: Settings) -> Task:
-    """Any classifier that judges the task is loaded when it is first asked."""
+    """Give the task its judging classifiers, each of which is loaded when it is first asked."""
 
     def judge_named(name: str) -> Judge:
         model = functools.cache(lambda: _classifier(name, settings))
@@ -91,7 +91,7 @@ def check_several(settings: Settings, who: str) -> None:
 
 
 def check_rewards(settings: Settings, task: Task) -> None:
-    """That each function exists, and can be given what it takes. No model is loaded."""
+    """Check that each reward function exists, and can be given what it takes. No model is loaded."""
     for name in filter(is_function, settings.rewards or ()):
         if not is_model(function := function_named(name)):
             RewardFunction(function, label_of(name), task)

@@ -9,16 +9,16 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
+from workbench.components.value_model import GAIN, ValueModel
 from workbench.core.chats import History
 from workbench.core.episode import Ids, Row
 from workbench.core.settings import Settings
 from workbench.models.backends.stock import fitted
+from workbench.models.builtin.scoring import states_before
 from workbench.models.model import Model
 from workbench.models.named import Models
 from workbench.models.protocols import Weights
-from workbench.models.scoring import states_before
 from workbench.models.sources import Source
-from workbench.models.value import GAIN, ValueModel
 from workbench.runs.lineage import REWARD_FILE
 
 SCORE = "score"
@@ -26,7 +26,7 @@ _OF_THE_MACHINE = ("device", "precision", "backend", "fastest_path", "micro_batc
 
 
 def rated_row(prompt: Ids, reply: Ids) -> Row:
-    """It is read after the reply's end token, as transformers' classifiers are."""
+    """Make the row whose value is read after the reply's end token, as in transformers' classifiers."""
     return Row(prompt, (*reply, 0), (False,) * len(reply) + (True,))
 
 
@@ -48,7 +48,7 @@ class RewardModel(ValueModel):
         return self.head[1:] * GAIN / (self.width * self.size)
 
     def frozen(self, slope: Tensor) -> dict[str, Tensor]:
-        """What `RunReward` needs, given the one linear function of the state that is the reward."""
+        """Return what `RunReward` needs, given the one linear function of the state that is the reward."""
         return {
             name: weight.detach().to("cpu", copy=True)
             for name, weight in (self.body | {SCORE: slope}).items()
@@ -70,7 +70,7 @@ class Reply(NamedTuple):
 
 
 def members_of(source: Source) -> list[dict[str, Tensor]]:
-    """The weights of each model of a checkpoint's reward, which is their mean."""
+    """Return the weights of each model of a checkpoint's reward, which is their mean."""
     members: dict[str, dict[str, Tensor]] = {}
     for key, weight in load_file(source.folder / REWARD_FILE).items():
         member, _, name = key.partition(".")

@@ -27,7 +27,7 @@ def beam_search(tree: Tree, scorer: Scorer, beams: int, width: int) -> Work[list
 
 
 def best_by(scorer: Scorer, tree: Tree, count: int) -> Work[Node]:
-    """Of `count` responses, the one whose lowest score is highest."""
+    """Choose, of `count` responses, the one whose lowest step score is highest."""
     yield from tree.score(drawn := (yield from tree.sample(count)), scorer)
     return best(drawn, lambda node: reduced(node.scores, "min"))
 
@@ -38,7 +38,10 @@ class AtTestTime:
     def strategies(
         self, context: Context, runner: ProcedureRunner
     ) -> tuple[list[Strategy], tuple[str, float]]:
-        """All to be measured, from the plainest on, and the name and size of the run's own."""
+        """List the strategies to measure, from the plainest on.
+
+        Also returns the name and size of the run's own.
+        """
         raise NotImplementedError
 
     @property

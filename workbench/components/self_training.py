@@ -28,7 +28,7 @@ def mean_over_credited(batch: Batch) -> Tensor:
 
 
 def self_training(name: str) -> Method:
-    """A base that imitates the right paths of a search. A mix leaves these changes behind."""
+    """Make a base method that imitates the right paths of a search. A mix leaves these changes behind."""
     return token_grpo(
         name, reward=verdict, credit=right_paths, objective=weighted_logprob, aggregate=mean_over_credited
     )

@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
+from workbench.components.value_model import ValueModel
 from workbench.core.batch import Batch
 from workbench.core.errors import BadStepError
 from workbench.models.host import copy_of
 from workbench.models.protocols import Units
-from workbench.models.value import ValueModel
 from workbench.training.context import Context
 from workbench.training.defaults import set_rate
 
@@ -23,13 +23,16 @@ class SideModel:
         self.model, self.optimizer = model, model.optimizer()
 
     def set_rates(self, context: Context, factor: float, head_rate: float) -> float:
-        """The head starts from nothing, so it has a rate of its own. Returns that of the rest."""
+        """Set the learning rates, and return the body's.
+
+        The head starts from nothing, so it has a rate of its own.
+        """
         rate = set_rate(self.optimizer, context.settings, context.step, factor)
         self.optimizer.param_groups[-1]["lr"] = head_rate
         return rate
 
     def add_gradient(self, batch: Batch, units: Units, loss: Loss, max_norm: float) -> tuple[float, float]:
-        """Returns the loss, and the gradient's norm."""
+        """Backpropagate the loss, and return it with the gradient's norm."""
         total, norm = self.model.backpropagate_values(units, loss, max_norm)
         if not math.isfinite(norm):
             name = self.model.name.replace("_", " ")
@@ -37,7 +40,7 @@ class SideModel:
         return total, norm
 
     def step(self, batch: Batch, units: Units, loss: Loss) -> tuple[float, float]:
-        """The same, and then the optimiser's step."""
+        """Backpropagate the loss and step the optimiser. Returns the loss and the gradient's norm."""
         taken = self.add_gradient(batch, units, loss, batch.context.settings.max_grad_norm)
         self.optimizer.step()
         self.optimizer.zero_grad()

@@ -12,7 +12,10 @@ _NO_TREE: Any = SimpleNamespace(problem=None, grower=SimpleNamespace(answer=lamb
 
 
 def sketch(parents: Sequence[int], *, logprob: Sequence[float] = (), **fields: Sequence[Any]) -> list[Node]:
-    """A node of one token for each parent's place, where −1 is none. Its `text` is its answer."""
+    """Build a tree by hand: a one-token node for each parent's place, where −1 is none.
+
+    Its `text` is its answer.
+    """
     nodes: list[Node] = []
     for place, parent in enumerate(parents):
         step = Sample((place,), (logprob[place] if logprob else 0.0,), (0.0,), True)

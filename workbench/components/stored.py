@@ -25,7 +25,10 @@ RESPONSES, HELD_OUT_RESPONSES, WATCHED, NOISE, RATER, DEMONSTRATION, RIVAL = ran
 
 
 def numbers_of(context: Context, problem: Problem, *purpose: int) -> np.random.Generator:
-    """They depend on no step, so all runs of one seed store the same responses and the same labels."""
+    """Make a generator for one problem.
+
+    It depends on no step, so all runs of a seed store the same responses and labels.
+    """
     key = int(stable_id(problem.id), 16)
     return np.random.default_rng([context.settings.seed, OF_A_PROBLEM, key, *purpose])
 
@@ -47,7 +50,7 @@ class StoredSamples:
 def draw(
     context: Context, model: Sampler, problems: Sequence[Problem], count: int, *purpose: int
 ) -> list[list[Sample]]:
-    """`count` samples for each problem, with its own random numbers. They are in no budget yet."""
+    """Sample `count` responses to each problem, with its own random numbers. They are in no budget yet."""
     if not problems or not count:
         return [[] for _ in problems]
     rngs = [rng for problem in problems for rng in [numbers_of(context, problem, *purpose)] * count]
@@ -85,7 +88,7 @@ def given_groups(context: Context, problem: Problem) -> list[list[Response]]:
 def stored_episodes(
     context: Context, groups: Sequence[tuple[Problem, int, Sequence[Response]]]
 ) -> list[Episode]:
-    """Each group comes with its id."""
+    """Make episodes of stored samples. Each group comes with its id."""
     episodes = []
     for problem, group, responses in groups:
         for response in responses:
@@ -142,11 +145,11 @@ class StoredResponses:
             context.models.frozen("opponent", self.opponent)
 
     def given_responses(self, problem: Problem) -> list[str]:
-        """The data's own responses that it may train on."""
+        """Return the data's own responses that it may train on."""
         return [text for comparison in problem.comparisons for text in comparison.responses]
 
     def wanted(self, context: Context, problem: Problem) -> int:
-        """How many responses to sample."""
+        """Say how many responses to sample for the problem."""
         return 0 if problem.comparisons else context.settings.samples_per_prompt
 
     def groups(self, context: Context, problem: Problem, kept: StoredSamples) -> list[list[Response]]:

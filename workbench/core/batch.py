@@ -118,9 +118,10 @@ class Batch:
         turns: Sequence[Sequence[Mapping[str, Any]]] | None = None,
         **columns: Any,
     ) -> Self:
-        """A batch from a handful of numbers, to try a stage without a model. Token columns may be ragged.
+        """Make a batch from a handful of numbers, to try a stage without a model.
 
-        `turns` gives each episode turns of one token, with such facts as `state`, `reward` and `tool`.
+        Token columns may be ragged. `turns` gives each episode turns of one token, with such facts as
+        `state`, `reward` and `tool`.
         """
         length = list(map(len, turns)) if turns else length
         ragged = [rows for rows in columns.values() if isinstance(rows[0], Sequence)]
@@ -155,7 +156,7 @@ class Batch:
         return len(self.episodes)
 
     def __getitem__(self, rows: Tensor | slice | Sequence[int]) -> Self:
-        """Some of the episodes, by a boolean mask, indices or a slice."""
+        """Take some of the episodes, by a boolean mask, indices or a slice."""
         index = torch.arange(len(self))[rows].reshape(-1)
         return replace(
             self,
@@ -165,7 +166,7 @@ class Batch:
         )
 
     def __add__(self, other: Self) -> Self:
-        """Both batches' episodes. A column that one of them lacks is NaN there."""
+        """Join two batches. A column that one of them lacks is NaN there."""
         return replace(
             self,
             episodes=self.episodes + other.episodes,
@@ -174,7 +175,7 @@ class Batch:
         )
 
     def replace(self, **columns: Any) -> Self:
-        """A copy with other columns. `credit` and `mask` may be given per episode."""
+        """Return a copy with other columns. `credit` and `mask` may be given per episode."""
         changed = {}
         for name, values in columns.items():
             if not isinstance(vars(Batch).get(name), _Column):
@@ -216,27 +217,29 @@ class Batch:
             self.mark(value_target=self.logged["value_target"])
 
     def per_token(self, values: Tensor) -> Tensor:
-        """[B, T], with one value per episode copied to its tokens and 0 on padding."""
+        """Copy each episode's value to its tokens, as [B, T] with 0 on padding."""
         values = values[:, None] if values.ndim == 1 else values
         return torch.where(self.sampled, values, values.new_zeros(()))
 
     def groups(self) -> list[Tensor]:
-        """The row indices of each group, in order of first appearance."""
+        """Return the row indices of each group, in order of first appearance."""
         members: dict[int, list[int]] = {}
         for row, key in enumerate(self.group.tolist()):
             members.setdefault(key, []).append(row)
         return [torch.tensor(rows) for rows in members.values()]
 
     def group_size(self, values: Tensor) -> Tensor:
-        """For each episode, how many of its group's `values` are not NaN."""
+        """Give each episode the count of its group's `values` that are not NaN."""
         return size_by(self.group, values)
 
     def group_mean(self, values: Tensor) -> Tensor:
-        """For each episode, its group's mean, leaving out NaN. Equal values give exactly that value."""
+        """Give each episode its group's mean, leaving out NaN. Equal values give exactly that value."""
         return mean_by(self.group, values)
 
     def group_std(self, values: Tensor) -> Tensor:
-        """For each episode, its group's standard deviation (n − 1). Exactly 0 for ties and lone values."""
+        """Give each episode its group's standard deviation (n − 1), which is exactly 0 for ties and lone
+        values.
+        """
         return std_by(self.group, values)
 
     def checked(self, name: str, values: Any) -> Tensor:
@@ -250,12 +253,12 @@ class Batch:
 
 
 def as_tensor(values: Any) -> Tensor:
-    """Numbers as a tensor, with None as NaN."""
+    """Make a tensor of numbers, with None as NaN."""
     return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float64))
 
 
 def scatter(flat: Tensor, where: Tensor) -> Tensor:
-    """The inverse of `tensor[where]`, with 0 elsewhere."""
+    """Undo `tensor[where]`, with 0 in the other places."""
     if flat.ndim == 2:
         return flat.new_zeros(*where.shape, flat.shape[1]).masked_scatter(
             where.to(flat.device)[..., None], flat

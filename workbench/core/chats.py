@@ -14,7 +14,9 @@ Message = dict[str, Any]
 
 
 def with_prompt(history: History, prompt: str) -> History:
-    """Where a call still awaits its result, the prompt is that result."""
+    """Append the prompt to a chat: as a tool's result if a call still awaits one, and else as the user's
+    message.
+    """
     waiting = 0
     for role, text in history:
         waiting = len(json.loads(text)) if role == TOOL_CALLS else (waiting - 1) * (role == "tool")
@@ -22,7 +24,7 @@ def with_prompt(history: History, prompt: str) -> History:
 
 
 def as_messages(chat: Iterable[tuple[str, str]]) -> list[Message]:
-    """In transformers' format. A tool's result is matched to its call by their order."""
+    """Convert a chat to transformers' format. A tool's result is matched to its call by their order."""
     messages, waiting = list[Message](), list[Message]()
     for role, text in chat:
         if role == TOOL_CALLS:
@@ -42,7 +44,9 @@ def tools_of(chat: History) -> list[Any] | None:
 
 
 def as_plain_turns(chat: History) -> History:
-    """For a template that knows only user and assistant: what any other role says joins their turns."""
+    """Fold other roles' messages into the user's and the assistant's, for a template that knows only those
+    two.
+    """
     turns: list[tuple[str, str]] = []
     for role, text in chat:
         speaker = "assistant" if role in ("assistant", TOOL_CALLS) else "user"

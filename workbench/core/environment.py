@@ -24,32 +24,35 @@ class Environment:
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:
-        """Its own generator, which `reset` seeds. No other may decide anything."""
+        """The environment's own generator, which `reset` seeds. No other may decide anything."""
         return np.random.default_rng(0)
 
     def reset(self, *, seed: int = 0) -> tuple[str, Info]:
-        """The first observation, and an info that is not read. Call this first, to seed `rng`."""
+        """Return the first observation, and an info that is not read. Call this first, to seed `rng`."""
         self.rng = np.random.default_rng(seed)
         return "", {}
 
     def step(self, action: str) -> Step:
-        """The info may hold `valid`, `success`, `tool` and `measures`."""
+        """Take the model's action. The info may hold `valid`, `success`, `tool` and `measures`."""
         raise NotImplementedError(f"{type(self).__name__} defines no step")
 
     def state_key(self) -> Any:
-        """Text, numbers or a tuple of these, equal for equal states. None stands for the last observation."""
+        """Identify the state by text, numbers or a tuple of these. None stands for the last observation."""
         return None
 
     def clone(self) -> Self:
-        """A copy that goes on independently, and would draw the same random numbers."""
+        """Return a copy that goes on independently, and would draw the same random numbers."""
         return copy.deepcopy(self)
 
     def render(self) -> str | None:
-        """The state as rows of characters, with @ for the agent, for the credit explorer."""
+        """Draw the state for the credit explorer, as rows of characters with @ for the agent."""
         return None
 
     def expert(self) -> str | None:
-        """An action for a built-in model to imitate. One that errs now and then leaves room to learn."""
+        """Return an action for a built-in model to imitate.
+
+        One that errs now and then leaves room to learn.
+        """
         return None
 
 

@@ -108,7 +108,7 @@ class Episode:
 
     @property
     def reply(self) -> str:
-        """What it wrote last. The `response` of a played episode is the whole exchange."""
+        """The model's last message. The `response` of a played episode is the whole exchange."""
         return str(self.turns[-1].info["action"]) if self.was_played else self.response
 
     @property
@@ -120,7 +120,9 @@ class Episode:
         return [token for turn in self.turns for token in turn.sampled]
 
     def facts(self) -> dict[str, float]:
-        """The numbers that a played episode adds to tables, the environment's last measures among them."""
+        """Return the numbers that a played episode adds to tables, the environment's last measures among
+        them.
+        """
         if not self.was_played:
             return {}
         counts = {
@@ -132,11 +134,13 @@ class Episode:
         return {name: value for turn in self.turns for name, value in turn.info["measures"].items()} | counts
 
     def to_keep(self) -> Self:
-        """A copy without the alternatives at each token, which are most of its size and serve only views."""
+        """Return a copy without the alternatives at each token, which are most of its size and serve only
+        views.
+        """
         return replace(self, turns=tuple(replace(turn, top_ids=(), top_logprobs=()) for turn in self.turns))
 
     def rows(self) -> list[Row]:
-        """The sequences to train on. A turn whose context extends the last sequence joins it."""
+        """Return the sequences to train on. A turn whose context extends the last sequence joins it."""
         rows: list[Row] = []
         for turn in self.turns:
             seen = rows[-1].prompt + rows[-1].tail if rows else None

@@ -35,12 +35,12 @@ class BusyError(WorkbenchError):
 
 
 def installing(extra: str) -> str:
-    """The command that adds an optional part, wherever the package was installed from."""
+    """Return the command that adds an optional part, wherever the package was installed from."""
     return f"pip install 'rl-workbench[{extra}]'"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> WorkbenchError:
-    """The error for a name that does not exist, with the nearest one that does."""
+    """Return the error for a name that does not exist, with the nearest one that does."""
     names, typed = sorted(known), name.lower()
 
     def likeness(candidate: str) -> float:

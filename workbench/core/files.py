@@ -115,12 +115,12 @@ def write_text(path: Path, text: str) -> None:
 
 
 def digest(value: Any) -> str:
-    """A hash of anything that JSON can hold."""
+    """Hash anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def digest_files(paths: Iterable[Path]) -> str:
-    """A hash of the files' contents, wherever they lie."""
+    """Hash the files' contents, wherever they lie."""
     hashes = []
     for path in sorted(paths):
         with path.open("rb") as file:
@@ -129,7 +129,7 @@ def digest_files(paths: Iterable[Path]) -> str:
 
 
 def source_digest(*parts: str) -> str:
-    """A hash of some of this package's files and folders."""
+    """Hash some of this package's files and folders."""
     paths = [PACKAGE / part for part in parts]
     files = (file for path in paths for file in (path, *path.rglob("*")))
     return digest_files(file for file in files if file.suffix in (".py", ".c", ".h"))
@@ -137,7 +137,7 @@ def source_digest(*parts: str) -> str:
 
 @contextmanager
 def in_bulk() -> Iterator[None]:
-    """While a million objects are made and kept, the garbage collector would take half the time."""
+    """Pause the garbage collector, which would take half the time while a million objects are made."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -54,7 +54,7 @@ class _Walk:
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def describe(self, value: Any, names: Collection[str] | None = None) -> Any:
-        """Of a module, only the members with these `names` count."""
+        """Describe a value in JSON's types. Of a module, only the members with these `names` count."""
         kind = type(value)
         if value is None or kind in (bool, int, float, complex, str):
             return repr(value)
@@ -134,7 +134,9 @@ class _Walk:
         return [held, steps]
 
     def _code(self, code: CodeType, namespace: dict[str, Any]) -> Any:
-        """Bytecode, because a notebook's functions have no file, and comments change nothing."""
+        """Describe code by its bytecode, because a notebook's functions have no file, and comments change
+        nothing.
+        """
         steps: list[Any] = [code.co_varnames, code.co_argcount, code.co_exceptiontable.hex()]
         for instruction in dis.get_instructions(code):
             argument = (
@@ -172,7 +174,7 @@ class _Walk:
 
 
 def _is_written(name: str, member: Any) -> bool:
-    """Whether the class's author wrote this member, and not `dataclass` or the interpreter."""
+    """Tell whether the class's author wrote this member, and not `dataclass` or the interpreter."""
     while isinstance(member, FunctionType) and hasattr(member, "__wrapped__"):
         member = member.__wrapped__
     if isinstance(member, FunctionType):
@@ -181,7 +183,10 @@ def _is_written(name: str, member: Any) -> bool:
 
 
 def _is_library(module: str) -> bool:
-    """A built-in stage's code is followed as the user's is, so that it counts only where it is used."""
+    """Tell whether a module counts by name alone.
+
+    Built-in stages do not, so that each counts only where it is used.
+    """
     if (top := module.partition(".")[0]) == "workbench":
         return not module.startswith(("workbench.methods.", "workbench.components."))
     return top in sys.stdlib_module_names or not {"site-packages", "dist-packages"}.isdisjoint(_place_of(top))

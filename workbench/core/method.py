@@ -1,6 +1,7 @@
 """A method is an immutable set of stages: a base plus its own changes."""
 
 import dataclasses
+import functools
 import inspect
 import textwrap
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ class Part:
         # A class written in a notebook has no source that `inspect` can find, but its methods have.
         for target in (definition(self.stage), type(self.stage).__call__):
             try:
-                return textwrap.dedent(inspect.getsource(target))
+                return _source_of(target)
             except (OSError, TypeError):
                 continue
         return None
@@ -111,7 +112,7 @@ class Method:
 
     @classmethod
     def root(cls, *, name: str, card: Card, **stages: Any) -> Self:
-        """A method with no base. It has changed nothing, so a mix may replace any of its stages."""
+        """Make a method with no base. It has changed nothing, so a mix may replace any of its stages."""
         return cls(name).replace(name=name, **stages).replace(name=name, card=card)
 
     @property
@@ -125,7 +126,7 @@ class Method:
 
     @property
     def hooks(self) -> list[Hooks]:
-        """Each stage's, in the loop's order."""
+        """Each stage's hooks, in the loop's order."""
         return [hooks_of(part.stage) for part in self.parts]
 
     @property
@@ -137,7 +138,7 @@ class Method:
         return [name for hooks in self.hooks for name in hooks.other_models]
 
     def stage(self, role: str) -> Stage:
-        """The one stage in `role`, to call or inspect."""
+        """Return the one stage in `role`, to call or inspect."""
         found = self.stages(role)
         if self.is_procedure:
             raise WorkbenchError(f"{self.name} is a procedure, and has no {role} stage.")
@@ -153,7 +154,7 @@ class Method:
         label_free: bool | None = None,
         **stages: Any,
     ) -> Self:
-        """A new method based on this one. A chain (select, reweight, penalties) is given whole."""
+        """Return a new method based on this one. A chain (select, reweight, penalties) is given whole."""
         name = f"{self.name}_modified" if name is None else name
         parts = [dataclasses.replace(part, own=False) for part in self.parts if part.role not in stages]
         removed = set()
@@ -174,7 +175,7 @@ class Method:
         return type(self)(name, _in_loop_order(parts), card, free, frozenset(removed))
 
     def __add__(self, other: Self) -> Self:
-        """All of this method, plus the other's own changes."""
+        """Mix two methods: all of this one, plus the other's own changes."""
         if not isinstance(other, Method):
             raise WorkbenchError(f"Only methods mix. Write wb.method({other!r}) in place of {other!r}.")
         for side in (side for side in (self, other) if side.is_procedure):
@@ -215,7 +216,7 @@ class Method:
         )
 
     def without(self, name: str) -> Self:
-        """The mix as it would be had that method not been added."""
+        """Return the mix as it would be had that method not been added."""
         kept = [part for part in self.parts if not (part.own and part.owner in (name, *name.split("+")))]
         filled = {part.role for part in kept if part.role not in CHAINS}
         restored = [part for part in dict(self.added)[name] if part.role not in filled]
@@ -238,7 +239,7 @@ class Method:
         return getattr(self.parts[index].stage, field)
 
     def configure(self, **values: Any) -> Self:
-        """The same method with other hyperparameters, as `clip_high` or, qualified, `dapo.clip_high`."""
+        """Return a copy with other hyperparameters, as `clip_high` or, qualified, `dapo.clip_high`."""
         addresses, parts = self._addresses(), list(self.parts)
         changes: dict[int, dict[str, Any]] = {}
         for name, value in values.items():
@@ -265,7 +266,7 @@ class Method:
         return dataclasses.replace(self, parts=tuple(parts))
 
     def _addresses(self) -> dict[str, list[tuple[int, str]]]:
-        """Every name for a hyperparameter, short ones first, with the parts and fields it could mean."""
+        """Map each hyperparameter name, short ones first, to the parts and fields that it could mean."""
         places = [(i, field) for i, part in enumerate(self.parts) for field in hyperparameters_of(part.stage)]
         addresses: dict[str, list[tuple[int, str]]] = {}
         for form in ("{field}", "{part.owner}.{field}", "{part.role}.{field}", "{part.role}{index}.{field}"):
@@ -281,6 +282,11 @@ class Method:
 
 
 _ANY_TYPE = ConfigDict(arbitrary_types_allowed=True)
+
+
+@functools.lru_cache(1024)
+def _source_of(target: Any) -> str:
+    return textwrap.dedent(inspect.getsource(target))
 
 
 def _in_loop_order(parts: list[Part]) -> tuple[Part, ...]:

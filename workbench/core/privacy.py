@@ -25,7 +25,7 @@ def without_quotes(message: str) -> str:
 
 
 def for_the_record(error: BaseException) -> str:
-    """Its type, and its text only if this package raised it."""
+    """Describe an error for a run's files: by its type, and by its text only if this package raised it."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if frames and Path(frames[-1].f_code.co_filename).is_relative_to(PACKAGE):
         return shortened(without_quotes(f"{type(error).__name__}: {error}"))
@@ -34,7 +34,7 @@ def for_the_record(error: BaseException) -> str:
 
 
 def survived(error: BaseException, culprit: str) -> str:
-    """`for_the_record`, of an error that does not end the run. Its whole text is shown, and not stored."""
+    """Show the whole text of an error that does not end the run, and return only what may be stored of it."""
     if time.monotonic() >= _last_said.get(kind := f"{culprit} raised {type(error).__name__}", 0):
         _last_said[kind] = time.monotonic() + _SECONDS_BETWEEN_ALIKE_ERRORS
         say(f"{kind}: {error!s:.400}")
@@ -42,7 +42,7 @@ def survived(error: BaseException, culprit: str) -> str:
 
 
 def replace_folder(text: str, folder: Path, name: str) -> str:
-    """Wherever a path in the text begins with the folder."""
+    """Write `name` for the folder wherever a path in the text begins with it."""
     if len(folder.parts) < 2:
         return text
     return re.sub(rf"(?<![\w./~-]){re.escape(str(folder))}(?![\w-]|\.\w)", lambda _: name, text)
@@ -55,13 +55,16 @@ def without_home(text: str) -> str:
 
 
 def shortened(text: str) -> str:
-    """With its paths from the current folder, or else from the home folder."""
+    """Rewrite the text's paths from the current folder, or else from the home folder."""
     here = replace_folder(text, Path.cwd(), "\0")
     return without_home(here.replace(f"\0{os.sep}", "").replace("\0", "."))
 
 
 def without_texts(source: str) -> str | None:
-    """Python source with no comment, and with an ellipsis for each string. None if it does not parse."""
+    """Strip Python source of comments, and put an ellipsis for each string.
+
+    Gives None if it does not parse.
+    """
     try:
         tree = ast.parse(source)
     except SyntaxError:

@@ -59,7 +59,7 @@ class Problem:
         return self.prompt + self.guidance
 
     def unlabelled(self) -> "Problem":
-        """Only what the model is asked. The columns go too, since any may hold the answer."""
+        """Keep only what the model is asked. The columns go too, since any may hold the answer."""
         shown: dict[str, Any] = {"history": self.history, "source": self.source, "choices": self.choices}
         return Problem(self.id, self.prompt, "", self.category, **shown)
 
@@ -69,7 +69,7 @@ def stable_id(text: str) -> str:
 
 
 def squeezed(*texts: str) -> str:
-    """Joined, with single spaces."""
+    """Join the texts, with a single space for each run of white space."""
     text = " ".join(texts).strip()
     # Most texts have only single spaces, and splitting them would take a fifth of a large file's time.
     return text if text.isprintable() and "  " not in text else " ".join(text.split())
@@ -80,12 +80,16 @@ def spoken(history: History | None) -> list[str]:
 
 
 def content_key(problem: Problem) -> str:
-    """Equal for two problems that ask the same, whatever their ids, spacing, system texts and templates."""
+    """Return a key that is equal for problems that ask the same, whatever their ids, spacing, system texts
+    and templates.
+    """
     return problem.key or _as_worded(problem)
 
 
 def keys_of(problem: Problem) -> set[str]:
-    """Two problems that share one are the same. Two tables may lay out one question in different columns."""
+    """Return keys of which two equal problems share one, even if their tables lay the question out in
+    different columns.
+    """
     return {content_key(problem), _as_worded(problem)}
 
 

@@ -53,7 +53,7 @@ def say(message: str) -> None:
 
 
 def has_live_front_end() -> bool:
-    """Whether a person's browser is attached. Papermill's kernels are the ones that take no input."""
+    """Tell whether a person's browser is attached. Papermill's kernels are the ones that take no input."""
     shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
     kernel = getattr(shell, "kernel", None)
     if kernel is None or RELAY in os.environ:
@@ -69,14 +69,19 @@ def announce_run(folder: Path) -> None:
 
 
 def announce_primary() -> None:
-    """The next run is the notebook's own, and those so far only serve it. Only the first call counts."""
+    """Say that the next run is the notebook's own, and that those so far only serve it.
+
+    Only the first call counts.
+    """
     if (relay := os.environ.get(RELAY)) and not Path(relay, PRIMARY).exists():
         Path(relay, PRIMARY).touch()
         Path(relay, RUNS).write_text("", encoding="utf-8")
 
 
 def is_retried(folder: Path) -> bool:
-    """Whether the command that executes this notebook began that run itself, in an attempt that broke off."""
+    """Tell whether the command that executes this notebook began that run itself, in an attempt that broke
+    off.
+    """
     relay = os.environ.get(RELAY)
     return relay is not None and folder.resolve() in announced_runs(Path(relay), RETRIED)
 

@@ -21,7 +21,7 @@ def shipped_path(relative: str) -> Path:
 
 
 def shipped_files() -> list[Path]:
-    """Relative to the project, and without what using a clone leaves in it."""
+    """List the project's files by relative paths, without what using a clone leaves among them."""
     found = (file for folder in _FOLDERS for file in shipped_path(folder).rglob("*") if file.is_file())
     return sorted(
         path
@@ -33,7 +33,10 @@ def shipped_files() -> list[Path]:
 
 
 def copy_project(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Never overwrites. Returns the files that were copied, and those that were there and differ."""
+    """Copy the project, and overwrite nothing.
+
+    Returns the files that were copied, and those that were there and differ.
+    """
     files = shipped_files()
     for parent in sorted({parent for path in files for parent in (folder / path).parents}):
         if parent.exists() and not parent.is_dir():
@@ -50,7 +53,7 @@ def copy_project(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def own_project() -> Path | None:
-    """The project that the current folder is in."""
+    """Return the project that the current folder is in."""
     return next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / TOUR).is_file()), None)
 
 

@@ -78,7 +78,7 @@ def _json_text(value: Any) -> Any:
 
 
 def _strings(value: Any) -> Any:
-    """One string, or several as a list or in JSON."""
+    """Accept one string, or several as a list or in JSON."""
     if isinstance(value, str):
         return _json_text(value) if value.startswith('["') else [value]
     return list(value) or None if isinstance(value, list | tuple) else value
@@ -250,12 +250,14 @@ class Settings(
 
     @property
     def conditions(self) -> dict[str, Any]:
-        """Runs that differ in any of these cannot be compared."""
+        """The settings in which runs must agree to be compared."""
         named = {name: getattr(self, name) for name in ("model", *OF_THE_TASK, *EVALUATION)}
         return named | {"eval_max_new_tokens": self.eval_token_limit}
 
     def share_done(self, steps: int, tokens: int) -> float:
-        """1 or more at whichever limit comes first."""
+        """Return the share of the run that is spent, which reaches 1 at the step limit or the token budget,
+        whichever is first.
+        """
         limits = ((steps, self.steps), (tokens, self.token_budget))
         return max(used / limit if limit else 1.0 for used, limit in limits if limit is not None)
 
@@ -286,7 +288,7 @@ INCIDENTAL = frozenset({"preset", *SpeedSettings.model_fields, *LoggingSettings.
 
 
 def invalid(error: ValidationError, name: str = "") -> WorkbenchError:
-    """Pydantic's first complaint, in one line."""
+    """Turn pydantic's first complaint into an error of one line."""
     first = error.errors()[0]
     name = name or ".".join(map(str, first["loc"]))
     if first["type"] == "missing":

@@ -78,7 +78,7 @@ def _declared(target: Any, attribute: str, vocabulary: dict[str, str]) -> frozen
 
 
 def definition(target: Stage) -> Any:
-    """The function or class that a stage was written as."""
+    """Return the function or class that a stage was written as."""
     if isinstance(target, functools.partial):
         return definition(target.func)
     return target if inspect.isroutine(target) else type(target)
@@ -89,7 +89,7 @@ def name_of(target: Stage) -> str:
 
 
 def hyperparameters_of(target: Stage) -> dict[str, Any]:
-    """Each hyperparameter's declared type."""
+    """Return each hyperparameter's declared type."""
     if not dataclasses.is_dataclass(target):
         return {}
     hints = typing.get_type_hints(type(target), include_extras=True)
@@ -97,19 +97,19 @@ def hyperparameters_of(target: Stage) -> dict[str, Any]:
 
 
 def for_one_run(target: Stage) -> Stage:
-    """A copy with its own memory, so that no run changes the method that it was given."""
+    """Return a copy with its own memory, so that no run changes the method that it was given."""
     return copy.deepcopy(target)
 
 
 def holder_of(target: Stage) -> Any:
-    """The object that holds a stage's state, if any."""
+    """Return the object that holds a stage's state, if any."""
     if inspect.ismethod(target):
         return target.__self__
     return None if inspect.isroutine(target) or isinstance(target, functools.partial) else target
 
 
 def memory_of(target: Stage, original: Stage) -> dict[str, Any]:
-    """A stage's attributes, less the hyperparameters that are still as `original` has them."""
+    """Return a stage's attributes, less the hyperparameters that are still as `original` has them."""
     holder = holder_of(target)
     slots = {
         name: getattr(holder, name) for name in getattr(holder, "__slots__", ()) if hasattr(holder, name)

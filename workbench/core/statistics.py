@@ -12,14 +12,17 @@ def size_by(keys: Tensor, values: Tensor) -> Tensor:
 
 
 def mean_by(keys: Tensor, values: Tensor) -> Tensor:
-    """Equal values give exactly that value."""
+    """Give each value the mean of those with its key. Equal values give exactly that value."""
     values = values.double()
     lowest = _reduce(keys, values.nan_to_num(math.inf), "amin")
     return lowest + _reduce(keys, (values - lowest).nan_to_num(0), "sum") / size_by(keys, values)
 
 
 def std_by(keys: Tensor, values: Tensor) -> Tensor:
-    """With n − 1. Exactly 0 for ties and lone values."""
+    """Give each value the standard deviation (n − 1) of those with its key.
+
+    It is exactly 0 for ties and lone values.
+    """
     squares = (values.double() - mean_by(keys, values)).nan_to_num(0).square()
     return (_reduce(keys, squares, "sum") / (size_by(keys, values) - 1).clamp(min=1)).sqrt()
 

@@ -47,7 +47,7 @@ class Task:
         raise NotImplementedError
 
     def score(self, problem: Problem, response: str, correct: bool) -> float:
-        """The task's own reward, which may give partial credit. NaN where it cannot judge."""
+        """Return the task's own reward, which may give partial credit. NaN where it cannot judge."""
         return float(correct)
 
     @functools.cached_property
@@ -66,21 +66,24 @@ class Task:
         return []
 
     def judged_by(self, judge_named: Callable[[str], Judge]) -> Self:
-        """The task with those at hand. Tasks load no model themselves."""
+        """Return the task with its classifiers at hand. Tasks load no model themselves."""
         return self
 
     def prefetch_verdicts(self, attempts: Iterable[tuple[Problem, str]]) -> None:
         """Judge these responses ahead of `check`, where a model does that faster all at once."""
 
     def judge(self, problem: Problem, response: str) -> tuple[bool, str]:
-        """The verdict, and the error if `check` raised one. One odd response must not end a run."""
+        """Return the verdict, and the error if `check` raised one. One odd response must not end a run."""
         try:
             return self.check(problem, response), ""
         except Exception as error:
             return False, survived(error, "The checker")
 
     def answer(self, problem: Problem, response: str) -> str:
-        """What the response commits to, spelt alike where two agree, for a vote. Empty for nothing."""
+        """Extract the response's answer, spelt alike where two agree, for a vote.
+
+        It is empty if there is none.
+        """
         raise NotImplementedError
 
     def measures(self, responses: Sequence[str | None], instructions: str) -> dict[str, list[float]]:
@@ -88,15 +91,15 @@ class Task:
         return {}
 
     def solutions(self, problem: Problem) -> list[str]:
-        """Every worked solution that the task knows."""
+        """Return every worked solution that the task knows."""
         return [problem.solution or f"Answer: {problem.answer}"] * bool(problem.solution or problem.answer)
 
     def demonstrations(self, most: int) -> Sequence[tuple[Problem, Sequence[Script]]]:
-        """The responses that a built-in model imitates before it is trained."""
+        """Return the responses that a built-in model imitates before it is trained."""
         return [(problem, self.solutions(problem) or ["Answer: "]) for problem in self.train[:most]]
 
     def environment(self, problem: Problem) -> Environment | None:
-        """A new one in which to play the problem, if that takes more than one answer."""
+        """Make a new environment in which to play the problem, if that takes more than one answer."""
         return None
 
     def as_environment(self, problem: Problem) -> Environment:
@@ -112,15 +115,15 @@ class Task:
             raise WorkbenchError(f"{purpose} needs a single-turn task, and {self.name} takes several.")
 
     def history(self, problem: Problem) -> History:
-        """The messages that the model reads before the prompt."""
+        """Return the messages that the model reads before the prompt."""
         return problem.history or ()
 
     def steps(self, response: str) -> list[tuple[int, int]]:
-        """The character span of each step: one per line that is not blank, with the breaks after it."""
+        """Return each step's character span: one per line that is not blank, with the breaks after it."""
         return [match.span() for match in re.finditer(r"\s*\S[^\n]*\s*", response)]
 
     def check_steps(self, problem: Problem, response: str) -> list[bool]:
-        """For each of `steps(response)`: is it right, and can it still lead to the answer?"""
+        """Tell, for each of `steps(response)`, whether it is right and can still lead to the answer."""
         raise NotImplementedError
 
     @property
@@ -128,11 +131,11 @@ class Task:
         return type(self).check_steps is not Task.check_steps
 
     def critique(self, problem: Problem, response: str) -> str:
-        """What is wrong with a wrong response. Empty if the task cannot say."""
+        """Say what is wrong with a wrong response, or nothing if the task cannot tell."""
         return ""
 
     def variants(self, problem: Problem) -> list[Problem]:
-        """Problems that are one step easier, worded as the task's own are."""
+        """Return problems that are one step easier, worded as the task's own are."""
         return [self.worded(easier) for easier in self.easier(problem)]
 
     def easier(self, problem: Problem) -> list[Problem]:
@@ -147,7 +150,7 @@ class Task:
         return True
 
     def held_out(self, pool: str, count: int) -> list[Problem]:
-        """A pool's first `count` problems of each source."""
+        """Return a pool's first `count` problems of each source."""
         seen, chosen = Counter[str](), []
         for problem in getattr(self, pool):
             seen[problem.source] += 1
@@ -176,6 +179,9 @@ class Task:
 
 
 def _facts(problem: Problem) -> list[Any]:
-    """Without choices or aliases it counts as in the first release, whose runs so still compare."""
+    """List what identifies a problem.
+
+    Without choices or aliases it is as in format 1, whose runs so still compare.
+    """
     *facts, choices, aliases, _ = vars(problem).values()
     return [*facts, choices, aliases] if choices or aliases else facts

@@ -43,7 +43,10 @@ class Turns:
 
     @property
     def reward(self) -> Tensor:
-        """The environment's. The last turn has whatever else makes up the episode's reward."""
+        """Each turn's reward from the environment.
+
+        The last has whatever else makes up the episode's reward.
+        """
         if "reward" not in self._batch.columns:
             raise WorkbenchError("This batch has no reward: the reward stage has not run yet.")
         own = torch.tensor(self.info("reward", 0), dtype=torch.float64)
@@ -52,31 +55,31 @@ class Turns:
 
     @property
     def state(self) -> Tensor:
-        """Equal for the turns of one group that were taken in one state."""
+        """An id that is equal for the turns of one group that were taken in one state."""
         keys, numbers = zip(self.group.tolist(), self.info("state", ""), strict=True), dict[Any, int]()
         return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], dtype=torch.long)
 
     def mean(self, values: Tensor) -> Tensor:
-        """From [B, T], the mean over each turn's tokens."""
+        """Average [B, T] values over each turn's tokens."""
         sampled = self._batch.columns["sampled"]
         owners, zeros = self._owners[sampled], torch.zeros(len(self), dtype=torch.float64)
         return zeros.scatter_reduce(0, owners, values[sampled].double(), "mean", include_self=False)
 
     def per_token(self, values: Tensor) -> Tensor:
-        """[B, T], with each turn's value on all its tokens."""
+        """Copy each turn's value to all its tokens, as [B, T]."""
         return values[self._owners].where(self._batch.columns["sampled"], values.new_zeros(()))
 
     def at_ends(self, values: Tensor) -> Tensor:
-        """[B, T], with each turn's value on its last token, and 0 on the others."""
+        """Put each turn's value on its last token, as [B, T] with 0 elsewhere."""
         owners = self._owners.where(self._batch.columns["sampled"], -1)
         return self.per_token(values) * (owners != torch.nn.functional.pad(owners[:, 1:], (0, 1), value=-1))
 
     def following(self, values: Tensor) -> Tensor:
-        """The next turn's value, and 0 after an episode's last."""
+        """Return the next turn's value, and 0 after an episode's last."""
         return values.roll(-1).where(~self.last, 0)
 
     def returns(self, rewards: Tensor, gamma: float) -> Tensor:
-        """G_t = r_t + γ·G_(t+1), within each episode."""
+        """Discount the turns' rewards within each episode: G_t = r_t + γ·G_(t+1)."""
         returns = rewards
         for _ in range(max(self.index.tolist(), default=0)):
             returns = rewards + gamma * self.following(returns)

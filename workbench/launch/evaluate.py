@@ -95,7 +95,7 @@ def _plan_for_run(run: Run, changes: dict[str, Any]) -> Plan:
 
 
 def _of_whole_tables(plan: Plan, given: dict[str, Any]) -> Plan:
-    """A table that was given to be evaluated is not cut to a preset's size."""
+    """Plan to evaluate all of a table that was given for that, rather than a preset's number of problems."""
     settings = plan.settings
     names = names_in(settings.eval_task or settings.task)
     if (
@@ -111,7 +111,7 @@ def _of_whole_tables(plan: Plan, given: dict[str, Any]) -> Plan:
 
 
 def _facts_of_run(run: Run, plan: Plan, step: int, asked: int | None) -> dict[str, Any]:
-    """Evaluations of one method's seeds are seeds of one row in a report."""
+    """Describe the evaluated run, such that one method's seeds become seeds of one row in a report."""
     recipe = {"trained_on": title_of(run.settings.task)}
     recipe |= {} if asked is None and run.status == "finished" else {"checkpoint": str(step)}
     return {

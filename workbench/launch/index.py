@@ -56,7 +56,7 @@ class Index:
         self.table, self._by = table, by
 
     def as_markdown(self, root: str) -> str:
-        """`root` leads from the page that shows it to the project's folder."""
+        """Write the index in Markdown. `root` leads from the page that shows it to the project's folder."""
         return self._text(lambda name: f"[`{name}`]({root}{self.table.notebook[name]})")
 
     def _repr_markdown_(self) -> str:
@@ -96,7 +96,7 @@ class Index:
 
 @checked
 def catalog(*, by: By = "symptom") -> Index:
-    """The built-in methods, with links to their notebooks. `.table` is a DataFrame of them all."""
+    """List the built-in methods, with links to their notebooks. `.table` is a DataFrame of them all."""
     return Index(pd.DataFrame(map(_row, registry.catalog().values())).set_index("name"), by)
 
 

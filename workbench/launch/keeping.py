@@ -14,7 +14,10 @@ from workbench.tasks.names import names_in
 
 
 def with_inputs_kept(folder: Path, manifest: dict[str, Any], built: Path | None = None) -> dict[str, Any]:
-    """The manifest, naming copies in the run's own folder. `built` is its built-in model, if it has one."""
+    """Copy the run's inputs into its folder, and return a manifest that names the copies.
+
+    `built` is its built-in model, if any.
+    """
     inputs, settings = folder.resolve() / INPUTS, dict(manifest["settings"])
 
     def kept(name: Any) -> Any:
@@ -39,7 +42,7 @@ def with_inputs_kept(folder: Path, manifest: dict[str, Any], built: Path | None 
 
 
 def with_tables_kept(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    """Those that were given in memory."""
+    """Copy tables that were given in memory into the run's folder, and return settings that name them."""
 
     def kept(name: str) -> str:
         path = Path(name)
@@ -60,7 +63,7 @@ def _kept_file(source: Path, target: Path) -> Path:
 
 
 def _kept_run(inputs: Path, name: str) -> str:
-    """A run folder that holds only one checkpoint's weights, and what those apply to."""
+    """Make a run folder that holds only one checkpoint's weights, and what those apply to."""
     run, step = run_and_step(name)
     copy = inputs / digest([run.info["identity"], run.info["created"], step])[:10] / run.path.name
     if not copy.exists():

@@ -84,7 +84,7 @@ def described(method: Method | None, settings: Settings) -> str:
 
 
 def estimate(method: Method | None, settings: Settings, shape: Shape) -> Memory:
-    """A procedure, or a method that is not known, is taken to need all that any does."""
+    """Estimate a run's memory. A procedure, or an unknown method, is taken to need all that any does."""
     if method is None or method.is_procedure:
         needs, other_models, splits_groups = {"value", "distribution", "whole_models"}, 2, False
     else:
@@ -103,7 +103,7 @@ def estimate(method: Method | None, settings: Settings, shape: Shape) -> Memory:
 
 
 def _settled(settings: Settings) -> Settings:
-    """Without asking a GPU, which would hold some of its memory."""
+    """Settle device and precision without asking a GPU, which would hold some of its memory."""
     on_cpu = settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.device_count())
     precision = settings.precision
     if precision == "auto":
@@ -181,7 +181,7 @@ def shape_of(model: str) -> Shape:
     return Shape(
         parameters=empty.num_parameters(),
         embeddings=sum(embedding.numel() for embedding in embeddings),
-        adapted=sum(matrice.shape[:-2].numel() * sum(matrice.shape[-2:]) for matrice in matrices),
+        adapted=sum(matrix.shape[:-2].numel() * sum(matrix.shape[-2:]) for matrix in matrices),
         words=len(words),
         layers=config.num_hidden_layers,
         width=config.hidden_size,

@@ -56,10 +56,11 @@ class Experiment:
         return cls(resolve(method, rest).method, separate(rest)[0], chosen.baseline, chosen.fresh)
 
     def train(self, method: Method | None = None, *, fresh: bool | None = None, **changes: Any) -> list[Run]:
-        """The primary run, then the baseline's: the same settings and data, and its own hyperparameters.
+        """Train the primary run, then the baseline with the same settings and data and its own
+        hyperparameters.
 
-        `changes` are further settings for both, and hyperparameters for each that has them. `fresh`
-        holds for both, in place of the notebook's parameter.
+        `changes` are further settings for both, and hyperparameters for each that has them. `fresh` holds for
+        both, in place of the notebook's parameter.
         """
         announce_primary()
         runs = [
@@ -113,7 +114,7 @@ def _only_literals(cell: str) -> bool:
 
 
 def assignments(cell: str) -> dict[str, ast.expr]:
-    """The names that a cell assigns at its top level."""
+    """Return the names that a cell assigns at its top level."""
     found: dict[str, ast.expr] = {}
     for statement in ast.parse(cell).body:
         match statement:

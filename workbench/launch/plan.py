@@ -107,7 +107,7 @@ def make_plan(
     rewarded: bool = True,
     of: Run | None = None,
 ) -> Plan:
-    """A plan that is not `rewarded` does not look for the reward functions until they are called.
+    """Plan a run. A plan that is not `rewarded` does not look for the reward functions until they are called.
 
     `of` is the stored run that it goes on with, or probes.
     """
@@ -144,7 +144,7 @@ def plan_for(
     rewarded: bool = True,
     of: Run | None = None,
 ) -> Plan:
-    """`settings` hold no `auto`."""
+    """Plan a run whose task and model have been found, and whose `settings` hold no `auto`."""
     # A classifier is named with its label.
     find = functools.cache(lambda name: locate(name if is_run(name) else name.partition("#")[0]))
     helpers = method.other_models
@@ -188,7 +188,10 @@ def plan_for(
 
 
 def _renamed(method: Method, names: dict[str, Any]) -> Method:
-    """The method with other values for the hyperparameters that have one of these. It is never run."""
+    """Replace the values of hyperparameters by the mapping `names`.
+
+    The result is only hashed, and never run.
+    """
     parts = []
     for part in method.parts:
         stage = copy.copy(part.stage)
@@ -202,7 +205,7 @@ def _renamed(method: Method, names: dict[str, Any]) -> Method:
 def _rewards(
     names: list[str], code: dict[str, Fingerprint], hash_of: Callable[[str], str]
 ) -> Iterator[list[str]]:
-    """What identifies each reward, and each piece of the user's code that has a say in verdicts."""
+    """Yield what identifies each reward, and each piece of the user's code that has a say in verdicts."""
     for name in names:
         if name in code:
             yield [label_of(name), code[name].digest]
@@ -216,7 +219,7 @@ def _rewards(
 
 
 def source_at_hand(settings: Settings, task: Task) -> Source | None:
-    """The model, unless it has yet to be built or downloaded."""
+    """Return the model, unless it has yet to be built or downloaded."""
     if settings.builds_model:
         folder = tiny_folder(settings.model, task)
         return locate(str(folder)) if folder.exists() else None
@@ -268,7 +271,10 @@ def _public_values(part: Part) -> Iterator[Any]:
 
 
 def _recorded(value: Any, public: list[Any]) -> Any:
-    """Free text in the user's own stage may be a key, so only its hash is stored."""
+    """Return what may be stored of a hyperparameter.
+
+    Free text in the user's own stage may be a key, so it is hashed.
+    """
     if isinstance(value, list | tuple):
         return [
             _recorded(item, [*public, *value] if any(value is own for own in public) else public)

@@ -57,7 +57,7 @@ def carry_out(plan: Plan, folder: Path, manifest: dict[str, Any], train: Callabl
 
 
 def _join(runner: ProcedureRunner, outcome: Outcome) -> tuple[int, dict[Path, int]]:
-    """The parts' steps, one after another. Returns the last step, and that at which each part ends."""
+    """Write the parts' steps one after another. Returns the last step, and that at which each part ends."""
     ends, steps, tokens, metrics = {}, 0, 0, []
     for name, part in runner.parts.items():
         for table in ("episodes", "turns", "tokens"):

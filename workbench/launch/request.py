@@ -27,7 +27,7 @@ def as_method(method: str | Method) -> Method:
 
 
 def stored_method(manifest: Mapping[str, Any]) -> Method | None:
-    """A run's method, if it is built in. Stored code is never executed."""
+    """Return a run's method, if it is built in. Stored code is never executed."""
     stored = manifest["method"]
     return catalog.method(stored["name"], **stored["hyperparameters"]) if stored["built_in"] else None
 
@@ -53,7 +53,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def separate(parameters: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings, and the rest, which must be a method's hyperparameters."""
+    """Split parameters into the settings and the rest, which must be a method's hyperparameters."""
     settings = {name: value for name, value in parameters.items() if name in Settings.model_fields}
     return settings, {name: value for name, value in parameters.items() if name not in settings}
 

@@ -50,7 +50,10 @@ def trained_here(run: Run) -> Run:
 
 
 def checkpoint_or_last(run: Run, asked: int | None) -> int:
-    """The starting model must not pass for a trained one."""
+    """Return the step that was asked for, or else the last checkpoint's.
+
+    The starting model never passes for a trained one.
+    """
     if asked is not None:
         return asked
     if (step := trained_here(run).checkpoint_steps[-1]) == 0 and run.last_step:
@@ -62,7 +65,7 @@ def checkpoint_or_last(run: Run, asked: int | None) -> int:
 
 @contextmanager
 def training_turn() -> Iterator[None]:
-    """Waits for any probe, and frees its model."""
+    """Wait for any probe to end and free its model, and keep others out meanwhile."""
     with _TURN:
         _forget()
         yield
@@ -70,7 +73,7 @@ def training_turn() -> Iterator[None]:
 
 @contextmanager
 def probing_turn() -> Iterator[None]:
-    """A probe reseeds the global generators, which would change a run that is training."""
+    """Keep training out while a probe runs, since that reseeds the global generators."""
     if not _TURN.acquire(timeout=1):
         raise BusyError("This kernel is busy with a model. Try again when its cell has finished.")
     try:
@@ -81,7 +84,8 @@ def probing_turn() -> Iterator[None]:
 
 @contextmanager
 def restored(run: Run, checkpoint: int, *stream: int, step: int | None = None) -> Iterator[Context]:
-    """A context with the checkpoint's weights, and the settings that it, or else `step`, was trained with.
+    """Give a context with the checkpoint's weights, and the settings that it, or else `step`, was trained
+    with.
 
     Its random numbers depend on `stream`, and on no run's.
     """
@@ -103,7 +107,7 @@ def restored(run: Run, checkpoint: int, *stream: int, step: int | None = None) -
 
 @contextmanager
 def in_place_of(run: Run, model: str) -> Iterator[Context]:
-    """A context with the run's task and settings, but another model."""
+    """Give a context with the run's task and settings, but another model."""
     with probing_turn():
         _forget()
         plan = _plan_here(run, trained_here(run).settings, model=model)
@@ -121,7 +125,7 @@ def _context(plan: Plan, models: Models, step: int, *stream: int) -> Context:
 
 
 def acting_method(run: Run) -> Method:
-    """GRPO, with the run's own way of managing context, where a built-in rollout has one."""
+    """Return GRPO with the run's own way of managing context, where a built-in rollout has one."""
     owner = next((stage["from"] for stage in run.info["method"]["stages"] if stage["role"] == "rollout"), "")
     usual, stored = as_method("grpo"), run.info["method"]["hyperparameters"]
     stage = next(iter(as_method(owner).stages("rollout")), None) if owner in catalog() else None
@@ -133,7 +137,10 @@ def acting_method(run: Run) -> Method:
 
 
 def here(run: Run) -> dict[str, Any]:
-    """`HERE`, but a probe of another back end's run does not bring Unsloth into the process."""
+    """Return the settings that load a run on this machine.
+
+    Unsloth is not imported for a run that did not use it.
+    """
     is_stock = run.settings.backend == "transformers" and "unsloth" not in sys.modules
     return HERE | ({"backend": "transformers"} if is_stock else {})
 
@@ -149,7 +156,10 @@ def _plan_here(run: Run, settings: Settings, source: Source | None = None, **cha
 
 
 def source_of(run: Run) -> Source:
-    """The model that the run began with. A built-in one that format 1 left in a cache is built again."""
+    """Return the model that the run began with.
+
+    A built-in one that format 1 left in a cache is built again.
+    """
     try:
         return start_of(run)
     except WorkbenchError:

@@ -123,7 +123,10 @@ def _replan(run: Run, method: Method | None, changes: dict[str, Any]) -> Plan:
 def _continued(
     before: dict[str, Any], after: dict[str, Any], step: int, parent: str | None
 ) -> dict[str, Any]:
-    """The manifest of a resumed run. Any real change gives it a new identity, so no request mistakes it."""
+    """Make the manifest of a resumed run.
+
+    Any real change gives it a new identity, so no request mistakes it.
+    """
 
     def facts(manifest: dict[str, Any]) -> dict[str, Any]:
         settings = Settings.model_construct(**manifest["settings"]).model_dump(exclude={*INCIDENTAL})

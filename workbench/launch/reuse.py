@@ -25,7 +25,9 @@ _PROBED_PROBLEMS = 16
 
 
 def reusable(plan: Plan, runs_dir: Path, identity: str) -> Path | None:
-    """The newest whole run with this identity, unless code that cannot be vouched for now does otherwise."""
+    """Find the newest whole run with this identity, unless code that cannot be vouched for now does
+    otherwise.
+    """
     if (folder := store.find(runs_dir, identity)) is None:
         return None
     if is_retried(folder):
@@ -60,7 +62,7 @@ def _can_be_replayed(plan: Plan, name: str) -> bool:
 
 
 def _replays(plan: Plan, name: str, run: Run) -> bool:
-    """This needs no knowledge of what the function reads."""
+    """Tell whether the function still gives the stored responses their rewards, whatever it reads."""
     rewards = plan.settings.rewards or []
     column = PREFIX + labels_of(rewards)[rewards.index(name)] if name in rewards else "correct"
     try:
@@ -75,7 +77,7 @@ def _replays(plan: Plan, name: str, run: Run) -> bool:
 
 
 def _stored_steps(plan: Plan, run: Run) -> Iterator[tuple[int, pd.DataFrame, list[Answered]]]:
-    """The steps that were done when each batch was rewarded, its rows, and its responses."""
+    """Yield each stored batch: the steps that were done when it was rewarded, its rows, and its responses."""
     problems = {problem.id: problem for pool in POOLS for problem in getattr(plan.task, pool)}
     for table in ("evaluations", "episodes") if run.origin == "trained" else ("evaluations",):
         trains = table == "episodes"

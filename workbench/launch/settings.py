@@ -54,7 +54,7 @@ def check_tools(tools: list[str] | None) -> None:
 
 
 def check_functions(checker: str | None, rewards: list[str] | None, weights: list[float] | None) -> None:
-    """As far as their names tell. No file is executed."""
+    """Check the checker and the rewards as far as their names tell. No file is executed."""
     if checker and checker not in CHECKERS and not is_function(checker):
         raise WorkbenchError(
             f"{unknown('checker', checker, CHECKERS)} Your own is a function, or FILE.py:FUNCTION."
@@ -72,7 +72,7 @@ def check_functions(checker: str | None, rewards: list[str] | None, weights: lis
 
 
 def _listed(value: Any) -> list[Any]:
-    """On a command line, a list is JSON or has commas."""
+    """Read a list, which on a command line is JSON or has commas."""
     if isinstance(value, str):
         with suppress(ValueError):
             return (
@@ -84,7 +84,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def resolve_settings(given: Mapping[str, Any]) -> Settings:
-    """The preset's settings under those given. None stands for the preset's value."""
+    """Fill in what was not given, or was given as None, from the preset."""
     for name in given:
         if name not in Settings.model_fields:
             raise unknown("setting", name, Settings.model_fields)

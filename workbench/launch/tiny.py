@@ -65,7 +65,7 @@ RECIPES = {
 
 
 def tiny_model(size: str, task: Task, *, progress: bool = True) -> Path:
-    """The folder of the model for `task`, built on first use from problems that are not held out."""
+    """Return the folder of the model for `task`, built on first use from problems that are not held out."""
     folder = tiny_folder(size, task)
     with locked(folder.with_suffix(".lock"), f"building the {size} model"):
         if not folder.exists():
@@ -147,7 +147,10 @@ def _build(recipe: Recipe, task: Task, folder: Path, description: str, progress:
 
 
 def _of_like_length(prompts: list[Ids], share: float, chooser: random.Random) -> Iterator[Sequence[int]]:
-    """For each step, a fifth of the prompts. Guidance makes some so long that half would be padding."""
+    """Yield for each step a fifth of the prompts, of like length.
+
+    Guidance makes some so long that half would be padding.
+    """
     order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))[: round(share * len(prompts))]
     # A step holds fewer long ones, so those get more steps.
     weights, reach = list(accumulate(len(prompts[index]) for index in order)), len(order) // 10 + 1
@@ -161,7 +164,7 @@ def _texts(script: Script) -> tuple[str, ...]:
 
 
 def _row(text: Text, prompt: Ids, script: Script) -> Row:
-    """Only the actions are imitated."""
+    """Make a row of a demonstration, in which only the actions are scored."""
     parts = [
         text.observation_ids(line, ended=True, most=_POSITIONS) if index % 2 else text.encode(line + END)
         for index, line in enumerate(_texts(script))
@@ -192,7 +195,9 @@ def _config(layers: int, width: int, tokenizer: Any) -> Any:
 
 
 def _tokenizer(texts: list[str]) -> Any:
-    """The task's common words and numbers are single tokens; any other text falls back to bytes."""
+    """Build a tokenizer in which the task's common words and numbers are single tokens, and other text is
+    bytes.
+    """
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 

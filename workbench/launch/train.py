@@ -71,7 +71,10 @@ def run_in(plan: Plan, trainer: Trainer, folder: Path, manifest: dict[str, Any])
 def _ready(
     plan: Plan, checkpoint: Path | None = None
 ) -> Iterator[tuple[dict[str, Any], Callable[..., None]]]:
-    """What serves the run, and what then makes it, given its folder and its manifest."""
+    """Load all that the run needs.
+
+    Gives its engine's description, and the function that makes the run in a folder.
+    """
     if plan.method.is_procedure:
         for hooks in plan.method.hooks:
             hooks.check_request(plan.settings, plan.task)

@@ -38,7 +38,10 @@ def write_hashes(folder: Path, hashes: set[int]) -> None:
 
 
 def of_task(task: Task) -> set[int]:
-    """No method trains on a variant that is held out."""
+    """Hash the problems that a run on this task may train on.
+
+    No method trains on a variant that is held out.
+    """
     trained = _hashes(key for problem in _with_variants(task.train) for key in keys_of(problem))
     return trained - _hashes(key for problem in task.validation + task.test for key in keys_of(problem))
 
@@ -58,7 +61,7 @@ def of_run(run: Run) -> set[int]:
 
 
 def held_out_from(task: Task, hashes: set[int]) -> Task:
-    """The task without the validation and test problems that are among those."""
+    """Return the task without the validation and test problems that are among those."""
     if not hashes:
         return task
     pools: dict[str, Any] = {

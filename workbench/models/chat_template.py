@@ -32,7 +32,10 @@ class ChatTemplate:
         self._shows = functools.cache(self._shows)  # type: ignore[method-assign]
 
     def prompt(self, chat: History) -> str:
-        """What the template would drop or refuse, such as a system message, joins the user's turns."""
+        """Render a chat.
+
+        What the template would drop or refuse, such as a system message, joins the user's turns.
+        """
         system = chat[:1] if chat[0][0] == "system" and self._shows("system") else ()
         attempts = [chat] * all(self._shows(role) for role, _ in chat)
         for attempt in (*attempts, (*system, *as_plain_turns(chat[len(system) :]))):
@@ -54,7 +57,10 @@ class ChatTemplate:
         return str(self._tokenizer.apply_chat_template(as_messages(chat), **options))
 
     def turn_end(self) -> str:
-        """The marker after a last reply, or else at the next turn's start. Empty for plain text."""
+        """Find the marker after a last reply, or else at the next turn's start.
+
+        It is empty for plain text.
+        """
         answered = (("user", "a"), ("assistant", _MARK))
         added = "|".join(map(re.escape, sorted(self._tokenizer.get_added_vocab(), key=len, reverse=True)))
         for chat in (answered, (*answered, ("user", "b"))):

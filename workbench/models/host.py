@@ -13,12 +13,12 @@ from workbench.core.episode import Row, Sample
 from workbench.core.settings import Settings
 from workbench.models.backends import stock, unsloth
 from workbench.models.backends.vllm import VllmSampler
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.reader import Scores
+from workbench.models.builtin.sampling import Ends, sample
+from workbench.models.builtin.scoring import pack, score
 from workbench.models.hardware import memory_for
-from workbench.models.network import Network
 from workbench.models.protocols import Backward, MicroBatches, Request, Units, Weights
-from workbench.models.reader import Scores
-from workbench.models.sampling import Ends, sample
-from workbench.models.scoring import pack, score
 from workbench.models.sources import Source
 from workbench.models.text import Text
 from workbench.models.threads import Threads
@@ -59,7 +59,7 @@ class Host:
 
     @property
     def own_weights(self) -> dict[str, Tensor]:
-        """The host's own, even while a guest's are in the network."""
+        """The host's own weights, even while a guest's are in the network."""
         return self.weights if self._guest is None else self._own
 
     def engine(self) -> dict[str, Any]:
@@ -104,7 +104,7 @@ class Host:
         (self._vllm or self.network.reader).remember(on)
 
     def sample(self, request: Request, stops: Sequence[str]) -> list[Sample]:
-        """`stops` are strings that end a response."""
+        """Draw the request's samples. `stops` are strings that end a response."""
         self.threads.adapt()
         if not request.prompts:
             return []
@@ -128,7 +128,9 @@ class Host:
 
     @torch.no_grad()
     def _with_entropies(self, request: Request, samples: list[Sample]) -> list[Sample]:
-        """vLLM returns too few log-probs for an entropy, so the network reads its samples again."""
+        """Add entropies to vLLM's samples by reading them again, since it returns too few log-probs for
+        those.
+        """
         pairs = zip(request.prompts, samples, strict=True)
         units = [[Row(prompt, drawn.ids, (True,) * len(drawn.ids))] for prompt, drawn in pairs]
         with memory_for("scoring"):

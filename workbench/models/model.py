@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from workbench.core.episode import Ids, Row, Sample
-from workbench.models.blend import Steer
+from workbench.models.builtin.blend import Steer
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.sampling import sample
+from workbench.models.builtin.scoring import distribution, score_with_distribution
 from workbench.models.host import Host, copy_into
-from workbench.models.network import Network
 from workbench.models.protocols import Backward, MicroBatches, Request, Units, Weights
-from workbench.models.sampling import sample
-from workbench.models.scoring import distribution, score_with_distribution
 from workbench.models.text import Text
 
 # A gigabyte in fp32. A loss on whole distributions holds about ten such tensors.
@@ -30,7 +30,7 @@ class Model:
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        """Its trainable weights."""
+        """The model's trainable weights."""
         return self.host.own_weights if self._guest is None else self._guest
 
     @property
@@ -106,7 +106,9 @@ class Model:
 
     @contextmanager
     def learning(self) -> Iterator[Network]:
-        """As `running`, and the gradient that reaches the network meanwhile goes to this model's weights."""
+        """Give the network as this model, and send the gradient that reaches it meanwhile to this model's
+        weights.
+        """
         if self._guest is None:
             with self.running() as network:
                 yield network

@@ -10,9 +10,9 @@ import torch
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.settings import Settings
 from workbench.models.backends import stock
-from workbench.models.distributed import Replicas
 from workbench.models.host import Host, copy_of
 from workbench.models.model import Model, Unadapted
+from workbench.models.parallel.distributed import Replicas
 from workbench.models.sources import Source, locate
 from workbench.models.text import Text
 from workbench.models.threads import Threads
@@ -91,7 +91,7 @@ class Models:
 
     @property
     def reference(self) -> Model:
-        """What a stage has named so, or else the setting of that name, or else the start."""
+        """The model that a stage has named `reference`, or else the setting's, or else the start."""
         if "reference" in self:
             return self._named["reference"]
         return self.frozen("reference", self.settings.reference) if self.settings.reference else self.start

@@ -3,13 +3,13 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from torch import Tensor
 
 from workbench.core.episode import Ids, Row, Sample
-from workbench.models.reader import Scores
+from workbench.models.builtin.reader import Scores
 from workbench.models.text import Text
 
 Weights = Mapping[str, Tensor]
@@ -87,3 +87,11 @@ class Learner(Protocol):
         self, micro_batches: MicroBatches, backward: Backward, *, entropy: bool, distribution: bool = False
     ) -> None:
         """Add every micro-batch's gradient to that of `weights`."""
+
+
+@runtime_checkable
+class Critic(Protocol):
+    """Gives the column `value`."""
+
+    def values(self, units: Units) -> Tensor:
+        """Return one value for each scored token, with no gradient."""

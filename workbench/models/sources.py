@@ -61,7 +61,7 @@ def locate(model: str, *, download: bool = True) -> Source:
 
 
 def checkpoint_of(run: Run, step: int, start: Source | None = None, *, download: bool = True) -> Source:
-    """`start` is the model that the run began with, if that is known."""
+    """Locate a run's weights at a step. `start` is the model that the run began with, if that is known."""
     start = start or start_of(run, download)
     if (folder := checkpoint_at(run.path, step)) is None:
         return start
@@ -73,7 +73,7 @@ def checkpoint_of(run: Run, step: int, start: Source | None = None, *, download:
 
 
 def start_of(run: Run, download: bool = True) -> Source:
-    """The very weights that the run began with."""
+    """Locate the very weights that the run began with."""
     for name in _names_of_the_start(run):
         if (source := locate(name, download=download)).identity == run.info["determinants"]["model"]:
             return source
@@ -109,7 +109,10 @@ def _is_complete(folder: Path) -> bool:
 
 
 def _from_hub(name: str, download: bool) -> Path:
-    """A cached copy is used as it is, so that a run needs no network and its model does not move."""
+    """Download a model.
+
+    A cached copy is used as it is, so that a run needs no network and its model does not move.
+    """
     import huggingface_hub as hub
     from huggingface_hub import errors, utils
 
@@ -148,6 +151,6 @@ def _from_hub(name: str, download: bool) -> Path:
 
 
 def built_models(run: Run) -> list[Path]:
-    """Where the built-in model that the run began with may be. Format 1 left it in the cache."""
+    """List where the built-in model that the run began with may be. Format 1 left it in the cache."""
     name = run.settings.model
     return list(filter(Path.is_dir, [run.path / INPUTS / name, *cache_dir().glob(f"{name}-*")]))

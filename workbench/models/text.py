@@ -81,13 +81,15 @@ class Text:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def prompt_ids(self, prompt: str, history: History = ()) -> tuple[int, ...]:
-        """The rendered prompt, with exactly one BOS if the template or the tokenizer uses one."""
+        """Tokenise the rendered prompt, with exactly one BOS if the template or the tokenizer uses one."""
         ids = self.encode(self.render(prompt, history))
         bos = self.tokenizer.bos_token_id
         return (bos, *ids) if self._adds_bos and ids[0] != bos else ids
 
     def inert(self, text: str) -> str:
-        """A model's words, to quote in a prompt. A space breaks up any special token that they spell."""
+        """Make a model's words safe to quote in a prompt: a space breaks up any special token that they
+        spell.
+        """
         for token in self._special_tokens:
             text = text.replace(token, f"{token[0]} {token[1:]}")
         return text
@@ -97,18 +99,18 @@ class Text:
         return [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
 
     def for_questions(self, instruction: str) -> "Text":
-        """The same tokenizer, without the run's way of prompting. A model that would think first must not."""
+        """Return the same tokenizer without the run's way of prompting, and with thinking turned off."""
         at_once = {"enable_thinking": False} if self.tokenizer.chat_template else {}
         return Text(
             self.tokenizer, instruction=instruction, template_kwargs=at_once, stop_ids=[list(self.stop_ids)]
         )
 
     def asking(self, question: str) -> Ids:
-        """A prompt to answer at once: any thought that the template opens is closed."""
+        """Build a prompt to answer at once: any thought that the template opens is closed."""
         return self.prompt_ids(question) + self.encode(self._before_an_answer)
 
     def reply_ids(self, response: str, *, ended: bool = True) -> Ids:
-        """A response that came as text. Special tokens that it spells stay text."""
+        """Tokenise a response that came as text. Special tokens that it spells stay text."""
         text, lead = response, self._before_an_answer
         if self._opening and (text.startswith("<think>") or "</think>" in text):
             text, lead = text.removeprefix(self._opening).removeprefix("<think>"), ""
@@ -146,14 +148,15 @@ class Text:
 
     @functools.cached_property
     def line_breaks(self) -> frozenset[int]:
-        """The tokens that hold one."""
+        """The ids of the tokens that hold a line break."""
         pieces = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
         return frozenset(token for token, piece in enumerate(pieces) if "\n" in piece)
 
     def observation_ids(self, observation: str, *, ended: bool, most: int) -> Ids:
-        """What follows a reply, up to the next. Unless it has `ended` in a stop token, the reply is closed.
+        """Tokenise what follows a reply, up to the next.
 
-        An observation is only text, whatever special tokens it spells, and is cut to `most` tokens.
+        Unless it has `ended` in a stop token, the reply is closed. An observation is only text, whatever
+        special tokens it spells, and is cut to `most` tokens.
         """
         before, after = self._around_an_observation
         own = tuple(self.tokenizer.encode(observation, add_special_tokens=False, split_special_tokens=True))
@@ -165,7 +168,10 @@ class Text:
 
     @functools.cached_property
     def _around_an_observation(self) -> tuple[str, str]:
-        """Only this much of the template is used, so one that rewrites earlier turns changes none."""
+        """The template's text before and after an observation.
+
+        No more of it is used, so none can rewrite earlier turns.
+        """
         rendered = self.render(_OBSERVATION, (("user", "a"), ("assistant", _REPLY)))
         before, found, after = rendered.partition(_REPLY)[2].partition(_OBSERVATION)
         if not found:
@@ -194,7 +200,7 @@ class Text:
         return min((text.partition(stop)[0] for stop in self.stops), key=len, default=text)
 
     def reaches_a_stop(self, ids: Sequence[int] | np.ndarray) -> bool:
-        """Whether the last token completes a stop string."""
+        """Tell whether the last token completes a stop string."""
         last = self.piece(int(ids[-1]))
         if "\ufffd" not in last and not any(stop[-1] in last for stop in self.stops):
             return False
@@ -203,7 +209,7 @@ class Text:
         return any(stop in tail for stop in self.stops)
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """Each token's share of the text. A character split over tokens goes to the last of them."""
+        """Return each token's share of the text. A character split over tokens goes to the last of them."""
         for token in ids:
             if token not in self._pieces:
                 self._pieces[token] = self._decode([token])
@@ -222,14 +228,14 @@ class Text:
         return pieces
 
     def piece(self, token: int) -> str:
-        """One token's text, as it would read after a word."""
+        """Return one token's text, as it would read after a word."""
         if token not in self._alone:
             word = self.encode("a")
             self._alone[token] = self._decode((*word, token)).removeprefix(self._decode(word))
         return self._alone[token]
 
     def difference(self, ids: Ids, known: Ids) -> str:
-        """The text of `ids`, less the beginning and the end that they share with `known`."""
+        """Return the text of `ids`, less the beginning and the end that they share with `known`."""
         start = shared_length(ids, known)
         shared_end = shared_length(ids[start:][::-1], known[start:][::-1])
         return self._decode(ids[start : len(ids) - shared_end])

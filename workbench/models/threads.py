@@ -56,7 +56,7 @@ def _look() -> _Look:
 
 
 def _quota() -> float:
-    """A container may have the time of fewer cores than it sees."""
+    """Return how many cores' time the container may use, which can be fewer than it sees."""
     with suppress(OSError, ValueError):
         granted, period = map(float, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         return granted / period

@@ -17,7 +17,10 @@ class _Overdue(BaseException):
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:
-    """Raises TimeoutError. On the main thread the call is interrupted; on any other it is left behind."""
+    """Make the call, or raise TimeoutError.
+
+    On the main thread it is interrupted; on any other it is left behind.
+    """
     on_main = threading.current_thread() is threading.main_thread()
     try:
         if on_main and hasattr(signal, "setitimer"):
@@ -34,7 +37,7 @@ def within(seconds: float, call: Callable[[], T]) -> T:
 
 
 def in_the_background(call: Callable[[], T]) -> Future[T]:
-    """On a thread that does not keep the process from ending, as a pool's would."""
+    """Make the call on a thread that does not keep the process from ending, as a pool's would."""
     future: Future[T] = Future()
 
     def run() -> None:

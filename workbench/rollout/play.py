@@ -42,13 +42,16 @@ class Play:
     error: str = ""
 
     def fork(self) -> Self:
-        """A copy that goes on with other random numbers. It raises what the environment's `clone` does."""
+        """Return a copy that goes on with other random numbers.
+
+        It raises what the environment's `clone` does.
+        """
         twin = copy.copy(self)
         twin.environment, twin.rng = self.environment.clone(), self.rng.spawn(1)[0]
         return twin
 
     def stop(self) -> None:
-        """A budget has run out."""
+        """End the episode as truncated, because a budget has run out."""
         self.over = self.truncated = True
 
     def episode(self, origin: str) -> Episode:
@@ -101,7 +104,10 @@ class Player:
         environments: Sequence[Environment | None] = (),
         origin: str = FRESH,
     ) -> list[Episode]:
-        """A group per problem, which starts from one seed. Groups go in waves, which bounds the cache."""
+        """Play a group of episodes for each problem, from one seed.
+
+        Groups go in waves, which bounds the cache.
+        """
         episodes: list[Episode] = []
         at_once = max(1, self.rollouts.settings.sample_batch_size // samples)
         starts = list(zip(problems, environments or [None] * len(problems), strict=True))
@@ -131,7 +137,7 @@ class Player:
         )
 
     def speak(self, plays: Sequence[Play]) -> list[tuple[Play, Turn]]:
-        """Each play's next turn, not yet taken. One with no room left is stopped."""
+        """Sample each play's next turn, without taking it yet. A play with no room left is stopped."""
         settings, speakers, prompts, limits = self.rollouts.settings, [], [], []
         for play in plays:
             prompt = self.context_of(play)

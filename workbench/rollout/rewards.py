@@ -65,7 +65,7 @@ class Rewards:
             self._parts.setdefault("task", self._built_in("task"))
 
     def __call__(self, samples: Sequence[Answered], steps_done: int, planned_steps: int) -> Scored:
-        """A part that is NaN does not apply. Where none applies, the score is NaN."""
+        """Score the responses. A part that is NaN does not apply, and where none applies the score is NaN."""
         state = SimpleNamespace(global_step=steps_done, max_steps=planned_steps)
         parts = np.array([part(samples, state) if samples else [] for part in self._parts.values()], float)
         weighted = np.array(self.weights)[:, None] * parts[: len(self.labels)]
@@ -95,7 +95,7 @@ class Rewards:
         return lambda samples, _: list(map(by_length, samples))
 
     def _of_the_task(self, sample: Answered) -> float:
-        """A response that was cut off earns what an empty one does."""
+        """Give the task's own reward. A response that was cut off earns what an empty one does."""
         if sample.error or sample.earned is not None:
             return math.nan if sample.error else float(sample.earned or 0)
         response = sample.response if sample.judged else ""

@@ -10,7 +10,10 @@ from workbench.runs.run import Run, Runs, checkpoints, run_folders
 
 
 def check_run(run: Run) -> None:
-    """What results rest on is read whole. The larger tables' contents are checked as they are read."""
+    """Check a run by reading all that results rest on.
+
+    The larger tables' contents are checked as they are read.
+    """
     for table, kinds in TABLES.items():
         needed = {name for names in kinds.values() for name in names.split()}
         for part in table_parts(run.path, table):
@@ -46,7 +49,7 @@ def check_last_checkpoint(run: Run) -> None:
 
 
 def whole_runs(runs: Runs) -> tuple[list[Run], list[str]]:
-    """The runs that open, each once, and why each of the others does not."""
+    """Return the runs that open, each once, and why each of the others does not."""
     whole, causes = [], []
     for item in run_folders(runs):
         try:

@@ -20,7 +20,7 @@ def is_run(name: str) -> bool:
 
 
 def run_and_step(name: str) -> tuple[Run, int]:
-    """`FOLDER#STEP`, or `FOLDER` for the end of a finished run."""
+    """Open `FOLDER#STEP`, or `FOLDER` for the end of a finished run."""
     folder, step = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
     run = Run(Path(folder).expanduser())
     if run.origin != "trained":
@@ -34,7 +34,9 @@ def run_and_step(name: str) -> tuple[Run, int]:
 
 
 def hashes_of(run: Run) -> dict[str, str]:
-    """Its determinants, in which any other run counts by its recipe, and so is alike for every seed."""
+    """Return the run's determinants, in which any other run counts by its recipe, and so is alike for every
+    seed.
+    """
     return dict(run.info["determinants"] | run.info.get("lineage", {}).get("determinants", {}))
 
 
@@ -45,7 +47,7 @@ def recipe_of(run: Run, step: int) -> str:
 
 
 def root_of(run: Run) -> dict[str, Any]:
-    """The `name` and the `identity` of the model from which it, or the first of its ancestors, began."""
+    """Return the `name` and `identity` of the model from which it, or the first of its ancestors, began."""
     own = {"name": run.settings.model, "identity": run.info["determinants"]["model"]}
     return dict(run.info.get("lineage", {}).get("root", own))
 
@@ -55,7 +57,7 @@ def began_from_a_run(run: Run) -> bool:
 
 
 def is_built_in(settings: Settings) -> bool:
-    """Whether the model is a built-in one, or was trained from one."""
+    """Tell whether the model is a built-in one, or was trained from one."""
     if not is_run(settings.model):
         return settings.builds_model
     return root_of(run_and_step(settings.model)[0])["name"] in BUILT_MODELS

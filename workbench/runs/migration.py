@@ -36,7 +36,10 @@ def manifest_from_format_1(manifest: dict[str, Any], folder: Path) -> dict[str, 
 
 
 def _found_again(name: Any, folder: Path) -> Any:
-    """Format 1 named other runs and copied tables by their full paths, which a move breaks."""
+    """Follow a path to where it has moved with the run.
+
+    Format 1 named other runs and copied tables by full paths.
+    """
     if not isinstance(name, str) or not name.startswith("/"):
         return name
     old = Path(name)
@@ -46,7 +49,10 @@ def _found_again(name: Any, folder: Path) -> Any:
 
 
 def state_from_format_1(state: dict[str, Any], manifest: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 filed a stage's memory under its class, and named the step at which the sampler caught up."""
+    """Convert a checkpoint's state.
+
+    Format 1 filed a stage's memory under its class, and named the step at which the sampler caught up.
+    """
     owners = {f"{stage['role']}.{stage['name']}": stage["from"] for stage in manifest["method"]["stages"]}
     stages = [
         {

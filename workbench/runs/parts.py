@@ -76,7 +76,7 @@ def column_names(part: Path) -> list[str]:
 
 
 def last_step(path: Path) -> int:
-    """Table parts are named FIRST-LAST.parquet, and checkpoints STEP."""
+    """Read the last step from a name. Table parts are named FIRST-LAST.parquet, and checkpoints STEP."""
     return int(path.stem.rpartition("-")[2])
 
 
@@ -98,7 +98,10 @@ def columns_of(part: Path, columns: Sequence[str] | None) -> pa.Table:
 
 
 def rows_of(part: Path, columns: Sequence[str] | None, wanted: dict[str, range]) -> pa.Table:
-    """Row groups are chosen by their statistics. This takes a third of the time of pyarrow's own filters."""
+    """Read the wanted rows, choosing row groups by their statistics.
+
+    This takes a third of the time of pyarrow's filters.
+    """
     with reading(part), _opened(part) as file:
         names = file.schema_arrow.names
 

@@ -13,7 +13,7 @@ from workbench.core.settings import Settings
 
 
 def numerical_packages(settings: Settings) -> list[str]:
-    """Those whose version can change a run's result."""
+    """Name the packages whose version can change a run's result."""
     optional = {
         "unsloth": settings.backend == "unsloth",
         "vllm": settings.sampler == "vllm",
@@ -43,6 +43,7 @@ def environment(settings: Settings) -> dict[str, Any]:
     }
 
 
+@functools.cache
 def _git_commit() -> str | None:
     if not (PACKAGE.parent / ".git").exists():
         return None

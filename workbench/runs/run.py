@@ -65,16 +65,22 @@ class Run:
 
     @property
     def weights_settings(self) -> Settings:
-        """Those under which its checkpoints load. A merge holds whole weights, even one of adapters."""
+        """The settings under which its checkpoints load.
+
+        A merge holds whole weights, even one of adapters.
+        """
         return self.settings.model_copy(update=WHOLE_WEIGHTS if self.info.get("merged") else {})
 
     def changed_since(self, step: int) -> dict[str, Any]:
-        """What resuming has changed since a step was trained, with the values of then."""
+        """Return what resuming has changed since a step was trained, with the values of then."""
         later = takewhile(lambda event: step <= event["step"], reversed(self.info["history"]))
         return {name: old for event in later for name, (old, _) in event["changes"].items()}
 
     def settings_at(self, step: int) -> Settings:
-        """Those that a step was trained with. A model or a task that has moved keeps its new name."""
+        """Return the settings that a step was trained with.
+
+        A model or a task that has moved keeps its new name.
+        """
         names = Settings.model_fields.keys() - {"model", "task", "eval_task"}
         then = {name: old for name, old in self.changed_since(step).items() if name in names}
         return self.settings.model_copy(update=then | (WHOLE_WEIGHTS if self.info.get("merged") else {}))
@@ -157,7 +163,7 @@ class Run:
         return {name: Run(self.path / PARTS / folder, name) for name, folder in listed.items()}
 
     def read(self, table: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """A whole table, or some of its columns. Only parts that are new are read from disk."""
+        """Read a whole table, or some of its columns. Only parts that are new are read from disk."""
         key = table, columns and tuple(columns)
         held, parts = self._held.get(key, {}), {}
         for part in table_parts(self.path, table):
@@ -174,7 +180,7 @@ class Run:
     def at(
         self, table: str, step: int, columns: Sequence[str] | None = None, **equal: int | range
     ) -> pd.DataFrame:
-        """One step's rows, or those whose columns equal a value or lie in a range. No others are read."""
+        """Read only one step's rows, or those of them whose columns equal a value or lie in a range."""
         wanted = {
             name: wanted if isinstance(wanted, range) else range(wanted, wanted + 1)
             for name, wanted in {"step": step, **equal}.items()
@@ -183,11 +189,14 @@ class Run:
         return joined([] if part is None else [rows_of(part, columns, wanted)], table, columns)
 
     def columns_at(self, table: str, step: int) -> list[str]:
-        """Stages log columns of their own, and may not do so at every step."""
+        """Name a table's columns at one step.
+
+        Stages log columns of their own, and may not do so at every step.
+        """
         return column_names(part) if (part := part_with(self.path, table, step)) else []
 
     def steps(self, table: str) -> list[int]:
-        """The steps that have rows in a table."""
+        """Return the steps that have rows in a table."""
         found = []
         for part in table_parts(self.path, table):
             if first_step(part) == last_step(part):
@@ -214,7 +223,7 @@ def load_run(path: RunLike) -> Run:
 
 
 def recorded_run(name: str = "grpo") -> Run:
-    """A run on the tiny model that ships with the project: "grpo", or "collapsed"."""
+    """Open a run on the tiny model that ships with the project: "grpo", or "collapsed"."""
     names = [folder.name for folder in shipped_path("data/recorded").iterdir()]
     if name not in names:
         raise unknown("recorded run", name, names)
@@ -226,7 +235,7 @@ def load_runs(runs: Runs) -> list[Run]:
 
 
 def run_folders(runs: Runs) -> list[Run | Path]:
-    """Runs, run folders, or folders of runs, each once. None is opened."""
+    """List the runs among runs, run folders, or folders of runs, each once. None is opened."""
     found: dict[Path, Run | Path] = {}
     for item in [runs] if isinstance(runs, Run | str | os.PathLike) else runs:
         if isinstance(item, Run):
@@ -240,7 +249,7 @@ def run_folders(runs: Runs) -> list[Run | Path]:
 
 
 def runs_in(folder: Path) -> list[Path]:
-    """The run folders inside a folder, with any that has lost its manifest."""
+    """Return the run folders inside a folder, with any that has lost its manifest."""
     marks = (mark for name in (MANIFEST, *TABLES) for mark in folder.glob(f"[!.]*/{name}"))
     return sorted({mark.parent for mark in marks if mark.is_file() or any(mark.glob("[0-9]*.parquet"))})
 
@@ -286,7 +295,7 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
 
 
 def precision_of(checkpoint: Path) -> str | None:
-    """That in which its weights were trained, if it lies in a run."""
+    """Return the precision in which a checkpoint was trained, if it lies in a run."""
     if not (checkpoint.parent.parent / MANIFEST).is_file():
         return None
     return Run(checkpoint.parent.parent).settings_at(last_step(checkpoint)).precision
@@ -299,5 +308,5 @@ def checkpoints(folder: Path) -> list[Path]:
 
 
 def checkpoint_before(folder: Path, step: int) -> int:
-    """The step of the last earlier checkpoint, or 0 for the starting model."""
+    """Return the step of the last earlier checkpoint, or 0 for the starting model."""
     return max((kept for kept in map(last_step, checkpoints(folder)) if kept < step), default=0)

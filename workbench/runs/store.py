@@ -19,7 +19,7 @@ _SHORT = 10
 
 
 def find(runs_dir: Path, identity: str) -> Path | None:
-    """The newest whole run with this identity."""
+    """Find the newest whole run with this identity."""
     matches = []
     for folder in runs_dir.glob(f"[!.]*-{identity[:_SHORT]}*"):
         with suppress(WorkbenchError):
@@ -39,7 +39,7 @@ def find(runs_dir: Path, identity: str) -> Path | None:
 
 
 def create(runs_dir: Path, manifest: dict[str, Any], inherited: Iterable[Path] = ()) -> Path:
-    """A new run folder, with copies of any `inherited` table parts and checkpoints."""
+    """Make a new run folder, with copies of any `inherited` table parts and checkpoints."""
     folder = free_folder(runs_dir, manifest)
     with atomic(folder) as scratch:
         write_manifest(scratch, manifest)
@@ -58,7 +58,7 @@ def free_folder(runs_dir: Path, manifest: dict[str, Any]) -> Path:
 
 
 def history_up_to(folder: Path, step: int) -> list[Path]:
-    """What a branch inherits: the checkpoint at `step`, those of earlier incidents, and table parts."""
+    """Return what a branch inherits: the checkpoint at `step`, earlier incidents' ones, and table parts."""
     if (checkpoint := checkpoint_at(folder, step)) is None:
         return []
     parts = [part for table in TABLES for part in table_parts(folder, table) if last_step(part) <= step]
@@ -69,7 +69,7 @@ def history_up_to(folder: Path, step: int) -> list[Path]:
 
 
 def checkpoint_at(folder: Path, step: int) -> Path | None:
-    """Step 0 needs none: it is the starting model."""
+    """Find a step's checkpoint. Step 0 needs none, since it is the starting model."""
     saved = {last_step(checkpoint): checkpoint for checkpoint in checkpoints(folder)}
     if step not in saved and step != 0:
         raise WorkbenchError(

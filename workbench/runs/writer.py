@@ -103,7 +103,7 @@ class RunWriter:
 
     @contextmanager
     def _mirroring(self) -> Iterator[None]:
-        """A dashboard that is down must not end a run."""
+        """Turn a mirror's error into a warning, since a dashboard that is down must not end a run."""
         try:
             yield
         except Exception as error:
@@ -111,7 +111,7 @@ class RunWriter:
             self.warn(f"Mirroring has stopped: {survived(error, 'The mirror')}")
 
     def unwritten(self, table: str) -> list[pd.DataFrame]:
-        """The rows of each step that is not on disk yet."""
+        """Return the rows of each step that is not on disk yet."""
         return list(self._pending[table].values())
 
     @property
@@ -119,7 +119,9 @@ class RunWriter:
         return list(self.manifest["incidents"])
 
     def incident(self, step: int, save: Save | None, **facts: Any) -> None:
-        """`save` has the state before the step. Without it, the last earlier checkpoint is the one kept."""
+        """Record an incident, and keep the state before its step: from `save`, or else the last earlier
+        checkpoint.
+        """
         if save is not None:
             self._save(step - 1, save)
         event = {"step": step, "checkpoint": checkpoint_before(self.folder, step), **facts}
@@ -175,7 +177,7 @@ class RunWriter:
 
 
 def write_rows(folder: Path, table: str, rows: pd.DataFrame) -> None:
-    """Whole steps that the table does not have yet, outside training."""
+    """Write whole steps that the table does not have yet, outside training."""
     if len(rows):
         ordered = rows.sort_values("step", kind="stable")
         first_row = ordered.step.searchsorted(ordered.step)
@@ -184,7 +186,7 @@ def write_rows(folder: Path, table: str, rows: pd.DataFrame) -> None:
 
 
 def as_episodes(samples: pd.DataFrame) -> pd.DataFrame:
-    """Rows like an evaluation's, as episodes that were not trained on. A problem's samples are a group."""
+    """Turn an evaluation's rows into episodes that were not trained on. A problem's samples are a group."""
     table = samples.drop(columns=["sample", "answer", "entropy"], errors="ignore").sort_values(
         "step", kind="stable"
     )
@@ -207,7 +209,7 @@ def _write_part(part: Path, rows: pd.DataFrame) -> None:
 
 
 def _split(part: Path, step: int) -> None:
-    """In this order, no row is ever on disk twice."""
+    """Split a table part after `step`, in such an order that no row is ever on disk twice."""
     rows = pd.read_parquet(part)
     earlier, later = rows[rows.step <= step], rows[rows.step > step]
     _write_part(part, earlier)

@@ -38,18 +38,24 @@ class Agreement:
             self._spot_check = _spot_check(batch)
 
     def complete(self, rows: Tensor, logprob: Tensor) -> Tensor:
-        """The old log-probs of `rows`: those of this pass where none were known."""
+        """Return the old log-probs of `rows`: those of this pass where none were known."""
         old = self.old_logprob[rows]
         self.old_logprob[rows] = old = torch.where(old.isnan(), logprob, old)
         return old
 
     def ratio(self, rows: Tensor) -> Tensor:
-        """π_trainer / π_sampler per token. It is 1 for episodes that this step's policy did not sample."""
+        """Return π_trainer / π_sampler per token.
+
+        It is 1 for episodes that this step's policy did not sample.
+        """
         difference = self.old_logprob[rows] - self._batch.sampler_logprob[rows]
         return (difference * self._on_policy[rows, None]).nan_to_num(0).exp()
 
     def check(self) -> float:
-        """The gap so far. One that shows a stale sampler stops the run, before it moves a weight."""
+        """Return the mean log-prob gap so far.
+
+        One that shows a stale sampler stops the run, before it moves a weight.
+        """
         batch, settings = self._batch, self._batch.context.settings
         gaps = (self.old_logprob - batch.sampler_logprob)[batch.sampled & self._compared[:, None]]
         gap = float(torch.cat([gaps, self._spot_check]).abs().nanmean())
@@ -68,7 +74,7 @@ class Agreement:
 
 
 def _spot_check(batch: Batch) -> Tensor:
-    """Where the first update scores nothing that was just sampled, one group is scored for the gap alone."""
+    """Score one fresh group for the gap alone, where the first update scores nothing fresh."""
     context: Context = batch.context
     for rewarded in (batch, *context.record.rewarded):
         if len(fresh := rewarded[context.columns.on_policy(rewarded)]):

@@ -45,7 +45,7 @@ class Checkpoint:
 
     @property
     def nbytes(self) -> int:
-        """Of its copies."""
+        """The size of the tensors that it has copied."""
         return sum(
             tensor.nbytes for own in (self._weights, self._tensors, self._reward) for tensor in own.values()
         )
@@ -66,7 +66,7 @@ def load_weights(policy: Model, folder: Path) -> None:
 
 
 def train_only_what_it_did(policy: Model, folder: Path) -> None:
-    """A run may have adapted fewer layers than a new one would, and its optimiser knows only those."""
+    """Load a checkpoint, and freeze the layers that it did not adapt, which its optimiser does not know."""
     load_weights(policy, folder)
     with safe_open(folder / "weights.safetensors", "pt") as file:
         stored = {name.replace("language_model.", "") for name in file.keys()}  # noqa: SIM118 (it is no dict)

@@ -12,8 +12,7 @@ from workbench.core.errors import BadStepError, WorkbenchError
 from workbench.core.hooks import StepScorer, hooks_of
 from workbench.core.settings import Settings
 from workbench.core.stages import Stage, name_of, needs_of
-from workbench.models.protocols import Learner
-from workbench.models.value import ValueModel
+from workbench.models.protocols import Critic, Learner
 from workbench.rollout.generate import Rollouts
 from workbench.training import segments
 
@@ -79,8 +78,8 @@ class Columns:
                 self.critic().values([episode.rows() for episode in batch.episodes]), batch.sampled
             )
 
-    def critic(self) -> ValueModel:
-        if "critic" in self._models and isinstance(critic := self._models["critic"], ValueModel):
+    def critic(self) -> Critic:
+        if "critic" in self._models and isinstance(critic := self._models["critic"], Critic):
             return critic
         raise WorkbenchError("A stage needs `value`, but the update stage trains no critic. Use ppo's.")
 

@@ -75,7 +75,10 @@ class Context:
 
     @functools.cached_property
     def rewards(self) -> Rewards:
-        """Loaded on first use, so that a probe needs neither the user's functions nor a reward model."""
+        """The run's reward functions.
+
+        They load on first use, so that a probe needs neither those nor a reward model.
+        """
         return self._load_rewards(self.settings, self.task)
 
     def begin(self, step: int) -> None:

@@ -34,7 +34,7 @@ class ShuffledEpochs:
 
 
 def in_epochs(context: Context, pool: Sequence[Problem], place: int) -> Problem:
-    """The problem at `place` in an endless series of seeded shuffles."""
+    """Return the problem at `place` in an endless series of seeded shuffles."""
     epoch, index = divmod(place, len(pool))
     return pool[_order(context.settings.seed, epoch, len(pool))[index]]
 
@@ -45,7 +45,7 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 def drawn_by_weight(context: Context, weights: Sequence[float], count: int) -> list[Problem]:
-    """Training problems in proportion to their weights, with no repeats while the pool allows."""
+    """Draw training problems in proportion to their weights, with no repeats while the pool allows."""
     pool, chances = context.task.train, np.array(weights) / sum(weights)
     return [pool[index] for index in context.rng.choice(len(pool), count, count > len(pool), chances)]
 
@@ -74,12 +74,12 @@ class PolicyAdamW:
         return self.update(batch, batch.context.step)
 
     def update(self, batch: Batch, step: int) -> Batch:
-        """`step` counts for the warm-up of the learning rate."""
+        """Make the batch's updates, at the learning rate that the warm-up has reached by `step`."""
         batch.log(learning_rate=set_rate(self.optimizer, batch.context.settings, step))
         return optimise(batch, self.optimizer, self.epochs(batch))
 
     def epochs(self, batch: Batch) -> list[list[Tensor]]:
-        """For each pass over the batch, the rows of each of its optimiser steps."""
+        """List, for each pass over the batch, the rows of each of its optimiser steps."""
         return usual_epochs(batch)
 
 

@@ -35,7 +35,7 @@ def record(tag: str) -> Callable[[T], T]:
 
 
 def encode(value: Any, tensors: dict[str, Tensor], where: str) -> Any:
-    """A JSON scalar or a record as it is; anything else as [kind, contents]."""
+    """Encode a value as [kind, contents]. A JSON scalar or a record stays as it is."""
 
     def inner(item: Any) -> Any:
         return encode(item, tensors, where)
@@ -74,7 +74,10 @@ def encode(value: Any, tensors: dict[str, Tensor], where: str) -> Any:
 
 
 def decode(encoded: Any, current: Any, tensors: dict[str, Tensor], context: Context) -> Any:
-    """`current` is what the stage holds after `start`: modules and optimisers are restored into it."""
+    """Rebuild a stored value.
+
+    Modules and optimisers are restored into `current`, which the stage holds after `start`.
+    """
 
     def inner(item: Any, held: Any = None) -> Any:
         return decode(item, held, tensors, context)
@@ -123,7 +126,10 @@ def decode(encoded: Any, current: Any, tensors: dict[str, Tensor], context: Cont
 
 
 def spelt_out(tensors: dict[str, Tensor], references: Mapping[Episode, Tensor], record: Any) -> Any:
-    """Records are immutable, so this can wait for the few checkpoints that are saved."""
+    """Encode a record's fields.
+
+    Records are immutable, so this can wait for the few checkpoints that are saved.
+    """
     kind, fields = (
         next(tag for tag, known in RECORDS.items() if known is type(record)),
         dataclasses.fields(record),

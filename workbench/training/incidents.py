@@ -31,7 +31,7 @@ class StepSnapshots:
 
 
 def spike(context: Context, norm: float, recent: list[float], earlier: list[dict[str, Any]]) -> str | None:
-    """What to record, if this step's gradient norm is a spike worth keeping. `recent` gains the norm."""
+    """Describe this step's gradient norm, if it is a spike worth keeping. `recent` gains the norm."""
     usual = statistics.median(recent) if len(recent) >= _NORMS_NEEDED else math.inf
     if norm > 0:
         recent[:] = [*recent, norm][-_NORMS_REMEMBERED:]

@@ -1,5 +1,6 @@
 """The one loop: step, log, evaluate and checkpoint until the steps or the tokens run out."""
 
+import functools
 import gc
 import math
 import time
@@ -151,7 +152,10 @@ class Trainer:
         return metrics
 
     def _log_batch(self, writer: RunWriter, trained: Batch, *, whole: bool) -> Batch:
-        """Returns all the step's episodes. `whole` logs their tokens even where the budget has no room."""
+        """Log the step's episodes, and return them all.
+
+        `whole` logs their tokens even where the budget has no room.
+        """
         context, episodes = self.context, records.all_episodes(self.context, trained)
         writer.add("episodes", context.step, records.episode_table(context.step, episodes, len(trained)))
         _warn_of_errors(writer, (episode.error for episode in episodes.episodes))
@@ -181,7 +185,7 @@ class Trainer:
 
     @contextmanager
     def _keeping_a_ruinous_step(self, writer: RunWriter) -> Iterator[None]:
-        """An update can leave a model that cannot sample, which shows only after its step has ended."""
+        """Record the last step as an incident, if its update left a model that cannot sample."""
         try:
             yield
         except BadStepError as error:
@@ -196,8 +200,10 @@ class Trainer:
 
 @contextmanager
 def _collecting_only_new_objects() -> Iterator[None]:
-    """A full collection walks all that torch and transformers define, which takes several tiny steps."""
-    if gc.get_freeze_count():
+    """Freeze old objects: a full collection walks all that torch and transformers define, which takes several
+    tiny steps.
+    """
+    if _program_freezes_its_own():
         yield
         return
     gc.collect()  # An earlier run's model must not be frozen with the rest.
@@ -206,6 +212,12 @@ def _collecting_only_new_objects() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
+
+
+@functools.cache
+def _program_freezes_its_own() -> bool:
+    """Tell whether the program had frozen objects before its first run. Counting them walks them all."""
+    return gc.get_freeze_count() > 0
 
 
 def _warn_of_errors(writer: RunWriter, errors: Iterable[str]) -> None:

@@ -96,7 +96,7 @@ def _given_responses(method: Method, task: Task) -> list[str]:
 
 
 def cut_responses(method: Method, task: Task, models: Models) -> list[str]:
-    """A warning, if the data holds responses that the method would train on only in part."""
+    """Warn if the data holds responses that the method would train on only in part."""
     limit, texts = models.settings.max_new_tokens, _given_responses(method, task)
     # A token covers at least a byte, so short texts need no tokenising.
     cut = sum(len(text.encode()) >= limit and len(models.text.reply_ids(text)) > limit for text in texts)

@@ -60,7 +60,7 @@ def step_metrics(context: Context, collected: Batch, trained: Batch) -> dict[str
 
 
 def all_episodes(context: Context, trained: Batch) -> Batch:
-    """The trained episodes, then those that were rewarded and discarded."""
+    """Return the trained episodes, then those that were rewarded and discarded."""
     batch, listed = trained, set(trained.episodes)
     for rewarded in filter(None, [*context.record.rewarded, context.record.watched]):
         batch += rewarded[[row for row, episode in enumerate(rewarded.episodes) if episode not in listed]]
@@ -98,12 +98,12 @@ def with_facts(table: pd.DataFrame, episodes: Sequence[Episode]) -> pd.DataFrame
 
 
 def _facts(episodes: Sequence[Episode]) -> pd.DataFrame:
-    """A measure that only some episodes give is 0 for the others."""
+    """Tabulate the episodes' facts. A measure that only some episodes give is 0 for the others."""
     return pd.DataFrame([episode.facts() for episode in episodes], dtype=float).fillna(0)
 
 
 def turn_table(step: int, batch: Batch) -> pd.DataFrame:
-    """One row per turn of each played episode. `credit` and `entropy` are the means over its tokens."""
+    """Make one row per turn of each played episode. `credit` and `entropy` are the means over its tokens."""
     turns = batch.turns
     credit = batch.columns.get("credit", torch.full(batch.sampled.shape, torch.nan)) * batch.mask
     table = pd.DataFrame(
@@ -155,7 +155,7 @@ def token_table(context: Context, batch: Batch) -> pd.DataFrame:
 
 
 def _given(context: Context, episode: Episode) -> Iterator[str]:
-    """For each token, the text before it that is neither the prompt nor the model's own."""
+    """Yield, for each token, the text before it that is neither the prompt nor the model's own."""
     seen = context.rollouts.prompt_ids(episode.problem)
     for turn in episode.turns:
         if turn.sampled:
@@ -165,7 +165,7 @@ def _given(context: Context, episode: Episode) -> Iterator[str]:
 
 
 def _alternatives(context: Context, turns: list[Turn]) -> dict[str, Any]:
-    """The likeliest tokens at each position. Text that this run did not sample has none."""
+    """Return the likeliest tokens at each position. Text that this run did not sample has none."""
     top = context.settings.top_tokens
     if not top:
         return {}
@@ -208,7 +208,7 @@ def _mean(values: Tensor) -> float:
 
 
 def _kl_to_reference(context: Context, fresh: Batch) -> float:
-    """The token mean of k3. Where training needs no reference, some of the groups stand in for all."""
+    """Return the token mean of k3. Where training needs no reference, some of the groups stand in for all."""
     if not context.columns.has_ref_logprob(fresh).all():
         groups = fresh.groups()
         chosen = groups[: math.ceil(context.settings.kl_log_share * len(groups))]

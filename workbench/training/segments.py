@@ -16,12 +16,12 @@ from workbench.rollout.generate import Rollouts
 
 
 def steps_of_tokens(steps: Sequence[int], tokens: Sequence[int]) -> list[int]:
-    """Given where steps and tokens start in the text: a token belongs to the step of its first character."""
+    """Give each token the step of its first character, from where steps and tokens start in the text."""
     return [max(bisect_right(steps, start) - 1, 0) for start in tokens]
 
 
 def steps_of(rollouts: Rollouts, episode: Episode) -> list[int]:
-    """For each token, its place in `task.steps(response)`. A stop token goes with the one before it."""
+    """Give each token its place in `task.steps(response)`. A stop token goes with the one before it."""
     text, ids = rollouts.models.text, only_turn(episode, "Splitting into steps").sampled
     spoken = ids[:-1] if ids[-1] in text.stop_ids else ids
     pieces = text.pieces(spoken)
@@ -33,14 +33,17 @@ def steps_of(rollouts: Rollouts, episode: Episode) -> list[int]:
 
 
 def step_index(rollouts: Rollouts, batch: Batch) -> Tensor:
-    """[B, T], counting from 0. A step in which no token begins joins the step before it."""
+    """Number each token's step from 0, as [B, T].
+
+    A step in which no token begins joins the step before it.
+    """
     places = (torch.tensor(steps_of(rollouts, episode)) for episode in batch.episodes)
     numbers = [own.unique_consecutive(return_inverse=True)[1] for own in places]
     return scatter(torch.cat(numbers).float(), batch.sampled)
 
 
 def step_scores(rollouts: Rollouts, batch: Batch, scorer: StepScorer) -> Tensor:
-    """[B, T]: on each token, its step's chance of being right. Of joined steps, the lowest counts."""
+    """Return [B, T]: on each token, its step's chance of being right. Of joined steps, the lowest counts."""
     asked = {
         (episode.problem.id, episode.problem.prompt, episode.response): episode.problem
         for episode in batch.episodes
@@ -57,13 +60,13 @@ def step_scores(rollouts: Rollouts, batch: Batch, scorer: StepScorer) -> Tensor:
 
 
 def numbered(answers: Sequence[str]) -> list[int]:
-    """From 1, in order of first appearance. An empty answer gets 0."""
+    """Number the distinct answers from 1, in order of first appearance. An empty answer gets 0."""
     numbers = {"": 0}
     return [numbers.setdefault(answer, len(numbers)) for answer in answers]
 
 
 def clusters(rollouts: Rollouts, batch: Batch) -> Tensor:
-    """[B]: each answer's number within its group. The task is not shown the gold answer."""
+    """Return [B]: each answer's number within its group. The task is not shown the gold answer."""
     column = torch.zeros(len(batch))
     always = rollouts.settings.judges_truncated
     for rows in batch.groups():

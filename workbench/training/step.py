@@ -58,7 +58,7 @@ def _edited(stage: Stage, batch: Batch) -> Batch:
 
 
 def _with_finite_credit(stage: Stage, batch: Batch) -> Batch:
-    """Unscorable episodes get no credit. Any other credit that is not a number is the stage's fault."""
+    """Give unscorable episodes no credit, and blame the stage for any other credit that is not a number."""
     credit = batch.credit.masked_fill(batch.reward.isnan()[:, None], 0)
     if not credit.isfinite().all():
         raise BadStepError(

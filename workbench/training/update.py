@@ -19,11 +19,11 @@ from workbench.core.errors import BadStepError, WorkbenchError
 from workbench.core.hooks import hooks_of
 from workbench.core.method import Method
 from workbench.core.stages import Stage, name_of, needs_of, permits_of
+from workbench.models.builtin.reader import Scores
 from workbench.models.hardware import memory_for
 from workbench.models.host import copy_of
 from workbench.models.named import Models
 from workbench.models.protocols import Learner
-from workbench.models.reader import Scores
 from workbench.training.agreement import Agreement
 from workbench.training.columns import trainable_tokens
 from workbench.training.context import Context
@@ -40,7 +40,7 @@ class Weights(NamedTuple):
         return (self.objective, *self.penalties)
 
     def of(self, rows: Tensor) -> "Weights":
-        return Weights(self.objective[rows], tuple(penaltie[rows] for penaltie in self.penalties))
+        return Weights(self.objective[rows], tuple(penalty[rows] for penalty in self.penalties))
 
 
 def loss_terms(method: Method) -> tuple[Stage, ...]:
@@ -48,7 +48,10 @@ def loss_terms(method: Method) -> tuple[Stage, ...]:
 
 
 def loss_weights(method: Method, batch: Batch, trainable: Tensor) -> Weights:
-    """A penalty may bring an `aggregate` of its own."""
+    """Weigh each token in the objective and in each penalty.
+
+    A penalty may bring an `aggregate` of its own.
+    """
     usual, whole = method.stage("aggregate"), batch.replace(mask=trainable)
 
     def weights(aggregate: Stage, masked: Batch) -> Tensor:
@@ -69,7 +72,7 @@ def loss_of(method: Method, batch: Batch, weights: Weights) -> Tensor:
 
 
 def rows_of_updates(batch: Batch) -> list[Tensor]:
-    """The rows of each optimiser step of one epoch: whole groups, in about equal numbers."""
+    """Return the rows of each optimiser step of one epoch: whole groups, in about equal numbers."""
     groups = batch.groups()
     parts = torch.arange(len(groups)).tensor_split(min(batch.context.settings.updates_per_batch, len(groups)))
     return [torch.cat([groups[index] for index in part]) for part in parts]
@@ -170,7 +173,7 @@ class _Update:
 
 
 def _reference_is_the_policy(batch: Batch) -> bool:
-    """Whether no stage has replaced `ref_logprob`, and no weight has moved."""
+    """Tell whether no stage has replaced `ref_logprob`, and no weight has moved."""
     context = batch.context
     return (
         bool(context.columns.has_ref_logprob(batch).all())

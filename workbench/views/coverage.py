@@ -203,11 +203,11 @@ def _alone(passes: np.ndarray) -> str:
     return f"solves {' and '.join(solved)}."
 
 
-def _against(trained: np.ndarray, untrained: np.ndarray, crossing: int | None, rivals: int) -> str:
+def _against(trained: np.ndarray, untrained: np.ndarray, crossing: int | None, comparisons: int) -> str:
     """Intervals are paired over problems and widened for the number of methods, as a report's are."""
     n, parts = trained.shape[2], []
     for k in sorted({1, n}):
-        difference = interval(trained[:, :, k - 1], untrained[:, :, k - 1], ALPHA / rivals)
+        difference = interval(trained[:, :, k - 1], untrained[:, :, k - 1], ALPHA / comparisons)
         mean, low, high = (amount(value, "pass@k", signed=True) for value in difference)
         parts.append(
             f"{mean} points at k = {k}" + ("" if np.isnan(difference.low) else f" ({low} to {high})")

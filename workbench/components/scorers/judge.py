@@ -12,7 +12,10 @@ INSTRUCTION = "You check solutions, one step at a time."
 
 
 def question(problem: Problem, steps: Sequence[str]) -> str:
-    """About the last of `steps`. Questions about one response begin alike, so that is read only once."""
+    """Ask whether the last of `steps` is right.
+
+    Questions about one response begin alike, so that is read only once.
+    """
     asked = "\n".join([*(content for _, content in problem.history or ()), problem.prompt])
     reference = f"The right answer: {problem.answer}\n" * bool(problem.answer)
     listed = "".join(f"Step {number}: {step.strip()}\n" for number, step in enumerate(steps, 1))

@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from workbench.components.prefixes import continuations
+from workbench.components.value_model import GAIN, ValueModel
 from workbench.core.behaviour import BEHAVIOUR
 from workbench.core.episode import Ids, Row
 from workbench.core.errors import WorkbenchError
@@ -22,11 +23,10 @@ from workbench.core.files import atomic, cache_dir, digest, locked
 from workbench.core.fingerprint import fingerprint
 from workbench.core.problem import Problem
 from workbench.core.progress import bar
+from workbench.models.builtin.scoring import states_before
 from workbench.models.host import copy_of
 from workbench.models.model import Model
 from workbench.models.protocols import Weights
-from workbench.models.scoring import states_before
-from workbench.models.value import GAIN, ValueModel
 from workbench.runs.lineage import is_built_in
 from workbench.runs.provenance import numerical_packages, versions
 from workbench.tasks.functions import function_named, identity_of
@@ -86,7 +86,7 @@ class LearnedScorer:
         return [list(islice(chances, sum(row.scored))) for row in rows]
 
     def row(self, problem: Problem, response: str) -> Row:
-        """Each step is read at its own last token, so that nothing after it counts."""
+        """Return each step is read at its own last token, so that nothing after it counts."""
         context, ids, scored = self._context, list[int](), [False]
         for start, end in context.task.steps(response):
             text = response[start:end]
@@ -121,7 +121,10 @@ class LearnedScorer:
 
 
 def learned_scorer(context: Context, problems: int | None) -> LearnedScorer:
-    """The same for every seed and learning rate. It uses none of the run's budget or random numbers."""
+    """Train a step scorer, or load it from the cache.
+
+    It serves every seed, and uses none of the run's budget or random numbers.
+    """
     pool = context.task.train[: problems or _STEPS_OF_PROBLEMS * context.settings.prompts_per_step]
     scorer, path, rng = LearnedScorer(context), _path(context, pool), np.random.default_rng(0)
 
@@ -149,7 +152,10 @@ def learned_scorer(context: Context, problems: int | None) -> LearnedScorer:
 def monte_carlo_labels(
     context: Context, pool: Sequence[Problem], rng: np.random.Generator
 ) -> tuple[Labelled, int]:
-    """The starting model's distinct responses, with a label for each step. And the tokens that this took."""
+    """Label each step of the starting model's distinct responses by rollouts.
+
+    Also returns the tokens that this took.
+    """
     labelled, tokens = Labelled(), 0
     with (
         bar("Labelling steps (once)", len(pool), unit="problem", show=context.settings.progress) as shown,
@@ -192,13 +198,15 @@ def _labels(context: Context, problems: Sequence[Problem], rng: np.random.Genera
 
 
 def _ids_of(context: Context, response: str) -> Ids:
-    """A thought that the template opened is already in the prompt."""
+    """Tokenise a response, less any opening of a thought that the template has put in the prompt."""
     text = context.models.text
     return text.encode(response.removeprefix(text.response(())))
 
 
 def _path(context: Context, pool: Sequence[Problem]) -> Path | None:
-    """None where the checker cannot be vouched for: a stale scorer is worse than a slow one."""
+    """Name the scorer's cache file, or give None where the checker cannot be vouched for, and so might make
+    it stale.
+    """
     settings, code = context.settings, [BEHAVIOUR, fingerprint(learned_scorer).digest]
     checker = identity_of(function_named(name)) if is_function(name := settings.checker or "") else None
     if checker and checker.doubt:

@@ -24,7 +24,7 @@ def best(nodes: Sequence[Node], merit: Callable[[Node], float]) -> Node:
 
 
 def vote(nodes: Sequence[Node], weight: Callable[[Node], float] = lambda node: 1) -> Node:
-    """The first response with the answer whose weights add up to most."""
+    """Return the first response with the answer whose weights add up to most."""
     support = dict.fromkeys((node.answer for node in nodes), 0.0)
     for node in nodes:
         support[node.answer] += weight(node)

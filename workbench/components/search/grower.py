@@ -50,7 +50,7 @@ class Grower:
         return written.finished or len(written.ids) >= self.limit
 
     def prompt_with(self, problem: Problem, told: str) -> Ids | None:
-        """None if the model has no room to answer it."""
+        """Build the prompt of the question followed by `told`, or None if that leaves no room to answer."""
         prompt = self.context.rollouts.prompt_ids(
             replace(problem, guidance=self.context.models.text.inert(told))
         )
@@ -95,7 +95,9 @@ class Grower:
         return steps
 
     def _is_complete(self, parent: Node, step: Sample) -> bool:
-        """A line break ends a step only if the step says something, and the task would begin another."""
+        """Tell whether a line break ends the step: it must say something, and the task must begin another
+        after it.
+        """
         if step.finished or len(ids := parent.written.ids + step.ids) >= self.limit:
             return True
         text, steps = self.text(ids), self.context.task.steps

@@ -21,7 +21,7 @@ from workbench.core.problem import Problem
 from workbench.core.progress import bar
 from workbench.core.settings import Settings
 from workbench.core.task import Task
-from workbench.models.blend import Steer
+from workbench.models.builtin.blend import Steer
 from workbench.models.model import Blended
 from workbench.training.context import Context
 from workbench.training.evaluation import evaluation_table, with_rewards
@@ -45,7 +45,7 @@ class Strategy:
 
 
 def ladder(most: int) -> list[int]:
-    """The powers of two below `most`, and itself."""
+    """List the powers of two below `most`, and then `most`."""
     return [*(2**power for power in range((most - 1).bit_length())), most]
 
 
@@ -69,7 +69,8 @@ def evaluate_search(
     own: tuple[str, float],
     keep: Keep = lambda name, make: make(),
 ) -> Tables:
-    """`evaluations` of the strategy with the `own` name and size, `results` of all, and some `trees`.
+    """Make the `evaluations` of the strategy with the `own` name and size, the `results` of all, and some
+    `trees`.
 
     The first strategy is the one that the others are to improve on. A sample is one attempt at a search.
     """
@@ -92,7 +93,9 @@ def evaluate_search(
 def in_parts(
     context: Context, problems: Sequence[Problem], strategies: int, label: str
 ) -> Iterator[tuple[int, Sequence[Problem], Tick]]:
-    """Few enough at a time that their trees fit in memory. Each comes with what to call after a strategy."""
+    """Yield so few problems at a time that their trees fit in memory, each time with what to call after a
+    strategy.
+    """
     count = max(1, _TREES_AT_ONCE // context.settings.eval_samples)
     with bar(label, len(problems) * strategies, unit="search", show=context.settings.progress) as shown:
         for first in range(0, len(problems), count):
@@ -127,11 +130,11 @@ class Attempts:
 
     @property
     def generated_tokens(self) -> int:
-        """What was really sampled, which is less than the searches were charged for."""
+        """Count the tokens that were really sampled, which are fewer than the searches were charged for."""
         return self._grower.generated_tokens
 
     def verdict(self, node: Node) -> tuple[bool, str]:
-        """An unfinished response is wrong."""
+        """Judge the node's response. An unfinished one is wrong."""
         problem = self._labelled[node.tree.problem.id]
         return self._judge(problem, node.text) if node.written.finished else (False, "")
 
@@ -161,7 +164,8 @@ class Attempts:
         ]
 
     def at_equal_cost(self, spent: Sequence[float]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each mean number of tokens: what each attempt gets from k plain samples, by a vote and at best.
+        """Return what each attempt gets from plain samples of each mean cost in tokens, by a vote and at
+        best.
 
         k is the same for all, and costs as much. Between whole numbers it is interpolated.
         """
@@ -177,7 +181,7 @@ class Attempts:
 
 
 def _log_ratios(context: Context, steered: list[Episode]) -> list[float]:
-    """log π_steered/π of each response, whose mean is the KL."""
+    """Return log π_steered/π of each response, whose mean is the KL."""
     plain = context.models.policy.logprobs(
         [episode.rows() for episode in steered], temperature=context.settings.eval_temperature
     )
@@ -193,7 +197,10 @@ def _evaluate(
     shown: int,
     tick: Tick,
 ) -> Tables:
-    """The first `shown` problems keep a tree of `own`, and of each other strategy at its last size."""
+    """Run every strategy.
+
+    The first `shown` problems keep a tree of `own`, and of each other one at its last size.
+    """
     attempts, tables = Attempts(context, problems), dict[Strategy, pd.DataFrame]()
     trees: dict[str, list[dict[str, Any]]] = {own.name: []}
     for strategy in strategies:

@@ -27,7 +27,7 @@ _LOGGED_TREES = 4
 
 
 def puct(node: Node, prior: float, exploration: float) -> float:
-    """Q + c·P·√N_parent / (1 + N)."""
+    """Return the PUCT priority, Q + c·P·√N_parent / (1 + N)."""
     assert node.parent is not None
     return node.value + exploration * prior * math.sqrt(node.parent.visits) / (1 + node.visits)
 
@@ -60,7 +60,10 @@ class Grader:
     def episode(
         self, node: Node, *, step_only: bool = False, group: int | None = None, **info: Any
     ) -> Episode:
-        """The response up to `node`, or its last step after the rest. Only an ending can be correct."""
+        """Make an episode of the response up to `node`, or of its last step after the rest.
+
+        Only an ending can be correct.
+        """
         before = node.parent.written.ids if step_only and node.parent else ()
         sample = node.step if step_only else node.written
         # So that the update checks the sampler, as it does for any fresh episode.
@@ -84,11 +87,11 @@ class TreeSearch:
     needs = frozenset({"correct"})
 
     def priority(self, node: Node) -> float:
-        """The selection rule."""
+        """Rate a node for selection: the search descends to the highest."""
         raise NotImplementedError
 
     def back_up(self, node: Node, value: float) -> None:
-        """The backup rule."""
+        """Pass a new value from the node up to its ancestors."""
         raise NotImplementedError
 
     def visit(self, leaf: Node, grade: Grader) -> Work[None]:
@@ -96,7 +99,7 @@ class TreeSearch:
         raise NotImplementedError
 
     def lessons(self, tree: Tree, grade: Grader) -> Lessons:
-        """What to train on, from a finished tree."""
+        """Choose what to train on from a finished tree."""
         raise NotImplementedError
 
     def options(self, node: Node) -> Sequence[Node]:

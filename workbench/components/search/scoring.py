@@ -11,7 +11,10 @@ from workbench.training.context import Context
 def step_scorer(
     context: Context, named: ScoredSteps, shown: Callable[[Node], Problem] = lambda node: node.tree.problem
 ) -> Scorer:
-    """It is `shown` the tree's own problem, which has no answer. What repeats is computed once."""
+    """Make a scorer of nodes that computes repeats once.
+
+    By default it is `shown` a problem without its answer.
+    """
     scorer, known = named.step_scorer(context), dict[tuple[str, str], Sequence[float]]()
 
     def score(nodes: list[Node]) -> list[Sequence[float]]:

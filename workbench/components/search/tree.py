@@ -55,12 +55,15 @@ class Node:
 
     @property
     def score(self) -> float:
-        """Of its last step."""
+        """The scorer's value for the node's last step."""
         return self.scores[-1] if self.scores else math.nan
 
     @property
     def answer(self) -> str:
-        """What it commits to. Empty for nothing, as where it was cut off."""
+        """The answer that the response commits to.
+
+        It is empty where there is none, as when it was cut off.
+        """
         return self.tree.grower.answer(self.tree.problem, self.text) if self.written.finished else ""
 
     @property
@@ -69,7 +72,7 @@ class Node:
         return self.ended or (bool(self.children) and all(child.is_exhausted for child in self.children))
 
     def lineage(self) -> Iterator["Node"]:
-        """Itself, then each ancestor."""
+        """Yield this node, then each ancestor."""
         node: Node | None = self
         while node is not None:
             yield node
@@ -94,7 +97,7 @@ class Tree:
     def grow(
         self, parents: Sequence[Node], count: int, *, whole: bool = False, greedy: bool = False
     ) -> Work[list[Node]]:
-        """`count` new draws after each parent, of one step or of the `whole` rest. A node may repeat."""
+        """Draw `count` children of each parent, of one step or of the `whole` rest. A node may repeat."""
         draws = []
         for parent in parents:
             for _ in range(count):
@@ -104,7 +107,7 @@ class Tree:
         return [self.add(draw[0], step) for draw, step in zip(draws, steps, strict=True)]
 
     def sample(self, count: int) -> Work[list[Node]]:
-        """The first `count` whole responses. Every search of one attempt gets the same ones."""
+        """Give the first `count` whole responses. Every search of one attempt gets the same ones."""
         self.samples += yield from self.grow([self.root], count - len(self.samples), whole=True)
         return self.samples[:count]
 
@@ -118,7 +121,9 @@ class Tree:
         return self._by_key[key]
 
     def restart(self, parent: Node, told: str) -> Node:
-        """A new response, to the question followed by `told`. Where that is too long, to the question."""
+        """Sample a new response to the question followed by `told`, or to the question alone where that is
+        too long.
+        """
         prompt = self.grower.prompt_with(self.problem, told)
         self.notes["too_long"] = max(self.notes.get("too_long", 0), prompt is None)
         if (key := hash((parent.key, -1, prompt or ()))) not in self._by_key:
@@ -127,7 +132,7 @@ class Tree:
 
     @contextmanager
     def aside(self, leaf: Node) -> Iterator[None]:
-        """What is grown from `leaf` inside it is paid for, and then leaves the tree."""
+        """Charge for whatever is grown from `leaf` meanwhile, and then take it out of the tree."""
         count = len(self.nodes)
         yield
         for node in self.nodes[count:]:
@@ -135,7 +140,7 @@ class Tree:
         del self.nodes[count:], leaf.children[:]
 
     def score(self, nodes: Sequence[Node], scorer: Scorer) -> Work[None]:
-        """One call for each node that has no `scores` yet."""
+        """Call the scorer for each node that has no `scores` yet."""
         new = [node for node in dict.fromkeys(nodes) if node.scores is None]
         self.scorer_calls += len(new)
         for node, scores in zip(new, (yield from ask(scorer, new)), strict=True):
@@ -144,7 +149,7 @@ class Tree:
     def rows(
         self, search: str, labelled: Problem, chosen: Sequence[Node], is_right: Callable[[Node], bool]
     ) -> list[dict[str, Any]]:
-        """For the run's tables, once the search is over."""
+        """Describe each node of the finished search, as a row of the run's tables."""
         facts = {
             "search": search,
             "problem_id": labelled.id,

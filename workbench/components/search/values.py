@@ -7,11 +7,11 @@ from torch import Tensor
 
 from workbench.components.search.tree import Node
 from workbench.components.side_model import Loss, SideModel, value_model
+from workbench.components.value_model import ValueModel
 from workbench.core.batch import Batch, scatter
 from workbench.core.episode import Ids, Row, only_turn
 from workbench.core.errors import WorkbenchError
 from workbench.core.stages import name_of
-from workbench.models.value import ValueModel
 from workbench.training.columns import trainable_tokens
 from workbench.training.context import Context
 from workbench.training.update import usual_epochs
@@ -28,7 +28,7 @@ class PrefixValues(SideModel):
 
     @staticmethod
     def of_run(context: Context) -> "PrefixValues":
-        """Those that the rollout stage searches by."""
+        """Return the value model by which the run's rollout stage searches."""
         rollout = context.method.stage("rollout")
         if not isinstance(values := getattr(rollout, "values", None), PrefixValues):
             raise WorkbenchError(f"The update trains a search's values, and {name_of(rollout)} keeps none.")
@@ -45,13 +45,13 @@ class PrefixValues(SideModel):
             return scatter(self.model.values(_units(batch)), batch.sampled)
 
     def backpropagate(self, batch: Batch, loss: Loss) -> None:
-        """For a shared head, which is clipped and stepped with the policy."""
+        """Add the value loss's gradient to a shared head, which is clipped and stepped with the policy."""
         self.add_gradient(batch, _units(batch), _of_flat(batch, loss), 0)
 
     def fit(
         self, batch: Batch, loss_for: Callable[[Batch], Loss], rate_factor: float, head_rate: float
     ) -> Tensor:
-        """A copy's own optimiser steps on the batch. Returns their mean loss and gradient norm."""
+        """Train a separate value model on the batch. Returns its steps' mean loss and gradient norm."""
         self.set_rates(batch.context, rate_factor, head_rate)
         parts = (batch[rows] for epoch in usual_epochs(batch) for rows in epoch)
         taken = [self.step(part, _units(part), _of_flat(part, loss_for(part))) for part in parts]
@@ -68,12 +68,14 @@ def _units(batch: Batch) -> list[list[Row]]:
 
 
 def along(ending: Node, targets: dict[Node, float]) -> tuple[tuple[int, float], ...]:
-    """For a turn's `info["targets"]`: where each step on the way to `ending` ends, and its target."""
+    """List where each step on the way to `ending` ends, with its value target, for a turn's
+    `info["targets"]`.
+    """
     return tuple((len(node.written.ids) - 1, targets[node]) for node in ending.lineage() if node in targets)
 
 
 def step_targets(batch: Batch) -> Tensor:
-    """[B, T]: those targets, and NaN on every other token and where the run trains on none."""
+    """Return the steps' value targets as [B, T], with NaN elsewhere and where the run trains on none."""
     targets = torch.full(batch.sampled.shape, torch.nan)
     for row, episode in enumerate(batch.episodes):
         for position, target in episode.turns[0].info.get("targets", ()):

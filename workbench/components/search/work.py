@@ -16,7 +16,10 @@ def ask(service: Service, items: Sequence[Any]) -> Work[list[Any]]:
 
 
 def together(searches: Sequence[Work[T]]) -> list[T]:
-    """What each returns. In every round, a service is called once for all who wait on it."""
+    """Run the searches side by side, and return their results.
+
+    In each round, a service is called once for all who wait on it.
+    """
     found: dict[int, T] = {}
     replies: dict[int, Any] = dict.fromkeys(range(len(searches)))
     while replies:

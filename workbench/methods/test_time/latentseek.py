@@ -20,8 +20,8 @@ from workbench.core.episode import Row, Sample
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
 from workbench.core.settings import Count, Positive, Share
+from workbench.models.builtin.scoring import states_before
 from workbench.models.model import Model
-from workbench.models.scoring import states_before
 from workbench.training.context import Context
 
 _MOST_LATENTS = 300

@@ -47,7 +47,7 @@ def read_model(folder: Path, dtype: torch.dtype, **options: Any) -> Any:
 
 
 def stored_dtype(folder: Path) -> torch.dtype:
-    """That of its largest weight. Quantised weights count as bf16."""
+    """Return the type of a folder's largest weight. Quantised weights count as bf16."""
     with safe_open(
         min(folder.glob("model*.safetensors"), default=folder / "model.safetensors"), "pt"
     ) as file:
@@ -58,7 +58,7 @@ def stored_dtype(folder: Path) -> torch.dtype:
 
 @torch.no_grad()
 def with_adapter_merged(model: Any, folder: Path) -> Any:
-    """The model, in fp32, with the PEFT adapter in `folder` as part of its weights."""
+    """Return the model, in fp32, with the PEFT adapter in `folder` as part of its weights."""
     from peft import PeftConfig, get_peft_model, set_peft_model_state_dict
 
     try:
@@ -102,7 +102,10 @@ def _refuse_misfits(folder: Path, model: Any, missing: Any, unused: Any, misshap
 
 
 def _renamed(stored: dict[str, Tensor], model: Any, config: Any) -> dict[str, Tensor]:
-    """An adapter from another class, such as a multimodal one, has other wrappers in its names."""
+    """Rename an adapter's weights to this model's.
+
+    One from another class, such as a multimodal one, has other wrappers.
+    """
 
     def bare(path: str) -> str:
         return ".".join(part for part in path.split(".") if part not in _WRAPPERS)
@@ -132,7 +135,7 @@ def _renamed(stored: dict[str, Tensor], model: Any, config: Any) -> dict[str, Te
 
 
 def _resize_vocabulary(model: Any, stored: dict[str, Tensor]) -> None:
-    """An adapter that added tokens holds the larger embeddings."""
+    """Resize the embeddings to those of an adapter that added tokens."""
     ends = (model.get_input_embeddings(), model.get_output_embeddings())
     names = "|".join(
         re.escape(name) for name, module in model.named_modules() if any(module is end for end in ends)
@@ -143,7 +146,9 @@ def _resize_vocabulary(model: Any, stored: dict[str, Tensor]) -> None:
 
 
 def _merged_apart(adapted: Any) -> Any:
-    """Merging into a head that is tied to the embeddings would change those too."""
+    """Merge the adapter, after untying the head, since merging into a tied one would change the embeddings
+    too.
+    """
     model = adapted.get_base_model()
     if not getattr(
         model.config,

@@ -14,8 +14,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import atomic, cache_dir, locked
 from workbench.core.settings import Settings
 from workbench.models.backends.folders import read_model, stored_dtype, with_adapter_merged
-from workbench.models.network import Network
-from workbench.models.rounding import carried_over, dithered
+from workbench.models.backends.rounding import carried_over, dithered
+from workbench.models.builtin.network import Network
 from workbench.models.sources import Source
 from workbench.runs.run import precision_of
 
@@ -24,7 +24,7 @@ _MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 def load(source: Source, settings: Settings, *, trains: bool = True) -> tuple[Network, Any]:
-    """The network, and its PEFT model if it has an adapter."""
+    """Load the network, and return it with its PEFT model if it has an adapter."""
     if "unsloth" in sys.modules:
         raise WorkbenchError(
             "Unsloth has patched transformers in this process, so backend transformers cannot run in it. "
@@ -57,14 +57,14 @@ def load(source: Source, settings: Settings, *, trains: bool = True) -> tuple[Ne
 
 
 def _keep_4bit_gradients(model: Any) -> None:
-    """On a CPU with bf16, bitsandbytes would switch to a kernel that passes no gradient back."""
+    """Keep bitsandbytes from switching, on a CPU with bf16, to a kernel that passes no gradient back."""
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
 
 
 def whole_model(source: Source, settings: Settings) -> Path:
-    """A folder that needs no adapter and no rounding, for other loaders. It is made once, in the cache."""
+    """Give other loaders a folder that needs no adapter and no rounding. It is made once, in the cache."""
     bf16 = settings.precision == "bf16" and not settings.load_in_4bit
     if source.base is None and (not bf16 or stored_dtype(source.folder) == torch.bfloat16):
         return source.folder
@@ -80,7 +80,9 @@ def whole_model(source: Source, settings: Settings) -> Path:
 
 
 def _read_for_bf16(source: Source, dtype: torch.dtype) -> Any:
-    """Its matrices hold only values that bf16 has, even where they are kept in fp32 to be trained."""
+    """Read a model whose matrices hold only values that bf16 has, even where they are kept in fp32 to be
+    trained.
+    """
     if source.base is None and (stored := stored_dtype(source.folder)) == torch.bfloat16:
         return read_model(source.folder, dtype)
     model = read_merged(source) if source.base else read_model(source.folder, stored)
@@ -103,7 +105,9 @@ def load_tokenizer(source: Source) -> Any:
 
 
 def stop_ids(source: Source) -> list[int | list[int] | None]:
-    """From the model's folder, since a back end may rebuild the model without its generation config."""
+    """Read the stop tokens from the model's folder, since a back end may rebuild it without its generation
+    config.
+    """
     files = filter(Path.exists, (source.folder / "generation_config.json", source.folder / "config.json"))
     configs = [json.loads(file.read_bytes()) for file in files]
     own = [
@@ -113,7 +117,9 @@ def stop_ids(source: Source) -> list[int | list[int] | None]:
 
 
 def read_merged(source: Source) -> Any:
-    """In fp32. Adapters are merged, so that switching off a run's own gives this model and not its base."""
+    """Read a model in fp32 with its adapters merged, so that switching off a run's own gives this model and
+    not its base.
+    """
     if source.base is None:
         return read_model(source.folder, torch.float32)
     if run := source.run:
@@ -123,7 +129,7 @@ def read_merged(source: Source) -> Any:
 
 
 def read_checkpoint(start: Source, settings: Settings, checkpoint: Path | None) -> tuple[Any, Any]:
-    """A run's model in fp32, and its PEFT model if it has an adapter."""
+    """Return a run's model in fp32, and its PEFT model if it has an adapter."""
     with torch.random.fork_rng(devices=[]):
         model = read_merged(start).requires_grad_(not settings.lora_rank)
         adapted = add_lora(model, settings) if settings.lora_rank else None
@@ -143,7 +149,8 @@ def put_weights(model: Any, stored: Mapping[str, Tensor], folder: Path) -> None:
 def fitted(
     stored: Mapping[str, Tensor], own: Mapping[str, Tensor], folder: Path, precision: str
 ) -> dict[str, Tensor]:
-    """Values for the trainable weights `own` that make the very model which `stored` made on any back end.
+    """Return values for the trainable weights `own` that make the very model which `stored` made on any back
+    end.
 
     Unsloth adapts fewer modules of some architectures, and loads others inside their multimodal wrapper.
     """
@@ -163,7 +170,9 @@ def fitted(
 
 
 def _experts_of(model: Any) -> list[str]:
-    """A layer's experts are one stack of matrices, and no linear layers."""
+    """Name the weights of the model's experts, which in each layer are one stack of matrices, and no linear
+    layers.
+    """
     stacks = (name for name, weight in model.named_parameters() if weight.ndim == 3)
     return sorted({".".join(name.split(".")[-2:]) for name in stacks if "expert" in name or "moe" in name})
 

@@ -15,10 +15,10 @@ from workbench.core.files import cache_dir
 from workbench.core.settings import Settings
 from workbench.models.backends import vllm
 from workbench.models.backends.stock import whole_model
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.plain import PlainReader
+from workbench.models.builtin.reader import Decoder, UnsupportedError
 from workbench.models.fast.head import Head
-from workbench.models.network import Network
-from workbench.models.plain import PlainReader
-from workbench.models.reader import Decoder, UnsupportedError
 from workbench.models.sources import Source
 
 _HIDDEN_STATES = "UNSLOTH_RETURN_HIDDEN_STATES"
@@ -43,7 +43,7 @@ def import_unsloth(settings: Settings) -> Any:
 
 
 def load(source: Source, settings: Settings, *, takes_turns: bool) -> tuple[Network, Any]:
-    """The network, and its PEFT model if it has an adapter. Only a run that serves as a reward has none."""
+    """Load the network, and return it with its PEFT model. Only a run that serves as a reward has none."""
     api = import_unsloth(settings)
     folder, bf16 = whole_model(source, settings), settings.precision == "bf16"
     longest = vllm.longest_sequence(folder, settings, takes_turns)
@@ -87,7 +87,7 @@ def load(source: Source, settings: Settings, *, takes_turns: bool) -> tuple[Netw
 
 
 def _with_adapter(api: Any, model: Any, settings: Settings, checkpointing: str | bool) -> Any:
-    """On the language model's layers that backend transformers adapts, and so can load again.
+    """Add LoRA to the layers that backend transformers adapts, which so can load the result.
 
     Its own list has only Llama's names, and so leaves out half of Phi-3.
     """
@@ -110,7 +110,7 @@ def _with_adapter(api: Any, model: Any, settings: Settings, checkpointing: str |
 
 
 def _check(model: Any, settings: Settings) -> None:
-    """Unsloth prints a line and carries on where it cannot do as it was asked."""
+    """Check that Unsloth did as it was asked. Where it cannot, it only prints a line and carries on."""
     if not settings.device.startswith(model.device.type):
         raise WorkbenchError(f"Unsloth put the model on {model.device}, but device is {settings.device}.")
     if settings.load_in_4bit and not any(type(module).__name__ == "Linear4bit" for module in model.modules()):
@@ -120,7 +120,10 @@ def _check(model: Any, settings: Settings) -> None:
 
 
 def _without_dropout(model: Any) -> None:
-    """Its kernels need training mode, in which dropout would make sampler and trainer disagree."""
+    """Turn dropout off.
+
+    Unsloth's kernels need training mode, in which it would make sampler and trainer disagree.
+    """
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0

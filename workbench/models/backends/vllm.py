@@ -52,7 +52,7 @@ class VllmSampler:
     """Its samples have no entropies: vLLM returns too few log-probs for that."""
 
     def __init__(self, source: Source, settings: Settings, model: Any, takes_turns: bool) -> None:
-        """`model` is the policy's, inside its PEFT model if it has an adapter."""
+        """Start the engine. `model` is the policy's, inside its PEFT model if it has an adapter."""
         self._model, self._has_adapter = model, bool(settings.lora_rank)
         self._shared = settings.backend == "unsloth"
         # PEFT stores an adapter on a layer's experts as one tensor, which vLLM must be told.
@@ -84,7 +84,7 @@ class VllmSampler:
         self._rest()
 
     def remember(self, on: bool) -> None:
-        """Sleeping would empty the prefix cache too."""
+        """Keep the engine awake between requests while `on`, since sleeping would empty the prefix cache."""
         awake, self._remembers, self._is_current = self._is_current, on, False
         if awake:
             self._rest()
@@ -130,7 +130,10 @@ class VllmSampler:
         return [_sample_of(result.outputs[0], request.top) for result in results]
 
     def _adapter(self) -> Any:
-        """Without it the base model is sampled; under a name or id used before, an older adapter is."""
+        """Hand vLLM the current adapter.
+
+        Under a name or id that was used before, it would sample an older one.
+        """
         if self._shared:
             return self._model.load_lora(self._scratch.name, load_tensors=True)
         from vllm.lora.request import LoRARequest

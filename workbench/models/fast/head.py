@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.models.builtin.reader import Scores, UnsupportedError
 from workbench.models.fast.memory import product
-from workbench.models.reader import Scores, UnsupportedError
 
 # A CPU wants a block to stay in its cache; a GPU wants few of them.
 LOGITS_PER_BLOCK = {"cpu": 2**21, "other": 2**26}

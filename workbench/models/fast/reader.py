@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.episode import Ids
+from workbench.models.builtin.reader import Decoder
 from workbench.models.fast.attention import Rule, TreeAttention
 from workbench.models.fast.cache import SharedCache
 from workbench.models.fast.choice import choose
@@ -17,7 +18,6 @@ from workbench.models.fast.layers import Linear
 from workbench.models.fast.prefixes import Prefilled
 from workbench.models.fast.tree import Tree
 from workbench.models.fast.twin import Attend, twin_of
-from workbench.models.reader import Decoder
 
 # Given a layer's index, and its keys and values as [nodes, heads, size].
 Store = Callable[[int, Tensor, Tensor], None]

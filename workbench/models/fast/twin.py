@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from workbench.models.builtin.reader import UnsupportedError
 from workbench.models.fast.attention import Rule
 from workbench.models.fast.layers import GatedMLP, Linear, RMSNorm
-from workbench.models.reader import UnsupportedError
 
 Attend = Callable[[Tensor, Tensor, Tensor, Rule], Tensor]
 _NAME = "workbench"

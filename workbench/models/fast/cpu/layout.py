@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from workbench.models.builtin.reader import UnsupportedError
 from workbench.models.fast.cpu import compiler
 from workbench.models.fast.cpu.compiler import Variant
 from workbench.models.fast.layers import GatedMLP, Weights
 from workbench.models.fast.memory import empty, reserved
 from workbench.models.fast.twin import window_of
-from workbench.models.reader import UnsupportedError
 
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 # On AMX, the inputs and outputs of a product come in this many.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from workbench.models.reader import UnsupportedError
+from workbench.models.builtin.reader import UnsupportedError
 
 # It reads and writes only tensors that outlive it.
 Step = Callable[[], None]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.episode import Ids
+from workbench.models.builtin.reader import Decoder, UnsupportedError
 from workbench.models.fast.attention import Rule
 from workbench.models.fast.cuda import kernels
 from workbench.models.fast.cuda.graphs import Graphs, Step
@@ -18,7 +19,6 @@ from workbench.models.fast.layers import PreparedLinear
 from workbench.models.fast.reader import FastReader
 from workbench.models.fast.tree import Tree
 from workbench.models.fast.twin import twin_of
-from workbench.models.reader import Decoder, UnsupportedError
 
 # As rows end, a graph for fewer takes over. Capturing one costs about as much as twenty steps.
 SHRINK_BY, FEWEST_ROWS = 4, 16

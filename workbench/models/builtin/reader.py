@@ -47,26 +47,26 @@ class Reader(Protocol):
     body: nn.Module
 
     def read(self, sequences: Sequence[Ids]) -> tuple[Tensor, Sequence[Sequence[int]]]:
-        """States, one per row of the tensor, and for each sequence the state after each of its tokens."""
+        """Return a tensor of states, and for each sequence the row of the state after each of its tokens."""
 
     def score(
         self, states: Tensor, state: Tensor, target: Tensor, temperature: float, entropy: bool
     ) -> Scores:
-        """The log-prob of each `target` token after its `state`."""
+        """Return the log-prob of each `target` token after its `state`."""
 
     def logits(self, states: Tensor) -> Tensor:
-        """[states, vocabulary] in fp32, with a gradient."""
+        """Return [states, vocabulary] logits in fp32, with a gradient."""
 
     def decoding(self, prompts: Sequence[Ids], limit: int) -> AbstractContextManager[Decoder]:
-        """A decoder for up to `limit` new tokens. The weights must not change while it is open."""
+        """Open a decoder for up to `limit` new tokens. The weights must not change while it is open."""
 
     def choose(
         self, logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float, top: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """As `choice.choose`."""
+        """Draw one token for each row from its state's logits, as `choice.choose` does."""
 
     def remember(self, on: bool) -> None:
-        """While on, a decoder may start from what the last one read. No weight may change meanwhile."""
+        """Let a decoder start from what the last one read, while `on`. No weight may change meanwhile."""
 
 
 class UnsupportedError(Exception):

@@ -15,8 +15,8 @@ import torch
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.settings import Settings
-from workbench.models.devices import Devices
-from workbench.models.distributed import DistributedHost, load_on_each
+from workbench.models.parallel.devices import Devices
+from workbench.models.parallel.distributed import DistributedHost, load_on_each
 from workbench.models.sources import Source
 
 

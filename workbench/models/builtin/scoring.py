@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from workbench.core.episode import Ids, Row
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.reader import Scores
 from workbench.models.fast.tree import shared_length
-from workbench.models.network import Network
-from workbench.models.reader import Scores
 
 
 def score(network: Network, rows: Sequence[Row], temperature: float, *, entropy: bool = False) -> Scores:
@@ -21,7 +21,7 @@ def score(network: Network, rows: Sequence[Row], temperature: float, *, entropy:
 
 
 def distribution(network: Network, rows: Sequence[Row], temperature: float) -> Tensor:
-    """[scored tokens, vocabulary]: the log-prob of every token that could have stood there."""
+    """Return [scored tokens, vocabulary]: the log-prob of every token that could have stood there."""
     with network.autocast():
         states, owners = states_before(network, rows)
         logits = network.reader.logits(states)
@@ -29,7 +29,9 @@ def distribution(network: Network, rows: Sequence[Row], temperature: float) -> T
 
 
 def score_with_distribution(network: Network, rows: Sequence[Row], temperature: float) -> Scores:
-    """The distribution holds the very log-probs of the scored tokens, so a gradient shows in those too."""
+    """Score the rows with whole distributions, which hold the scored tokens' very log-probs, and so share
+    their gradient.
+    """
     whole = distribution(network, rows, temperature)
     target = _targets(network, rows)[:, None]
     logprob = whole.gather(1, target)[:, 0].cpu()
@@ -43,7 +45,7 @@ def _targets(network: Network, rows: Sequence[Row]) -> Tensor:
 
 
 def states_before(network: Network, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
-    """The distinct states that predict a scored token, and each token's place among them."""
+    """Return the distinct states that predict a scored token, and each token's place among them."""
     # A row's final token predicts nothing, so it is not read.
     sequences = [row.prompt + row.tail[:-1] for row in rows]
     network.check_length(max(map(len, sequences)) + 1)
@@ -56,9 +58,10 @@ def states_before(network: Network, rows: Sequence[Row]) -> tuple[Tensor, Tensor
 
 
 def pack(units: Sequence[Sequence[Row]], token_limit: int, *, padded: bool, shares: int = 1) -> list[range]:
-    """Runs of consecutive units that are read as at most `token_limit` tokens. A unit is never split.
+    """Divide units into about equal runs that are read as at most `token_limit` tokens.
 
-    The runs are about equal, and there are enough of them to keep `shares` devices busy.
+    A unit is never split. The runs are about equal, and there are enough of them to keep `shares` devices
+    busy.
     """
     spans = _fill(units, token_limit, padded, math.inf)
     count = math.ceil(len(spans) / shares) * shares

@@ -9,10 +9,10 @@ import torch
 
 from workbench.core.episode import Ids, Sample
 from workbench.core.errors import BadStepError
-from workbench.models.blend import Blend, Steer, decoding
+from workbench.models.builtin.blend import Blend, Steer, decoding
+from workbench.models.builtin.reader import Decoder, Reader, Refillable
 from workbench.models.hardware import memory_for
 from workbench.models.protocols import Request
-from workbench.models.reader import Decoder, Reader, Refillable
 
 # Reading new prompts costs as much as several steps, so they wait until this share of the batch is free.
 _REFILL_SHARE = 1 / 4
@@ -33,7 +33,7 @@ def sample(
 
 
 def _decode(blend: Blend, drawn: "_Drawn", batch_size: int, steer: Steer | None) -> None:
-    """Until no row is running. That is one batch, or more where the decoder can be refilled."""
+    """Decode until no row is running. That is one batch, or more where the decoder can be refilled."""
     with decoding(blend, drawn.start(batch_size), drawn.limit, steer) as decoder:
         while True:
             going, tokens = drawn.draw(blend[0][0].reader, decoder)
@@ -58,7 +58,7 @@ class _Drawn:
         self.waiting, self.running = range(count), np.zeros(0, np.int64)
 
     def start(self, count: int) -> list[Ids]:
-        """The prompts of up to `count` more rows, which now run."""
+        """Start up to `count` more rows, and return their prompts."""
         started, self.waiting = self.waiting[:count], self.waiting[count:]
         self.running = np.append(self.running, started)
         return [self._request.prompts[row] for row in started]

@@ -23,11 +23,11 @@ from torch import Tensor
 from workbench.core.episode import Sample
 from workbench.core.errors import WorkbenchError
 from workbench.core.settings import Settings
-from workbench.models.devices import Devices
+from workbench.models.builtin.reader import Scores
 from workbench.models.hardware import memory_for
 from workbench.models.host import Host
+from workbench.models.parallel.devices import Devices
 from workbench.models.protocols import Backward, MicroBatches, Request
-from workbench.models.reader import Scores
 from workbench.models.sources import Source
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class DistributedHost(Host):
             )
 
     def backpropagate(self, micro_batches: MicroBatches, backward: Backward, *, entropy: bool) -> None:
-        """The loss is taken on the first device, between a forward and a backward pass on all of them."""
+        """Take the loss on the first device, between a forward and a backward pass on all of them."""
         for start in range(0, len(micro_batches), self.devices.size):
             gradients = []
             passes = self.forward(micro_batches[start : start + self.devices.size], entropy, start == 0)
@@ -188,7 +188,7 @@ class Replicas:
                 )
 
     def _stop(self) -> None:
-        """Each leaves when its stdin closes, as that also does if this process is killed."""
+        """Close each process's stdin, which makes it leave, as it also would if this process were killed."""
         for process in self._processes:
             with suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=_SECONDS_TO_LEAVE)
@@ -211,7 +211,7 @@ def _started(meeting: str, rank: int, settings: Settings) -> "subprocess.Popen[b
         sys.executable,
         "-P",
         "-m",
-        "workbench.models.replica",
+        "workbench.models.parallel.replica",
         meeting,
         str(rank),
         str(settings.devices),

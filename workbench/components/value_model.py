@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from workbench.core.episode import Ids, Row
+from workbench.models.builtin.scoring import states_before
 from workbench.models.fast.reader import FastReader
 from workbench.models.fast.tree import Tree
 from workbench.models.hardware import memory_for
 from workbench.models.host import copy_into
 from workbench.models.model import Model
 from workbench.models.protocols import Units, Weights
-from workbench.models.scoring import states_before
 
 GAIN = 10
 

@@ -11,11 +11,11 @@ from torch.utils.checkpoint import checkpoint
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.progress import say
+from workbench.models.builtin.plain import Caching, PlainReader
+from workbench.models.builtin.reader import Reader, UnsupportedError
 from workbench.models.fast.head import Head
 from workbench.models.fast.reader import FastReader
 from workbench.models.hardware import is_out_of_memory
-from workbench.models.plain import Caching, PlainReader
-from workbench.models.reader import Reader, UnsupportedError
 
 Candidate = Callable[[], Reader]
 PATHS = ("native", "fast", "plain")
@@ -138,7 +138,7 @@ def _plain_candidates(model: Any) -> Iterator[Candidate]:
 
 
 def _checkpoint_layers(body: Any) -> None:
-    """Transformers' own switch works only in training mode, where dropout does too."""
+    """Recompute layers in the backward pass. Transformers' own switch needs training mode, and so dropout."""
     from transformers.modeling_layers import GradientCheckpointingLayer
 
     def recomputed(forward: Any, *arguments: Any, **options: Any) -> Any:

@@ -8,7 +8,7 @@ _GOLDEN_RATIO = 2_654_435_769  # Of 2³², so that its multiples spread evenly.
 
 
 def dithered(weight: Tensor) -> Tensor:
-    """In bf16, with each entry of a matrix rounded up as often as it lies towards the value above.
+    """Round to bf16, such that each entry of a matrix goes up as often as it lies towards the value above.
 
     Fine-tuning moves most weights by under half a step of bf16, so the nearest value would be the old one
     again. This keeps the change on average, and adds noise of the size of any other rounding to bf16. The
@@ -26,7 +26,7 @@ def dithered(weight: Tensor) -> Tensor:
 
 
 def carried_over(weight: Tensor, trained_in: str, used_in: str) -> Tensor:
-    """A whole model's trainable weight, such that it acts in one precision as it did in the other."""
+    """Convert a whole model's trainable weight, such that it acts in one precision as it did in the other."""
     if trained_in == used_in or weight.ndim < 2:
         return weight
     # Under bf16 the run multiplied by the nearest value, whatever more its fp32 copy held.

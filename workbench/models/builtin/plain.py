@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from workbench.core.episode import Ids
+from workbench.models.builtin.reader import Decoder, Scores
 from workbench.models.fast.choice import choose
 from workbench.models.fast.head import Head, scores_of
-from workbench.models.reader import Decoder, Scores
 
 # editable: finished rows leave the cache. fixed: they stay. none: each token reads its row again.
 Caching = Literal["editable", "fixed", "none"]
@@ -52,7 +52,9 @@ class PlainReader:
         return self.head.logits(states) if self.head else states.float()
 
     def remember(self, on: bool) -> None:
-        """A model's own cache cannot take rows of unlike lengths further, so each turn is read afresh."""
+        """Do nothing: a model's own cache cannot take rows of unlike lengths further, so each turn is read
+        afresh.
+        """
 
     @contextmanager
     def decoding(self, prompts: Sequence[Ids], limit: int) -> Iterator[Decoder]:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from workbench.core.episode import Ids
-from workbench.models.network import Network
-from workbench.models.reader import Decoder
+from workbench.models.builtin.network import Network
+from workbench.models.builtin.reader import Decoder
 
 # Networks with one vocabulary, and the weight of each.
 Blend = Sequence[tuple[Network, float]]

@@ -1,0 +1,1 @@
+"""The built-in sampler and scorer, over any causal model. `fast/` holds their tuned kernels."""

@@ -1,0 +1,1 @@
+"""One run on several devices, under torch.distributed."""
