@@ -90,8 +90,8 @@ class PairLoss:
         return own @ (weight * self.of_pairs(batch, rating, chosen, rejected)) / own.sum(1).clamp(min=1)
 
     def observe(self, batch: Batch) -> None:
-        if "rating" in batch.logged and len((pairs := pairs_of(batch))[0]):
-            chosen, rejected = (batch.logged["rating"][rows] for rows in pairs[:2])
+        if "rating" in batch.columns and len((pairs := pairs_of(batch))[0]):
+            chosen, rejected = (batch.rating[rows] for rows in pairs[:2])
             agreed = ((chosen - rejected).sign() + 1) / 2
             batch.log(margin=(chosen - rejected).nanmean(), pair_accuracy=agreed.nanmean())
             batch.log(pair_weight=(rejected - chosen).sigmoid().nanmean())

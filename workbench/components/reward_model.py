@@ -144,7 +144,7 @@ class RewardAdamW(RatesResponses):
         for scorer in self.scorers:
             batch.log(learning_rate=scorer.set_rates(batch.context, 1, self.head_rate))
         if len(batch):
-            batch.log(rating=(ratings := self._ratings(batch)).mean(0))
+            batch.mark(rating=(ratings := self._ratings(batch)).mean(0))
             if taken := [scorer.update(part) for scorer, part in self.lessons(batch, ratings) if len(part)]:
                 batch.log(**dict(zip(("loss", "grad_norm"), torch.tensor(taken).mean(0), strict=True)))
         return batch

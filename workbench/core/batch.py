@@ -57,7 +57,7 @@ class Batch:
     score = _Column("the method is label-free")
     reward = _Column("the reward stage has not run yet")
     cluster = _Column('declare it with @wb.stage(needs=["cluster"])')
-    rating = _Column("only the loss terms of a reward model see it")
+    rating = _Column("only a reward model's loss terms see it, and the stages that observe a step on pairs")
     # Per token, [B, T].
     sampled = _Column()
     mask = _Column()

@@ -226,6 +226,9 @@ class _Trace:
         batch = self.batch.replace(old_logprob=self.agreement.old_logprob)
         passes = max(int(batch.mask.sum()), 1) * epochs
         batch.log(**{"push": torch.zeros(batch.mask.shape)} | self.first)
+        # What loss terms found of each episode is there for the stages that observe the step.
+        found = {name: values for name, values in self.first.items() if values.ndim == 1}
+        batch.mark(**{name: values for name, values in found.items() if name not in self.batch.columns})
         batch.log(**{f"{name}_share": count / passes for name, count in self.flag_counts.items()})
         batch.log(**{name: sum(values) / len(values) for name, values in self.numbers.items()})
         batch.log(loss=self.loss / len(norms), grad_norm=sum(norms) / len(norms))

@@ -82,8 +82,8 @@ class ClearestFirst(StoredProblems):
         return problems
 
     def observe(self, batch: Batch) -> None:
-        for chosen, rejected, _ in zip(*pairs_of(batch), strict=True) if "rating" in batch.logged else ():
-            margin = batch.logged["rating"][chosen] - batch.logged["rating"][rejected]
+        for chosen, rejected, _ in zip(*pairs_of(batch), strict=True) if "rating" in batch.columns else ():
+            margin = batch.rating[chosen] - batch.rating[rejected]
             self.margins[batch.episodes[chosen].problem.id] = float(margin)
 
 

@@ -73,7 +73,8 @@ class LowRank(RatesResponses):
             return batch
         context, states = batch.context, self.embeddings(batch)
         raters = torch.tensor([self.raters[name] for name in ratings_of(context).rater_of(batch)])
-        batch.log(rating=(states @ self.basis * self.logits.softmax(1)[raters]).sum(1) / self.logit_divisor)
+        rating = (states @ self.basis * self.logits.softmax(1)[raters]).sum(1) / self.logit_divisor
+        batch.mark(rating=rating.detach())
         for chosen, rejected, _ in zip(*pairs_of(batch), strict=True):
             rows = (batch.episodes[row].rows()[0][:2] for row in (chosen, rejected))
             if (key := hash((*rows, int(raters[chosen])))) not in self.seen:
