@@ -53,20 +53,12 @@ def gaps(run: Run, step: int, export: str, untrained: str) -> dict[str, float]:
     return {"tokens": len(exact)} | {name: float((one - exact).abs().mean()) for name, one in others.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--runs-dir", type=Path)
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--max-new-tokens", type=int)
-    options = parser.parse_args()
+def chain(folder: Path, **settings: object) -> pd.DataFrame:
+    """Train both runs into `folder`, with their report, and measure the gaps at each link."""
+    sft = trained("sft", runs_dir=folder, **settings)
+    grpo = trained("grpo", runs_dir=folder, model=sft.path, **settings)
+    command("report", sft.path, grpo.path, "-o", folder / "report.html")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.runs_dir or Path(scratch)
-        shared = {"task": options.data, "runs_dir": folder, "steps": options.steps}
-        shared["max_new_tokens"] = options.max_new_tokens
-        sft = trained("sft", **shared)
-        grpo = trained("grpo", **shared, model=sft.path)
-        command("report", sft.path, grpo.path, "-o", folder / "report.html")
         first, second = (
             command("export", run.path, Path(scratch, run.name), "--merged") for run in (sft, grpo)
         )
@@ -77,6 +69,17 @@ def main() -> None:
         }
         table = pd.DataFrame({name: gaps(*case, sft.settings.model) for name, case in cases.items()}).T
     print(f"In {grpo.settings.precision}:\n{table.round(4)}")
+    return table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--runs-dir", type=Path)
+    parser.add_argument("--steps", type=int)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        table = chain(options.runs_dir or Path(scratch), task=options.data, steps=options.steps)
     sys.exit(int(not (table.run <= table.export_in_bf16).all()))
 
 

@@ -10,7 +10,8 @@ sys.modules["rfc3987_syntax"] = None  # As in a job's worker.
 import workbench  # noqa: E402
 from workbench.sweeps.warm import _LIBRARIES  # noqa: E402
 
-for library in [*_LIBRARIES.split(), "workbench.cli.commands", "workbench.sweeps.sweep", "math_verify"]:
+_FURTHER = "ipykernel.debugger math_verify workbench.cli.commands workbench.sweeps.sweep"
+for library in [*_LIBRARIES.split(), *_FURTHER.split()]:
     importlib.import_module(library)
 for package in (workbench, workbench.views):
     for name in package.__all__:

@@ -2,6 +2,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import workbench as wb
+from benchmarks import chain
 from tests.helpers import ROOT, download, python, workbench, write_jsonl
 from workbench.launch.tiny import tiny_folder
 from workbench.tasks.loading import load_task
@@ -73,15 +74,22 @@ print(grown == text.prompt_ids("c", (("user", "a"), ("assistant", "b"))))
 
 
 @pytest.mark.usefixtures("smollm2")
-def test_sft_then_grpo_on_multiple_choice_export_the_real_model_that_was_trained(tmp_path):
+def test_sft_then_grpo_on_multiple_choice_export_the_real_model_that_was_trained(tmp_path, monkeypatch):
     rows = [
         {"question": f"Which follows {n}?", "choices": [str(n + step) for step in (2, 1, 3)], "answer": 1}
         for n in range(40)
     ]
     task = write_jsonl(tmp_path / "choices.jsonl", rows)
-    script = [ROOT / "benchmarks/chain.py", task, "--runs-dir", tmp_path, "--steps", 2, "--max-new-tokens", 8]
-    done = python(*script, timeout=1200)
-    assert done.returncode == 0, done.stdout + done.stderr
+
+    def command(*words):
+        done = workbench(*words, timeout=1200)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()[-1]
+
+    monkeypatch.setattr(chain, "command", command)
+    brief = {"steps": 2, "max_new_tokens": 8, "samples_per_prompt": 3, "eval_samples": 1}
+    gaps = chain.chain(tmp_path, task=task, **brief)
+    assert (gaps.run <= gaps.export_in_bf16).all()
     runs = [wb.load_run(manifest.parent) for manifest in tmp_path.glob("*/run.json")]
     trained, tested = (
         {prompt for run in runs for prompt in run.read(name).prompt} for name in ("episodes", "evaluations")
