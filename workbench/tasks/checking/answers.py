@@ -23,7 +23,7 @@ _IN_A_BASE = re.compile(r"(\w+) ?_ ?\{?(\d+)\}?")
 # "ACE" may be a word, but only options' letters come in the alphabet's order.
 _LETTERS = re.compile(r"A?B?C?D?E?F?G?H?I?J?|[A-Z]")
 _LABEL = re.compile(r"^(?:\([A-Z]\)|[A-Z]\)|[A-Z][:.](?= )) ?(?=\S)")
-_SET_OF_WORDS = re.compile(r"\\?\{ ?[^\W\d_]{3,}(?:,? ?[^\W\d_]+)*+ ?\\?\}")
+_SET_OF_WORDS = re.compile(r"\\?\{ ?[^\W\d_]{3,}(?>(?:,? ?[^\W\d_]+)*) ?\\?\}")
 _VERDICT_AND_REASON = re.compile(r"\w+|\w+\. [A-Z]\w*\b.*")
 _TRAILING_UNIT = re.compile(
     r"(?<![-+*/=^,])(?: (?!(?:sin|cos|tan|ln|pi)\b)[A-Za-z]{2,})+(?: ?\^ ?\{?\d\}?)?$"

@@ -55,7 +55,8 @@ _MAGNITUDE = (
     r"(?:[eE](?P<e>[-+]?\d{1,3})(?!\d)| ?(?:\\times|\\cdot|[*x]) ?10 ?\^ ?(?P<power>\d|\{-?\d{1,3}\})(?!\d))?"
 )
 NUMBER = re.compile(rf"(?<![\w.])(?P<sign>[-+] ?|(?i:negative|minus) )?{_MAGNITUDE}")
-_UNIT_WORDS = re.compile(r"(?:[^\W\d_]+|(?<=[^\W\d_]{2}| m|/s) ?\^ ?\{?[23]\}?|[ ./'-](?! ?[-/.]))*+")
+# An atomic group, because Python before 3.11.5 matches a possessive repeat of a group wrongly.
+_UNIT_WORDS = re.compile(r"(?>(?:[^\W\d_]+|(?<=[^\W\d_]{2}| m|/s) ?\^ ?\{?[23]\}?|[ ./'-](?! ?[-/.]))*)")
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _SCALES |= {"trillion": 10**12}
 _ALTERS = re.compile(
