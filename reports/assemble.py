@@ -9,8 +9,8 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from workbench.analysis.comparison import is_share
 from workbench.analysis.findings import amount, claim_in_words, span
+from workbench.analysis.metrics import is_share
 from workbench.methods.catalog import catalog
 from workbench.views.formats import markdown
 

@@ -17,6 +17,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 _ROOT = Path(__file__).parent.parent
 _FORKING = multiprocessing.get_context("forkserver")
@@ -77,17 +78,14 @@ def kernels():
     address = str(Path(tempfile.mkdtemp(), "kernels"))
     its_end, ours = _FORKING.Pipe(duplex=False)
     atexit.register(ours.close)
-    environment = dict(os.environ)
-    with socket.socket(socket.AF_UNIX) as listener, chdir(_ROOT):
+    with (
+        socket.socket(socket.AF_UNIX) as listener,
+        chdir(_ROOT),
+        patch.dict(os.environ, _ENVIRONMENT, clear=True),
+    ):
         listener.bind(address)
         listener.listen()
-        try:
-            os.environ.clear()
-            os.environ.update(_ENVIRONMENT)
-            _FORKING.Process(target=_serve_kernels, args=(listener, its_end), daemon=True).start()
-        finally:
-            os.environ.clear()
-            os.environ.update(environment)
+        _FORKING.Process(target=_serve_kernels, args=(listener, its_end), daemon=True).start()
     return address
 
 

@@ -9,7 +9,8 @@ import workbench as wb
 from benchmarks.versus_trl import TRL_PYTHON, started
 from benchmarks.worker import Job
 from benchmarks.workloads import write_pairs
-from tests.helpers import python, workbench
+from tests.helpers import download, python, workbench
+from workbench.tasks.sentiment import GOLD
 
 pytestmark = pytest.mark.slow
 
@@ -34,9 +35,8 @@ run = wb.train("dpo", preset="tiny", task="sentiment", steps=6, max_new_tokens=8
 samples = run.evaluations
 print(json.dumps([*samples.groupby("step").reward_task.mean(), float(samples.truncated.mean())]))
 """
-    done = python("-c", script, tmp_path, HF_HUB_OFFLINE="0", timeout=900)
-    if "cannot be reached" in done.stderr:
-        pytest.skip("The models cannot be downloaded.")
+    download("distilbert/distilgpt2", GOLD.partition("#")[0])
+    done = python("-c", script, tmp_path, timeout=900)
     assert done.returncode == 0, done.stderr[-3000:]
     before, after, cut_off = json.loads(done.stdout.splitlines()[-1])
     assert after > before + 0.1 and cut_off == 0

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 import workbench as wb
-from tests.helpers import ROOT, assert_same_weights, final_weights, python
+from tests.helpers import ROOT, assert_same_weights, download, final_weights, python
 from workbench.analysis.cautions import command_for
 from workbench.launch.settings import resolve_settings
 from workbench.tasks.inputs import task_of
@@ -238,9 +238,8 @@ reward = "distilbert-base-uncased-finetuned-sst-2-english#POSITIVE"
 responses = [" wonderful.", " dreadful.", " dull," * 400 + " superb and moving," * 200]
 print(*wb.grade(wb.Problem("", "The film was", ""), responses, rewards=[reward]).score)
 """
-    done = python("-c", program, HF_HUB_OFFLINE="0")
-    if "Hub cannot be reached" in done.stderr and not os.environ.get("CI"):
-        pytest.skip("The classifier is not cached and the Hub cannot be reached")
+    download("distilbert-base-uncased-finetuned-sst-2-english")
+    done = python("-c", program)
     assert done.returncode == 0, done.stderr[-3000:]
     assert [round(float(score)) for score in done.stdout.split()] == [1, 0, 1]
 

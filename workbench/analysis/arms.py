@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.analysis.declared import learn_metrics
 from workbench.analysis.estimators import (
     BY_RUN,
     SCORED,
@@ -18,6 +17,7 @@ from workbench.analysis.estimators import (
     pass_at_every_k,
     with_tied_ratings,
 )
+from workbench.analysis.metrics import learn_metrics
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import digest
 from workbench.core.settings import BY_CONTENTS, INCIDENTAL

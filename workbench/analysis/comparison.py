@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.arms import Arm, evaluated_arms, reward_of, scorer_of
-from workbench.analysis.declared import DECLARED
 from workbench.analysis.estimators import optional_means
 from workbench.analysis.intervals import ALPHA, Interval, interval, noise
+from workbench.analysis.metrics import DECLARED, is_share
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Runs, load_runs
 
 INCONCLUSIVE = "inconclusive"
 _GAPS = ("shift_gap", "vote_gap", "search_gain")
-_SHARES = ("truncated", "tied_share", "retry_gain", "arm_coverage", "pair_accuracy", *_GAPS)
 _SIGNED = ("score", "reward_task", "best_of_n", *_GAPS)
 _MOST_CATEGORIES = 8
 _CONTRAST = ("difference", "difference_low", "difference_high", "verdict", "detectable", "seeds_needed")
@@ -138,12 +137,6 @@ def judged(ours: np.ndarray, theirs: np.ndarray, metric: str, compared: int) -> 
 
 def metric_name(metric: str, k: int) -> str:
     return f"pass@{k}" if metric == "pass@k" else metric
-
-
-def is_share(metric: str) -> bool:
-    return (
-        metric.startswith("pass@") or metric in _SHARES or (metric in DECLARED and DECLARED[metric].is_share)
-    )
 
 
 def estimate(table: np.ndarray, metric: str) -> Interval:

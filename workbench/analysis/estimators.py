@@ -8,7 +8,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.declared import DECLARED
+from workbench.analysis.metrics import DECLARED
 from workbench.core.errors import WorkbenchError
 
 _SUBSETS = 32

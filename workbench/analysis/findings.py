@@ -9,34 +9,18 @@ from workbench.analysis.comparison import (
     INCONCLUSIVE,
     compared_arms,
     contrast,
-    is_share,
     metric_name,
     rests_on_one_seed,
     results_of,
 )
-from workbench.analysis.declared import DECLARED
 from workbench.analysis.intervals import MOST_SEEDS
+from workbench.analysis.metrics import is_share, metric_named
 from workbench.core.progress import counted
 from workbench.core.settings import BUILT_MODELS
 from workbench.runs.lineage import root_of
 from workbench.runs.run import Run
 from workbench.tasks.names import title_of
 
-_WORDS = {
-    "brier": "Brier score",
-    "kl": "KL from the start",
-    "pair_accuracy": "accuracy on held-out pairs",
-    "reta": "RETA at a quarter",
-    "shift_gap": "lead of the explicit reward model under shift",
-    "vote_gap": "lead over an equally costly vote",
-    "search_gain": "gain over its own first answer",
-    "tool_calls": "number of tool calls",
-    "arm_coverage": "share of arms tried",
-    "retry_gain": "gain from further attempts",
-    "wrong_length": "length of wrong answers",
-    "tied_share": "share of tied groups",
-    "grad_norm_spread": "spread of the gradient norm",
-}
 _NOTABLE_TRUNCATION = 0.1
 _MOST_SPELT_OUT, _MOST_NAMED = 2, 6
 _ONE_SEED = "one seed, so no verdict"
@@ -120,11 +104,7 @@ class Judgement(NamedTuple):
 
 
 def claim_in_words(metric: str, direction: str, baseline: str, k: int | None = None) -> str:
-    name = (
-        DECLARED[metric].title
-        if metric in DECLARED
-        else _WORDS.get(metric) or (metric_name(metric, k) if k else metric)
-    )
+    name = metric_named(metric_name(metric, k) if k else metric).title
     return f"{direction} {name} than {_against(baseline)}"
 
 

@@ -245,7 +245,7 @@ def _describe(method: Method) -> dict[str, Any]:
         "built_in": built_in,
         "hyperparameters": {name: _recorded(value, shown) for name, value in method.hyperparameters.items()},
         "defaults": defaults,
-        "card": method.card and dataclasses.asdict(method.card),
+        "card": method.card and asdict(method.card),
         "metrics": [asdict(metric) for hooks in method.hooks for metric in hooks.declared_metrics],
         "manages_context": any(hooks.manage_context for hooks in method.hooks),
         "stages": [

@@ -40,6 +40,8 @@ class Item:
     detail: str = ""
     folder: str | None = None
     relay: str | None = None
+    # The folders of the runs that its earlier attempts began.
+    begun: list[str] = field(default_factory=list)
     failures: int = 0
     losses: int = 0
 

@@ -23,7 +23,6 @@ class Schedule:
         self.items, self.earlier = items, earlier
         self._blocked = [item for item in items if item.trials or item.parents]
         self._started: dict[Item, Started] = {}
-        self._begun: dict[Item, list[str]] = {item: [] for item in items}
         for item in items:
             if item not in self._blocked:
                 self._recall(item)
@@ -94,7 +93,7 @@ class Schedule:
         for item in self.items:
             if item.state == "waiting" and item not in self._blocked:
                 order = item.job.order()._replace(
-                    timeout_minutes=item.level.timeout_minutes, retried=tuple(self._begun[item])
+                    timeout_minutes=item.level.timeout_minutes, retried=tuple(item.begun)
                 )
                 # Strictly in order, or small jobs could keep one that needs several GPUs waiting for ever.
                 if (started := pool.start(order, item.job.settings)) is None:
@@ -108,7 +107,7 @@ class Schedule:
                 del self._started[item]
                 # A worker that was lost names no folder, but leaves its relay behind.
                 begun = [result.folder] if result.folder else announced_runs(Path(str(item.relay)))
-                self._begun[item] += map(str, begun)
+                item.begun += map(str, begun)
                 item.folder, item.relay = result.folder or item.folder, None
                 if stopping and result.state != "finished":
                     item.state, item.detail = "interrupted", ""

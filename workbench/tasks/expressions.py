@@ -24,6 +24,7 @@ class Expression(NamedTuple):
     numbers: tuple[Fraction, ...]
 
 
+@functools.lru_cache(maxsize=2**14)  # Sampled lines repeat, and their sides more so.
 def parse_expression(text: str, *, signed: bool = False, decimals: bool = False) -> Expression | None:
     """Numbers joined by + - * / and brackets, or None. Signs and decimal points must be allowed."""
     for spelling, symbol in _SPELLINGS.items():
@@ -57,7 +58,7 @@ def parse_expression(text: str, *, signed: bool = False, decimals: bool = False)
         return None
 
 
-@functools.lru_cache(maxsize=2**14)  # Sampled lines repeat.
+@functools.lru_cache(maxsize=2**14)
 def parse_equation(text: str) -> Expression | None:
     """The left side of `expression = number`, or None unless the equation is true."""
     left, _, right = text.partition("=")

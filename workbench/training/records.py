@@ -199,8 +199,10 @@ def _fresh(batch: Batch) -> Batch:
 
 
 def _tied_share(batch: Batch) -> float:
-    first_of_group = [int(rows[0]) for rows in batch.groups() if len(rows) > 1]
-    return _mean(batch.group_std(batch.reward)[first_of_group] == 0)
+    reward = batch.reward.numpy()
+    groups = [reward[rows.numpy()] for rows in batch.groups() if len(rows) > 1]
+    tied = [len(set(own[~np.isnan(own)].tolist())) < 2 for own in groups]
+    return sum(tied) / len(tied) if tied else math.nan
 
 
 def _mean(values: Tensor) -> float:

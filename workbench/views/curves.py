@@ -7,36 +7,13 @@ from typing import Any
 import pandas as pd
 
 from workbench.analysis.arms import arms, left_out
-from workbench.analysis.declared import DECLARED
 from workbench.analysis.findings import setting_of
+from workbench.analysis.metrics import metric_named
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Run, Runs, load_runs
 from workbench.views.charts import Chart, Charts, chart
 from workbench.views.theme import column_styles, styles
 
-# Each metric's title and unit. A share is shown in per cent.
-_METRICS = {
-    "entropy": ("Entropy", "nats per token"),
-    "recomputed_entropy": ("Entropy, recomputed", "nats per token"),
-    "accuracy": ("Training accuracy", "share correct"),
-    "reward": ("Reward", "mean"),
-    "grad_norm": ("Gradient norm", "before clipping"),
-    "tied_share": ("Groups with equal rewards", "share of groups"),
-    "trained_tied_share": ("Trained groups with equal rewards", "share of groups"),
-    "truncated_share": ("Answers cut off", "share of answers"),
-    "unscored_share": ("Answers with no reward", "share of answers"),
-    "length": ("Length", "tokens"),
-    "kl": ("KL from the reference", "nats per token"),
-    "explained_variance": ("Explained variance", "of the reward, by the critic"),
-    "value_loss": ("Value loss", "½ squared error"),
-    "margin": ("Margin", "chosen less rejected"),
-    "pair_accuracy": ("Training pairs ordered rightly", "share of pairs"),
-    "pair_weight": ("Weight of a pair", "σ(−margin)"),
-    "chosen_logprob": ("Chosen responses", "log-prob"),
-    "rejected_logprob": ("Rejected responses", "log-prob"),
-    "sampler_age": ("The sampler's lag", "steps"),
-    "logprob_gap": ("Sampler against trainer", "nats per token"),
-}
 _MOST_POINTS = 200
 _STEPS_PER_SMOOTHING = 20
 STEP_AXIS = {"label": "step", "whole": True}
@@ -87,9 +64,7 @@ class Curves:
         return [self.styles[label] | over_seeds(values) for label, values in found.items() if len(values)]
 
     def chart(self, name: str, rules: Sequence[dict[str, Any]] = ()) -> Chart:
-        return chart(
-            self.series(name), title=_title_and_unit(name)[0], x=STEP_AXIS, y=axis_of(name), rules=rules
-        )
+        return chart(self.series(name), title=title_of(name), x=STEP_AXIS, y=axis_of(name), rules=rules)
 
 
 def over_seeds(values: pd.DataFrame) -> dict[str, Any]:
@@ -97,17 +72,16 @@ def over_seeds(values: pd.DataFrame) -> dict[str, Any]:
     return {"x": values.index, "y": values.mean(axis=1), **band}
 
 
-def _title_and_unit(name: str) -> tuple[str, str]:
-    if declared := DECLARED.get(name):
-        return declared.title[:1].upper() + declared.title[1:], declared.unit
-    return _METRICS.get(name, (name, ""))
+def title_of(name: str) -> str:
+    """A column that nobody has described keeps its name as it is spelt."""
+    title = metric_named(name).title
+    return title if "_" in title or "@" in title else title[:1].upper() + title[1:]
 
 
 def axis_of(name: str) -> dict[str, Any]:
-    share = name.endswith(("accuracy", "_share")) or (name in DECLARED and DECLARED[name].is_share)
     return {
-        "label": _title_and_unit(name)[1],
-        "percent": share,
+        "label": metric_named(name).unit,
+        "percent": metric_named(name).is_share,
         "zero": name not in ("entropy", "accuracy", "pair_accuracy") and not name.endswith("_logprob"),
     }
 

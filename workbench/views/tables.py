@@ -5,26 +5,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from workbench.analysis.comparison import is_share
-from workbench.analysis.declared import DECLARED
 from workbench.analysis.estimators import optional_means
 from workbench.analysis.findings import amount, span
 from workbench.analysis.intervals import MOST_SEEDS
+from workbench.analysis.metrics import is_share, metric_named
 from workbench.core.progress import counted
-
-_UNITS = (
-    {
-        "entropy": "nats",
-        "length": "tokens",
-        "score": "reward",
-        "brier": "squared error",
-        "kl": "nats",
-        "reta": "ratio",
-    }
-    | dict.fromkeys(("regret", "reward_task", "best_of_n"), "reward")
-    | dict.fromkeys(("turns", "tool_calls"), "per episode")
-    | dict.fromkeys(("spent_tokens", "scorer_calls"), "per answer")
-)
 
 
 class Cell(NamedTuple):
@@ -203,7 +188,7 @@ def _headings(results: pd.DataFrame, share: str) -> list[str]:
     return [
         "Method",
         *(
-            f"{name} ({share if is_share(name) else _UNITS.get(name) or DECLARED[name].unit or 'mean'})"
+            f"{name} ({share if is_share(name) else metric_named(name).unit or 'mean'})"
             for name in results.metric.unique()
         ),
     ]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.problem import Comparison, Problem, spoken, squeezed
 from workbench.core.progress import counted
 from workbench.tasks.data import choices
+from workbench.tasks.data.answer_columns import AnswerColumns, options_of_row
 from workbench.tasks.data.cells import RowError, is_blank, structure_of, text_of, tidy, verbatim
 from workbench.tasks.data.choices import Options
 from workbench.tasks.data.columns import (
-    COMPLETIONS,
     FOLLOWS,
     USUAL,
     Layout,
@@ -23,7 +23,7 @@ from workbench.tasks.data.columns import (
     plain_name,
 )
 from workbench.tasks.data.comparisons import compared, compares
-from workbench.tasks.data.golds import LONGEST_BARE_SOLUTION, Gold, gold_of_row, in_order
+from workbench.tasks.data.golds import LONGEST_BARE_SOLUTION, in_order
 from workbench.tasks.data.layouts import Roles
 from workbench.tasks.data.messages import chat_of, earlier_turns
 from workbench.tasks.datafiles.table import Table
@@ -31,8 +31,6 @@ from workbench.tasks.datafiles.table import Table
 # A variant does not inherit these from its row.
 _OF_ONE_QUESTION = ("question", "answer", "solution", "id", "hints", "variants", "aliases")
 _USUAL_CONTEXT = frozenset(USUAL["context"].split())
-# WinoGrande's and SocialIQA's options.
-_COUNTED_FROM_1 = ("option1", "answera")
 
 
 class Row(NamedTuple):
@@ -58,7 +56,7 @@ def read_problems(table: Table, roles: Roles, folder: Path, *, strict: bool = Tr
     found, faults, layouts = Found(table, [], [], {}), [], dict[tuple[str, ...], Layout]()
     if table.textual:
         _tidy(table, roles)
-    reader = _Reader(table, roles, folder, found.notes)
+    reader = _Reader(roles, folder, AnswerColumns(table, roles, found.notes))
     for index, row in enumerate(table.rows):
         if all(map(is_blank, row.values())):
             continue
@@ -109,12 +107,9 @@ def _doubts(found: Found, roles: Roles) -> list[str]:
 
 @dataclass
 class _Reader:
-    table: Table
     roles: Roles
     folder: Path
-    notes: list[str]
-    # How each column of gold answers points to options.
-    _readings: dict[Any, str] = field(default_factory=dict)
+    answers: AnswerColumns
 
     def problem(self, row: dict[str, Any], layout: Layout) -> tuple[Problem, str]:
         cells, comparisons = (
@@ -134,8 +129,8 @@ class _Reader:
                 or chat
             )
         contexts = {path: _context(cell_at(row, path)) for path in layout.context}
-        options = self._options(row, layout, question)
-        gold = self._gold(cells, layout, reply, options, comparisons)
+        options = options_of_row(row, layout, question)
+        gold = self.answers.gold(cells, layout, reply, options, comparisons)
         known = [text for path, text in contexts.items() if plain_name(".".join(path)) in _USUAL_CONTEXT]
         problem = Problem(
             text_of(cells["id"], "id") if "id" in cells else "",
@@ -159,125 +154,6 @@ class _Reader:
             question = problem.prompt.replace(whole, question, 1)
             problem = replace(problem, key=squeezed(*spoken(history), question, *known))
         return problem, squeezed(*spoken(chat), question)
-
-    def _options(self, row: Mapping[str, Any], layout: Layout, question: str) -> Options | None:
-        if layout.choices:
-            return choices.options_of([cell_at(row, path) for path in layout.choices], question)
-        if not layout.distractors:
-            return None
-        cells = [structure_of(cell_at(row, path)) for path in layout.distractors]
-        wrong = [
-            text_of(one, "distractor") for own in cells for one in (own if isinstance(own, list) else [own])
-        ]
-        marks = dict.fromkeys(filter(None, wrong), 0) | {
-            text_of(cell_at(row, layout.paths["answer"]), "answer"): 1
-        }
-        return (
-            choices.options_of([{"choices": list(marks), "labels": list(marks.values())}], question)
-            if any(wrong)
-            else None
-        )
-
-    def _gold(
-        self,
-        cells: Mapping[str, Any],
-        layout: Layout,
-        reply: str,
-        options: Options | None,
-        compared: tuple[Comparison, ...],
-    ) -> Gold:
-        cell, own_judge = cells.get("answer"), self.roles.own_judge
-        solution = reply if is_blank(cells.get("solution")) else verbatim(cells["solution"], "solution")
-        if compared and is_blank(cell):
-            return Gold("", solution * ("solution" in cells) or compared[0].best)
-        if self.roles.kind.complete:
-            return Gold("", solution)
-        if (
-            layout.name("answer") == "label"
-            and str(cell) in ("True", "False")
-            and (reply or layout.name("solution") in COMPLETIONS)
-        ):
-            raise RowError(
-                "the label says whether a reply is good, as for KTO, and is no answer. To imitate the "
-                'replies, keep the good rows and set task_columns={"answer": None}'
-            )
-        if options and (options.right or not is_blank(cell)):
-            return self._chosen(cell, solution, options, layout)
-        if layout.name("answer") == "label" and ("passage",) in layout.context and self._is_binary(layout):
-            cell = ("no", "yes")[int(text_of(cell, "answer"))]  # BoolQ, as SuperGLUE has it.
-        # A short explanation is no answer, but some data sets call their answers solutions.
-        stands_in = (
-            "short" if "answer" not in layout and layout.name("solution") in ("", "solution") else "never"
-        )
-        if layout.name("answer") in COMPLETIONS or (reply and "answer" not in layout and not own_judge):
-            stands_in = "always"
-        gold = gold_of_row({**cells, "answer": cell}, solution, stands_in=stands_in, own_judge=own_judge)
-        return self._chosen(gold.answer, solution, options, layout) if options and gold.answer else gold
-
-    def _is_binary(self, layout: Layout) -> bool:
-        if (path := layout.paths["answer"]) not in self._readings:
-            self._readings[path] = "binary" * all(
-                str(cell_at(row, path)) in ("0", "1") for row in self.table.rows
-            )
-        return self._readings[path] == "binary"
-
-    def _chosen(self, cell: Any, solution: str, options: Options, layout: Layout) -> Gold:
-        if options.right:
-            return Gold(options.right, solution)
-        reading = self.roles.reading or self._reading(layout)
-        is_index = reading in choices.READINGS[:2]
-        letters = choices.letters_by(reading, options, cell)
-        for other in ("letter", "answer_text") * (not is_index):
-            letters = letters or choices.letters_by(other, options, cell)
-        if not letters:
-            if self.roles.own_judge:
-                return gold_of_row({"answer": cell}, solution, stands_in="never", own_judge=True)
-            raise RowError(f"the answer, {cell!r:.40}, is none of the {len(options.texts)} choices")
-        if not is_index:
-            written = verbatim(cell, "answer") * isinstance(cell, str)
-            return Gold(letters, solution or written * (written != letters))
-        # A response may give the index too, unless a number could be an option's own text.
-        is_clear = len(letters) == 1 and not any(re.search(r"\d", text) for text in options.texts)
-        return Gold(letters, solution, (text_of(cell, "answer"),) * is_clear)
-
-    def _reading(self, layout: Layout) -> str:
-        """One for the whole column: in one row, 2 may be the third option, the second, or the option "2"."""
-        if "answer" not in layout:
-            return "letter"
-        if (key := (*layout.choices, path := layout.paths["answer"])) in self._readings:
-            return self._readings[key]
-        pairs = []
-        for row in (row for row in self.table.rows if not is_blank(cell_at(row, path))):
-            try:
-                if options := self._options(row, layout, ""):
-                    text_of(cell_at(row, path), "answer")
-                    pairs.append((options, cell_at(row, path)))
-            except RowError:
-                continue  # It is named when its turn comes.
-        reading, *rivals = choices.readings_of(pairs, plain_name(layout.choices[0][-1]) in _COUNTED_FROM_1)
-        name, first = ".".join(path), structure_of(cell_at(self.table.rows[0], layout.choices[0]))
-        is_typed = (
-            isinstance(pairs[0][1], int)
-            and isinstance(first, list)
-            and all(isinstance(one, str) for one in first)
-            if pairs
-            else False
-        )
-        differs = any(
-            choices.letters_by(reading, *one) != choices.letters_by("answer_text", *one) for one in pairs
-        )
-        if "answer_text" in rivals and differs and not is_typed:
-            raise WorkbenchError(
-                f"{self.table.name}: {name!r} may hold each option's index or its text. "
-                f'Set task_columns={{"answer_text": "{name}"}}, or else answer_from_0 or answer_from_1.'
-            )
-        for other in set(rivals) & set(choices.READINGS[:2]):
-            self.notes.append(
-                f"{self.table.name}: {name!r} is taken to count options from {reading[-1]}. "
-                f'If it counts from {other[-1]}, set task_columns={{"{other}": "{name}"}}.'
-            )
-        self._readings[key] = reading
-        return reading
 
     def _variants(self, cell: Any, row: dict[str, Any], layout: Layout) -> tuple[Problem, ...]:
         """Each is a row of its own, with the other cells of the row that holds it."""

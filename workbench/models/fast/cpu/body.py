@@ -53,7 +53,7 @@ class NativeBody(nn.Module):
         """Each node's state. Each layer's keys and values go to `store`."""
         (kernel, twin), count = self._parts, len(tree.tokens)
         weights = list(map(LayerWeights.of, twin.layers))
-        shared = _Shared(kernel, twin.rotary_emb, weights, tree)
+        shared = _Shared(kernel, weights, tree)
         embedded = twin.embed_tokens(torch.from_numpy(np.array([tree.tokens])))[0]
         residual = nn.functional.pad(embedded.float(), (0, 0, 0, shared.nodes - count))
         residual = residual.unflatten(0, (-1, kernel.panel)).mT.contiguous()
@@ -67,7 +67,7 @@ class NativeBody(nn.Module):
 class _Shared:
     """The tree, filled up to whole panels by lone nodes, and the buffers that every layer uses in turn."""
 
-    def __init__(self, kernel: Kernel, rotary_emb: Any, layers: list[LayerWeights], tree: Tree) -> None:
+    def __init__(self, kernel: Kernel, layers: list[LayerWeights], tree: Tree) -> None:
         self.kernel, self._addresses, count = kernel, (address := Addresses(kernel)), len(tree.tokens)
         self.nodes = nodes = rounded_up(count, kernel.panel)
         parents, ends, depths = np.arange(-1, nodes - 1), np.arange(1, nodes + 1), np.zeros(nodes, np.int64)
@@ -76,7 +76,7 @@ class _Shared:
             parents[path[shared]] = path[shared - 1] if shared else -1
         shape = [torch.from_numpy(array) for array in (parents, ends, depths)]
         # Both halves of a head turn by the same angles.
-        tables = rotary_emb(torch.zeros(0), torch.arange(depths.max() + 1)[None])
+        tables = kernel.rotary_tables(int(depths.max()) + 1)
         halves = (table[0, :, : kernel.variant.head // 2].numpy().T for table in tables)
         angles = [torch.from_numpy(half.take(depths.reshape(-1, kernel.panel), 1)) for half in halves]
 

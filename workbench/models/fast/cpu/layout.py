@@ -1,6 +1,7 @@
 """A model's weights as the C kernels take them. These structs mirror those of layers.h and products.h."""
 
 import ctypes
+import functools
 import math
 from collections.abc import Sequence
 from ctypes import c_float, c_int64, c_void_p
@@ -89,6 +90,10 @@ class Kernel:
         self.dtype = torch.bfloat16 if bf16 else torch.float32
         self.panel, self.rank_unit = 2 * compiler.LANES, _TILE if tiles else 1 + bf16
         self.padded_head = rounded_up(attention.head_dim, self.panel)
+        # cos and sin for so many positions. A small model would spend a twentieth of its step on them.
+        self.rotary_tables = functools.lru_cache(8)(
+            lambda length: body.rotary_emb(torch.zeros(0), torch.arange(length)[None])
+        )
         _align(
             [weight for weight in model.parameters() if weight.dtype == self.dtype and weight.data_ptr() % 64]
         )

@@ -61,7 +61,7 @@ class NativeSteps:
         sizes = [keys // variant.head * nodes * size for size in (variant.head, kernel.padded_head)]
         caches = [_Cache(*(address.room(size, kernel.dtype) for size in sizes)) for _ in layers]
         self._logits = torch.empty(rows, len(head.weight))
-        cos, sin = body.rotary_emb(self._logits, torch.arange(longest)[None])
+        cos, sin = kernel.rotary_tables(longest)
         rank = max(linear.rank for layer in layers for linear in layer.linear)
         features = {"residual": width, "q": queries, "k": keys, "v": keys, "normed": width}
         features |= {"attended": queries, "wide": wide} | dict.fromkeys(["low0", "low1", "low2"], rank)
