@@ -10,7 +10,7 @@ ONE_THREAD := OMP_NUM_THREADS=1
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-all setup-gpu demo lint test test-slow test-newest test-all test-gpu gpu-kit bench bench-chain bench-report bench-scale bench-sweep bench-tasks bench-threads bench-turns bench-views docs pictures recorded
+.PHONY: setup setup-all setup-gpu demo lint lint-js test test-slow test-newest test-all test-gpu gpu-kit bench bench-chain bench-report bench-scale bench-sweep bench-tasks bench-threads bench-turns bench-views docs pictures recorded
 
 setup: .venv/installed
 
@@ -39,6 +39,13 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs Node.js. The views' scripts share one scope, so they are also checked as one file.
+lint-js:
+	mkdir -p .lint
+	cat $(filter-out %/link.js,$(wildcard workbench/views/assets/*.js)) > .lint/views.js
+	cp workbench/views/assets/link.js .lint
+	npx --yes oxlint@1.100.0 --deny-warnings --no-ignore --config .oxlintrc.json .lint/views.js .lint/link.js
 
 test: lint
 	$(ONE_THREAD) $(BIN)/python $(PYTEST) -m 'not slow and not trains'

@@ -13,7 +13,6 @@ dependencies:
   - ipykernel
   - ipywidgets
   - jupyterlab
-  - matplotlib-base
   - openpyxl
   - pandas
   - papermill

@@ -17,6 +17,7 @@ import nbformat
 from playwright.sync_api import Locator, Page, expect, sync_playwright
 
 PATIENCE = 180_000
+_PENDING = "[aria-busy=true], .jp-RenderedPlotly:not(:has(.main-svg))"
 _OPTIONS = (
     "--ip=127.0.0.1",
     "--no-browser",
@@ -35,13 +36,13 @@ _SETTINGS = {
 
 
 @contextmanager
-def chromium(height: int = 2400) -> Iterator[Page]:
+def chromium(height: int = 2400, width: int = 1400) -> Iterator[Page]:
     """A page whose `errors` are those of its console, and whose `requests` are the addresses it asked for."""
     program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
     assert program, "Put chromium on PATH, or name a browser in CHROMIUM."
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-        page: Any = browser.new_page(viewport={"width": 1400, "height": height})
+        page: Any = browser.new_page(viewport={"width": width, "height": height})
         page.errors, page.requests = [], []
         page.on("pageerror", lambda error: page.errors.append(error.stack))
         page.on(
@@ -120,12 +121,13 @@ class Notebook:
         assert not self.page.locator(".ansi-red-fg").count(), self.page.locator(".jp-OutputArea").inner_text()
 
     def show(self, code: str) -> Locator:
-        """The view that the code displays, once it has drawn."""
+        """The cell's outputs, once they have been drawn."""
         self.run(code)
-        return settled(self.page.locator(".view"))
+        return settled(self.page.locator(".jp-Cell-outputArea"))
 
 
 def settled(view: Locator) -> Locator:
     expect(view.locator("h3").first).to_be_visible(timeout=PATIENCE)
     expect(view).not_to_have_attribute("aria-busy", "true", timeout=PATIENCE)
+    expect(view.locator(_PENDING)).to_have_count(0, timeout=PATIENCE)
     return view

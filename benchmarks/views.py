@@ -23,8 +23,8 @@ SHAPES = {
 # Each view, with the controls that are moved.
 VIEWS = {
     "wb.views.credit(run)": ("Step", "Problem", "Colour by", "Show", "Search"),
-    "wb.views.entropy(run)": ("Step",),
-    "wb.views.pass_at_k(run)": ("Checkpoint", "Category", ".square"),
+    "wb.views.entropy(run)": ("Step, figure",),
+    "wb.views.pass_at_k(run)": ("Checkpoint, figure", "Category, figure", "Checkpoint", ".square"),
     "wb.diagnose(run)": (),
     "wb.explore(run.parent)": (),
     "wb.what_if(run, 'forking_tokens')": ("keep_share", "Problem", "Step, text", "Step"),
@@ -44,10 +44,38 @@ _MOVE = """async (control, [trial, trials, textOnly]) => {
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
     return performance.now() - started;
 }"""
+# The same for an ipywidget over a figure, whose caption changes as it is drawn.
+_MOVE_A_WIDGET = """async (outputs, [trial, trials, isMenu]) => {
+    const plot = [...outputs.querySelectorAll('.jp-RenderedPlotly')].at(-1);
+    const caption = () => plot.layout.title.text, before = caption();
+    const menu = outputs.querySelector('.widget-dropdown select');
+    const drawn = new Promise((done) => plot.once('plotly_react', done)), started = performance.now();
+    if (isMenu) {
+        menu.selectedIndex = (trial + 1) % menu.length;
+        menu.dispatchEvent(new Event('change', { bubbles: true }));
+    } else {
+        const slider = outputs.querySelector('.noUi-target').noUiSlider;
+        slider.set(Math.floor((trial * slider.options.range.max) / trials));
+    }
+    await drawn;
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    if (caption() === before) throw new Error('The control did not move.');
+    return performance.now() - started;
+}"""
+
+
+def figure_reactions(outputs: Locator, name: str) -> list[float]:
+    times = []
+    for trial in range(TRIALS):
+        times.append(outputs.evaluate(_MOVE_A_WIDGET, [trial, TRIALS, name.startswith("Category")]))
+        time.sleep(0.5)  # JupyterLab now takes the picture that it saves with the figure.
+    return times
 
 
 def reactions(view: Locator, name: str) -> list[float]:
-    times, (label, _, text_only) = [], name.partition(", ")
+    if name.endswith(", figure"):
+        return figure_reactions(view, name)
+    times, (label, _, text_only), view = [], name.partition(", "), view.locator(".view")
     for trial in range(TRIALS):
         control = (
             view.locator(label).nth(-1 - trial) if label[0] == "." else view.get_by_label(label, exact=True)

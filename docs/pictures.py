@@ -1,9 +1,11 @@
 """Take the manual's pictures of the views, in a real JupyterLab."""
 
 import argparse
+import re
 import shutil
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,8 @@ PICTURES = {
     "entropy": ("wb.views.entropy(runs)", "hover", "h3"),
     "pass_at_k": ("wb.views.pass_at_k(runs)", "click", ".block:has-text('lost:') .square >> nth=0"),
     "diagnosis": ("wb.diagnose(wb.recorded_run('collapsed'))", "hover", "h3"),
-    "explore": ("wb.explore(runs)", "click", "th button >> text=Held-out"),
+    "explore": ("wb.explore(runs)", "hover", "h3"),
+    "against": ("wb.views.against(rates, 'learning_rate')", "hover", "h3"),
 }
 OWN_RUNS: dict[str, dict[str, Any]] = {
     "turns": {"method": "gigpo", "task": "grid", "samples_per_prompt": 4, "steps": 2},
@@ -48,21 +51,27 @@ def take(view: Locator, file: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--theme", choices=["Light", "Dark"], default="Light")
+    parser.add_argument("--width", type=int, default=1400, help="of the window, in pixels")
     parser.add_argument("--to", type=Path, default=Path(__file__).parent / "views")
     parser.add_argument("--only", nargs="+", choices=[*PICTURES, "live"], default=[*PICTURES, "live"])
     options = parser.parse_args()
     trained = []
     if set(options.only) - set(OWN_RUNS):
         trained = [wb.train(method, seed=seed) for method in ("grpo", "nsr") for seed in range(3)]
+    rates = [
+        str(wb.train(method, seed=seed, learning_rate=rate, steps=20, eval_samples=4).path.resolve())
+        for method, rate, seed in product(("grpo", "nsr"), (3e-5, 1e-4, 3e-4, 1e-3), range(3))
+        if "against" in options.only
+    ]
     own = {name: str(wb.train(**OWN_RUNS[name]).path.resolve()) for name in options.only if name in OWN_RUNS}
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
         for run in trained:
             shutil.copytree(run.path, home / "runs" / run.path.name)
-        with jupyterlab(home, home) as address, chromium() as page:
+        with jupyterlab(home, home) as address, chromium(width=options.width) as page:
             notebook = Notebook(page, address, home / "views.ipynb")
             notebook.command("apputils:change-theme", theme=f"JupyterLab {options.theme}")
-            notebook.run(f"import workbench as wb; own = {own}")
+            notebook.run(f"import workbench as wb; own, rates = {own}, {rates}")
             if trained:
                 notebook.run(f"runs, run = 'runs', 'runs/{trained[0].path.name}'")
             for name in filter(options.only.__contains__, PICTURES):
@@ -75,8 +84,9 @@ def main() -> None:
                 take(view, options.to / f"{name}.png")
             if "live" in options.only:
                 notebook.start("wb.train('dr_grpo', runs_dir='runs')")
-                expect(page.locator(".watch .progress-note")).to_contain_text("Curves are", timeout=PATIENCE)
-                take(page.locator(".view.watch"), options.to / "live.png")
+                outputs = page.locator(".jp-Cell-outputArea")
+                expect(outputs).to_contain_text(re.compile(r"Step [4-9]\d of"), timeout=PATIENCE)
+                take(outputs, options.to / "live.png")
 
 
 if __name__ == "__main__":

@@ -5,14 +5,16 @@ import math
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
 
 from workbench.analysis.findings import amount, claim_in_words, span
 from workbench.analysis.metrics import is_share
 from workbench.methods.catalog import catalog
 from workbench.views.formats import markdown
+from workbench.views.paper import write_images
 
 HERE = Path(__file__).parent
 # A method's results come from the first of these that has it. Later ones have it only as a baseline.
@@ -280,48 +282,47 @@ def page() -> str:
     )
 
 
-def forest(rows: pd.DataFrame) -> Figure:
+def forest(rows: pd.DataFrame) -> go.Figure:
+    def placed(points: Any) -> Any:
+        """Linear near 0 and logarithmic beyond, so that a collapse does not hide the small differences."""
+        return np.arcsinh(np.asarray(points, float) / _LINEAR_POINTS)
+
     rivals = against_grpo(rows)
     panels = [rivals[rivals.table.isin(tables)] for tables in _PANELS]
-    height = max(len(own) + 1.5 * own.table.nunique() for own in panels)
-    figure = Figure((12, 1.1 + 0.18 * height), layout="constrained")
-    for axes, own in zip(figure.subplots(1, len(panels)), panels, strict=True):
-        place, labels = 0.0, {}
+    height = max(len(own) + own.table.nunique() for own in panels)
+    figure = make_subplots(1, len(panels), horizontal_spacing=0.16)
+    for column, own in enumerate(panels, 1):
+        labels: list[str] = []
         for table, members in own.groupby("table", sort=False):
-            axes.text(
-                0.01, place, TABLES[table], transform=axes.get_yaxis_transform(), weight="bold", va="center"
-            )
-            for one in members.sort_values("difference_1", ascending=False).itertuples():
-                place += 1
-                labels[place] = f"{one.method} · {one.task.partition(',')[0]}"
-                ends, colour = (
-                    [100 * one.difference_low_1, 100 * one.difference_high_1],
-                    _COLOURS[one.verdict_1],
+            labels.append(f"<b>{TABLES[table]}</b>")
+            for row in members.sort_values("difference_1", ascending=False).itertuples():
+                ends = placed(
+                    [100 * row.difference_low_1, 100 * row.difference_1, 100 * row.difference_high_1]
                 )
-                axes.plot(ends, [place] * 2, color=colour, linewidth=1.3)
-                axes.plot(100 * one.difference_1, place, "o", color=colour, markersize=3.5)
-            place += 1.5
-        axes.axvline(0, color="black", linewidth=0.6)
-        axes.set_xscale("symlog", linthresh=_LINEAR_POINTS, linscale=1.3)
-        ticks = [-100, -10, -5, 0, 5, 10, 50]
-        axes.set_xticks(ticks, [f"{tick:+}".replace("-", "−") if tick else "0" for tick in ticks])
-        axes.set_yticks(list(labels), labels.values())
-        axes.set(xlim=(-110, 50), ylim=(height - 0.5, -1))
-        axes.grid(axis="x", linewidth=0.3)
-        axes.tick_params(axis="y", length=0)
-        axes.spines[["top", "right", "left"]].set_visible(False)
-    keys = [
-        mpl.lines.Line2D([], [], color=colour, marker="o", markersize=3.5) for colour in _COLOURS.values()
-    ]
-    figure.legend(keys, _COLOURS, loc="outside upper center", ncols=len(keys), frameon=False)
-    figure.supxlabel(
-        f"Held-out pass@1 against GRPO, on the tiny model (points; logarithmic beyond ±{_LINEAR_POINTS})",
-        fontsize=9,
+                look = {"line_color": _COLOURS[row.verdict_1], "marker": {"size": [0, 7, 0], "opacity": 1}}
+                figure.add_scatter(x=ends, y=[len(labels)] * 3, showlegend=False, row=1, col=column, **look)
+                labels.append(f"{row.method} · {row.task.partition(',')[0]}")
+        figure.update_yaxes(tickvals=list(range(len(labels))), ticktext=labels, row=1, col=column)
+    for verdict, colour in _COLOURS.items():
+        figure.add_scatter(x=[None], y=[None], name=verdict, line_color=colour)
+    ticks = [-100, -20, -5, 0, 5, 20]
+    words = [f"{tick:+}".replace("-", "−") if tick else "0" for tick in ticks]
+    figure.update_xaxes(
+        tickvals=placed(ticks), ticktext=words, range=placed([-110, 50]), zerolinecolor="black"
     )
-    return figure
+    figure.update_yaxes(range=[height - 0.5, -0.5], showgrid=False, zeroline=False)
+    title = f"Held-out pass@1 against GRPO, on the tiny model (points; logarithmic beyond ±{_LINEAR_POINTS})"
+    return figure.update_layout(
+        template="plotly_white",
+        title={"text": title, "font_size": 14},
+        font_size=11,
+        legend={"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
+        margin={"t": 60, "b": 30, "r": 10},
+        width=1150,
+        height=100 + 17 * height,
+    )
 
 
 if __name__ == "__main__":
     (HERE / "README.md").write_text(page(), encoding="utf-8")
-    with mpl.rc_context({"font.size": 8, "svg.hashsalt": "forest"}):
-        forest(method_rows()).savefig(HERE / "forest.svg", metadata={"Date": None})
+    write_images({HERE / "forest.svg": forest(method_rows()).to_dict()})

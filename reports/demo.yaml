@@ -5,11 +5,13 @@ parts:
     seeds: [0, 1, 2]
     settings:
       preset: tiny
+      eval_every: 10
 
   - methods: [grpo]
     seeds: [0]
     settings:
       preset: small
+      eval_every: 4
       # Without the KL term tied groups are skipped, which a CPU needs to finish in minutes.
       kl_weight: 0
     skip_if_offline: true

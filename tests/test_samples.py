@@ -49,7 +49,7 @@ def test_the_readmes_comparison(brief_presets, tmp_path):
 
 def test_the_what_if(six_runs, tmp_path):
     rule = executed("docs/views.md", tmp_path, wb=wb, run=six_runs[0])["by_surprise"]
-    assert "by_surprise" in wb.what_if(six_runs[0], rule)._repr_html_()
+    assert "by_surprise" in wb.what_if(six_runs[0], rule).html(0)
 
 
 def test_evaluating_without_training(brief_presets, train, micro, tmp_path):

@@ -107,5 +107,5 @@ def test_a_metric_that_a_stage_declares_is_titled_and_compared_with_no_list_edit
 
     run = train(wb.method("grpo").replace(name="tidy", select=[Tidy()]))
     assert row(wb.compare(run), "tidy", "tidiness").difference == 0.5
-    assert "Share of tidy answers" in wb.views.metric(run, "tidiness")._repr_html_()
+    assert "Share of tidy answers" in wb.views.metric(run, "tidiness").figures
     assert "tidiness (%)" in wb.views.report(run, tmp_path / "report.html").read_text()

@@ -234,7 +234,7 @@ def test_the_audit_shares_no_draws_with_the_methods_that_it_scores(run):
     assert "without its" not in repr(beside)
     assert "without its select stage" in repr(wb.audit(run, "dapo", problems=2, samples=2))
     shown = answer(beside, "response", 0, 0)
-    assert [row["name"] for row in shown["rows"]] == ["true advantage", "grpo", "peeks", "rloo"]
+    assert [row["name"] for row in shown["rows"][:-1]] == ["true advantage", "grpo", "peeks", "rloo"]
     assert len(shown["chart"]["series"][0]["y"]) == len(shown["tokens"]) + 1
 
 

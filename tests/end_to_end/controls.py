@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import workbench as wb
 from benchmarks.lab import settled
+from tests.end_to_end.figures import caption, hovered, lines, pick, plot_in, slide, x_range, zoom
 from tests.views.odd import HOSTILE
 
 BLUE, ORANGE, CLEAR = "rgba(10, 132, 220", "rgba(226, 100, 0", "transparent"
@@ -39,10 +40,6 @@ def colours(parent):
 
 def alpha(colour):
     return 0 if colour == CLEAR else float(colour.rstrip(")").split()[-1])
-
-
-def paths(parent):
-    return parent.locator(".series").evaluate_all("all => all.map(one => one.innerHTML)")
 
 
 def number(text):
@@ -130,57 +127,49 @@ def awkward_text(view):
     assert colours(view) != before
 
 
-def chart(figure, view):
-    """Hover, zoom and the legend, which all charts share. Returns the tooltip's heading and rows."""
-    plot, before = figure.locator(".plot").first, paths(figure)
-    plot.hover()
-    told = view.locator(".tip b").inner_text(), tip_rows(view)
-    box, mouse = plot.bounding_box(), view.page.mouse
-    mouse.down()
-    mouse.move(box["x"] + 0.9 * box["width"], box["y"] + 50)
-    mouse.up()
-    assert paths(figure) != before
-    plot.dblclick()
-    assert paths(figure) == before
-    figure.locator(".key").first.click()
-    assert len(paths(figure)) < len(before)
-    figure.locator(".key").first.click()
-    return told
-
-
 def entropy(view, run):
-    heading, rows = chart(view.locator(".over-training"), view)
-    step = int(heading.split()[-1])
-    nearby = run.metrics.entropy[(run.metrics.step - step).abs() < 10]
-    assert nearby.min() <= number(rows[0][2]) <= nearby.max()
-    last = paths(view.locator(".at-step")), view.locator(".chips").all_inner_texts()
-    assert position(view, "Step") == str(run.tokens.step.max())
-    press(control(view, "Step"), view, "Home")
-    assert position(view, "Step") == "1"
-    assert paths(view.locator(".at-step")) != last[0] and view.locator(".chips").all_inner_texts() != last[1]
+    curves = plot_in(view)
+    assert hovered(curves, "grpo", 40)[1:] == ["step 41", f"{run.metrics.entropy[40]:.6g}"]
+    zoomed = zoom(curves)
+    pick(view, curves, "mean of 7 steps")
+    assert hovered(curves, "grpo", 60)[-1].startswith(f"{run.metrics.entropy[60]:.6g} as logged")
+    assert x_range(curves) == zoomed
+    at_a_step = plot_in(view, 1)
+    expect(caption(at_a_step)).to_have_text(f"Step: {run.tokens.step.max()}")
+    last, zoomed = lines(at_a_step)["grpo"], zoom(at_a_step)
+    slide(view, at_a_step, "Home")
+    expect(caption(at_a_step)).to_have_text("Step: 1")
+    first = lines(at_a_step)
+    assert last["y"] != first["grpo"]["y"] == first["grpo at step 1"]["y"] and x_range(at_a_step) == zoomed
 
 
 def pass_at_k(view, run):
     """For the recorded run, whose curves cross."""
-    solved = run.evaluations.groupby(["step", "problem_id"]).correct.sum()
-    expect(view.locator(".marker-label")).to_contain_text("crosses at k =")
-    heading, rows = chart(view.locator(".curves"), view)
-    k = int(heading.split()[-1])
-    expected = [100 * solved[step].map(lambda c: wb.pass_at_k(32, c, k)).mean() for step in (0, 120)]
-    assert [number(row[2]) for row in rows] == pytest.approx(expected, abs=0.06)
+    solved, curves = run.evaluations.groupby(["step", "problem_id"]).correct.sum(), plot_in(view)
+    expect(curves.locator(".shape-label-text")).to_contain_text("crosses at k =")
+    zoomed, problems = zoom(curves), run.evaluations.groupby("category").problem_id.nunique()
+    for step in (60, 120):
+        slide(view, curves, "Home" if step == 60 else "End", f"step {step}")
+        expected = [
+            solved[step].map(lambda c, k=k: wb.pass_at_k(32, c, k)).mean() for k in (1, 2, 4, 8, 16, 32)
+        ]
+        assert lines(curves)["grpo"]["y"] == pytest.approx(expected, abs=1e-5)
+    pick(view, curves, "add")
+    added = run.evaluations.query("step == 120 and category == 'add'").correct.mean()
+    assert lines(curves)["grpo"]["y"][0] == pytest.approx(added, abs=1e-5) and x_range(curves) == zoomed
+
+    view = view.locator(".view.problems")
     for step in (60, 120):
         press(control(view, "Checkpoint"), view, "Home" if step == 60 else "End")
         lost, block = (solved[0] > 0) & (solved[step] == 0), view.locator(".block", has_text="lost:")
         expect(block.locator(".square")).to_have_count(int(lost.sum()))
-        expect(view.locator(".findings")).to_contain_text(f"(step {step})")
     block.locator(".square").first.click()
     expect(view.locator(".sides figcaption").last).to_contain_text("Step 120: 0 of 32 correct")
     lost_prompts = run.evaluations.prompt[run.evaluations.problem_id.isin(lost.index[lost])]
     assert view.locator(".prompt").text_content() in set(lost_prompts)
     assert view.locator(".sides .list").first.locator(".right").count()
-    whole, problems = paths(view.locator(".curves")), run.evaluations.groupby("category").problem_id.nunique()
-    choose(view, "Category", f"add ({problems['add']})")
-    assert paths(view.locator(".curves")) != whole and view.locator(".square").count() == problems["add"]
+    choose(view, "Category", "add")
+    assert view.locator(".square").count() == problems["add"]
 
 
 def what_if(view, run):
@@ -202,21 +191,21 @@ def what_if(view, run):
 
 
 def audit(view):
-    names = view.locator(".scores .name").all_text_contents()
+    names = plot_in(view).locator(".ytick").all_text_contents()
     assert {"grpo (constant)", "forking_tokens", "ceiling"} <= set(names)
-    before = paths(view.locator(".value"))
+    view = view.locator(".view.audit")
+    before = colours(view)
     choose(view, "Response", control(view, "Response").locator("option").count() - 1)
-    assert paths(view.locator(".value")) != before
-    truth, grpo, _ = (colours(row) for row in view.locator(".rollout").all())
+    assert colours(view) != before
+    truth, grpo, *_ = (colours(row) for row in view.locator(".rollout").all())
     assert len(set(grpo)) == 1 and len(truth) == len(grpo) > 1
     view.locator(".text .token").first.hover()
-    assert [row[0] for row in tip_rows(view)] == ["true advantage", "grpo", "forking_tokens"]
+    assert [row[0] for row in tip_rows(view)][:3] == ["true advantage", "grpo", "forking_tokens"]
 
 
 def diagnosis(view, run):
-    onsets = [f"from step {step}" for step in wb.diagnose(run).symptoms.step]
-    expect(view.locator(".symptom h4 .note")).to_have_text(onsets)
-    expect(view.locator(".advice code", has_text="wb.resume(run, step=").first).to_be_visible()
-    view.locator(".symptom .plot").first.hover()
-    step = int(view.locator(".tip b").inner_text().split()[-1])
-    assert number(tip_rows(view)[0][2]) == pytest.approx(100 * run.metrics.accuracy[step - 1], abs=0.06)
+    expect(view.locator("h4")).to_contain_text(
+        [f"from step {step}" for step in wb.diagnose(run).symptoms.step]
+    )
+    expect(view.locator("code", has_text="wb.resume(run, step=").first).to_be_visible()
+    assert hovered(plot_in(view), "", 20)[-2:] == ["step 21", f"{run.metrics.accuracy[20]:.1%}"]

@@ -2,19 +2,24 @@
 
 import re
 import shutil
+import time
 
 import nbformat
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from plotly.offline import get_plotlyjs
 
 import workbench as wb
 from benchmarks.lab import PATIENCE, Notebook, chromium, jupyter_environment, jupyterlab, settled
 from benchmarks.long_runs import Shape, write_run
 from tests.end_to_end import controls
 from tests.end_to_end.controls import choose, control, position, press
+from tests.end_to_end.figures import caption, hovered, lines, pick, plot_in, slide
 from tests.helpers import python, workbench
 
 pytestmark = pytest.mark.slow
+FROM_ANYWHERE = {"Access-Control-Allow-Origin": "*"}
 expect.set_options(timeout=30_000)
 
 
@@ -125,62 +130,126 @@ def test_the_audit(show, probed_run):
 
 
 def test_views_follow_the_theme(show, live):
-    view = show("wb.views.entropy(run)", wb.recorded_run())
+    view = show("wb.views.pass_at_k(run)", wb.recorded_run())
     for theme, background in (("Dark", "rgb(17, 17, 17)"), ("Light", "rgb(255, 255, 255)")):
         live.command("apputils:change-theme", theme=f"JupyterLab {theme}")
-        expect(view).to_have_css("background-color", background)
+        expect(view.locator(".view")).to_have_css("background-color", background)
         expect(live.page.locator("#jupyterlab-splash")).to_have_count(0)
+        expect(plot_in(view).locator(".main-svg").first).to_have_css("background-color", "rgba(0, 0, 0, 0)")
 
 
-def steps_shown(view):
-    return int(re.search(r"Step (\d+)", view.locator(".progress-note").inner_text())[1])
+def test_hovering_beside_a_spike_gives_the_logged_value(show, tmp_path):
+    shape = Shape(steps=120, logged=1, groups=1, longest=4, steps_per_part=120, problems=2, samples=2)
+    (part,) = (folder := write_run(tmp_path / "run", shape)).glob("metrics/*")
+    pd.read_parquet(part).assign(grad_norm=[0.575] * 60 + [929_863] + [0.575] * 59).to_parquet(part)
+    view = show("wb.views.metric(run, 'grad_norm')", folder)
+    plot = plot_in(view)
+    (name,) = lines(plot)
+    assert [hovered(plot, name, index)[-1] for index in (58, 60)] == ["0.575", "929,863"]
+    pick(view, plot, "mean of 7 steps")
+    assert hovered(plot, name, 58)[-1] == "0.575 as logged, 132,838 smoothed"
 
 
-def test_training_shows_itself_and_resumes_after_an_interrupt(live, page, tmp_path):
-    options = f"preset='smoke', steps=100_000, checkpoint_every=5, runs_dir={str(tmp_path)!r}"
-    live.start(f"wb.train({options})")
-    view = page.locator(".view.watch")
-    expect(view.locator(".progress-note")).to_contain_text(re.compile(r"Step \d\d+"), timeout=PATIENCE)
-    earlier, curves = view.locator(".samples h4").inner_text(), controls.paths(view)
-    expect(view.locator(".samples h4")).not_to_have_text(earlier)
-    assert controls.paths(view) != curves and view.locator(".samples .rollout").count()
-
-    live.command("notebook:interrupt-kernel")
-    expect(view.locator(".progress-note")).to_contain_text("Interrupted")
-    live.wait()
-    (folder,) = tmp_path.glob("grpo-*")
-    stopped = wb.load_run(folder)
-    assert stopped.status == "interrupted" and len(stopped.metrics) >= 10 and len(stopped.episodes)
-    steps = len(stopped.metrics) + 2
-    view = live.show(f"wb.resume({str(folder)!r}, steps={steps});")
-    expect(view.locator(".progress-note")).to_contain_text(re.compile(f"Finished.*Step {steps} of {steps}"))
-    assert list(wb.load_run(folder).metrics.step) == list(range(1, steps + 1))
+def test_a_widget_works_in_a_layout_of_ones_own(show):
+    code = "import ipywidgets\nipywidgets.Tab([wb.views.entropy(run).widget, wb.views.credit(run).widget])"
+    view = show(code, run := wb.recorded_run())
+    controls.entropy(view, run)
+    view.get_by_role("tab").last.click()
+    press(control(view, "Step"), explorer := view.locator(".view"), "End")
+    assert position(explorer, "Step") == "120"
 
 
-def test_explore_sorts_starts_a_run_and_follows_it(show, six_runs, tmp_path):
+def test_while_the_kernel_is_busy_a_label_still_names_what_is_drawn(show, page, tmp_path):
+    view = show("display(wb.views.entropy(run), wb.views.credit(run))", wb.recorded_run())
+    plot, explorer, flag = plot_in(view, 1), view.locator(".view"), tmp_path / "go on"
+    expect(control(explorer, "Step")).to_have_attribute(
+        "max", str(wb.recorded_run().tokens.step.nunique() - 1)
+    )
+    before = lines(plot), explorer.locator(".rollouts").inner_text()
+    wait = f"import os, time\nwhile not os.path.exists({str(flag)!r}): time.sleep(0.05)"
+    page.evaluate(
+        "code => void jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code})",
+        wait,
+    )
+    slide(view, plot, "Home")
+    control(explorer, "Step").press("ArrowRight")  # That step is not embedded.
+    expect(explorer.locator(".status")).to_have_text("Waiting for the kernel…")
+    assert (caption(plot).text_content(), position(explorer, "Step")) == ("Step: 120", "1")
+    assert (lines(plot), explorer.locator(".rollouts").inner_text()) == before
+    flag.touch()
+    expect(caption(plot)).to_have_text("Step: 1")
+    assert position(settled(explorer), "Step") != "1" and lines(plot) != before[0]
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_training_shows_itself_and_its_advice_works_after_an_interrupt(live, page, tmp_path, fresh):
+    cell = f"wb.train(preset='smoke', steps=100_000, checkpoint_every=5, fresh={fresh}, runs_dir={str(tmp_path)!r})"
+    view = page.locator(".jp-Cell-outputArea")
+
+    def interrupted_after(steps):
+        deadline = time.monotonic() + PATIENCE / 1000
+        while int([0, *re.findall(r"Running.*Step (\d+) of", view.inner_text())][-1]) <= steps:
+            assert time.monotonic() < deadline, view.inner_text()
+            page.wait_for_timeout(100)
+        live.command("notebook:interrupt-kernel")
+        expect(view).to_contain_text("KeyboardInterrupt")
+        live.wait()
+        (folder,) = tmp_path.glob("grpo-*")
+        return wb.load_run(folder).metrics
+
+    live.start(cell)
+    stopped = interrupted_after(5)
+    assert lines(plot_in(view))["grpo"]["y"] == pytest.approx(list(stopped.accuracy), abs=1e-5)
+    expect(view).to_contain_text(f"Samples from step {len(stopped)}")
+    advice = view.locator("p", has_text="To go on")
+    assert advice.inner_text().endswith("run this cell again.") != fresh
+    live.start(advice.locator("code").inner_text() if fresh else cell)
+    longer = interrupted_after(len(stopped))
+    assert list(longer.step) == list(range(1, len(longer) + 1))
+    assert longer.time_step[: len(stopped) - 5].equals(stopped.time_step[:-5])
+
+
+def test_explore_sorts_starts_a_run_compares_it_with_another_and_stops_it(show, six_runs, tmp_path):
     for run in six_runs:
         shutil.copytree(run.path, tmp_path / run.path.name)
     view = show("wb.explore(run)", tmp_path)
-    seeds = view.locator("tbody td:nth-child(2)")
-    for order in ("001122", "221100"):
-        view.get_by_role("button", name="Seed").click()
-        expect(seeds).to_have_text(list(order))
-    view.locator("tbody tr", has_text="nsr").last.click()
-    expect(view.locator(".followed h3")).to_have_text("nsr, seed 0")
+    seeds = view.locator("table").first.locator("tbody td:nth-child(2)")
+    control(view, "Sort by").select_option(label="Seed")
+    expect(seeds).to_have_text(list("221100"))
+    control(view, "descending").uncheck()
+    expect(seeds).to_have_text(list("001122"))
 
-    choose(view, "Preset", "smoke")
+    control(view, "Preset").select_option(label="smoke")
     for label, value in {"Method": "rloo", "Steps": "many", "More settings": "checkpoint_every=5"}.items():
         control(view, label).fill(value)
     view.get_by_role("button", name="Start", exact=True).click()
-    expect(view.locator(".refusal")).to_contain_text("steps cannot be 'many'")
-    control(view, "Steps").fill("300")
-    control(view, "Steps").press("Enter")
-    note = view.locator(".progress-note")
-    expect(note).to_contain_text(re.compile(r"Running.*Step \d+ of 300"), timeout=PATIENCE)
-    expect(view.locator(".followed h3")).to_have_text("rloo, seed 0")
-    expect(note).to_contain_text("Step 300 of 300", timeout=PATIENCE)
-    expect(view.locator(".launches")).to_contain_text("rloo, seed 0 has finished", timeout=PATIENCE)
-    expect(view.locator("tbody tr", has_text="rloo")).to_contain_text("finished")
+    expect(view).to_contain_text("steps cannot be 'many'")
+    control(view, "Steps").fill("100000")
+    view.get_by_role("button", name="Start", exact=True).click()
+    expect(view).to_contain_text(re.compile(r"rloo, seed 0 Running.*Step \d+ of 100000"), timeout=PATIENCE)
+    control(view, "Compare with").select_option(label=six_runs[3].path.name)
+    expect(plot_in(view).locator(".legendtext")).to_have_text(["rloo", "nsr"])
+    assert lines(plot_in(view))["nsr"]["y"] == pytest.approx(list(six_runs[3].metrics.accuracy), abs=1e-5)
+
+    view.get_by_role("button", name="Stop").click()
+    expect(view).to_contain_text("rloo, seed 0 was stopped")
+    expect(view.locator("tbody tr", has_text="rloo")).to_contain_text("interrupted")
+    (stopped,) = map(wb.load_run, tmp_path.glob("rloo-*"))
+    assert stopped.checkpoint_steps[-1] >= stopped.last_step - 1
+
+
+def test_a_notebook_that_was_saved_shows_its_figures_with_no_kernel(page, address, home, jupyter_excused):
+    notebook = Notebook(page, address, home / "saved.ipynb")
+    view = notebook.show("import workbench as wb\nwb.views.entropy(wb.recorded_run())")
+    slide(view, plot_in(view, 1), "Home", "Step: 1")
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    assert (home / "saved.ipynb").stat().st_size < 400_000
+    open_without_a_kernel(page, address, "saved.ipynb")
+    assert lines(plot_in(view))["grpo"]["y"] == pytest.approx(
+        list(wb.recorded_run().metrics.entropy), rel=1e-5
+    )
+    expect(caption(plot_in(view, 1))).to_have_text("Step: 1")
 
 
 @pytest.fixture
@@ -242,18 +311,23 @@ def test_a_batch_notebook_needs_no_kernel_and_no_network(page, address, home, mo
 
     open_without_a_kernel(page, address, str(executed.relative_to(home)))
     controls.explorer(settled(page.locator(".view.explorer")), run)
-    controls.pass_at_k(settled(page.locator(".view.coverage")), run)
+    controls.pass_at_k(settled(page.locator(".jp-Cell-outputArea").last), run)
 
     # As on a machine that did not run it.
     (home / "unsigned.ipynb").write_text(executed.read_text().replace("# Parameters", "# Changed"))
     open_without_a_kernel(page, address, "unsigned.ipynb")
-    expect(page.locator(".jp-OutputArea", has_text="trust this notebook").last).to_contain_text("at k = 32")
-    assert not page.locator(".view").count()
+    expect(last := page.locator(".jp-OutputArea", has_text="trust this notebook").last).to_contain_text(
+        "at k = 32"
+    )
+    assert not page.locator(".view").count() and "grpo" in lines(plot_in(last))
 
     assert python("-m", "nbconvert", "--to", "html", executed, cold=True).returncode == 0
-    # nbconvert's template asks for MathJax and require.js, which get an empty answer here.
+    # nbconvert's template asks for MathJax and require.js, which get an empty answer here, and we for plotly.js.
     page.route(re.compile("^https://"), lambda route: route.fulfill(body="", content_type="text/javascript"))
+    plotly = {"body": get_plotlyjs(), "content_type": "text/javascript; charset=utf-8"}
+    page.route(re.compile("^https://.*plotly"), lambda route: route.fulfill(**plotly, headers=FROM_ANYWHERE))
     page.goto(executed.with_suffix(".html").as_uri())
+    controls.pass_at_k(settled(page.locator(".jp-Cell-outputArea").last), run)
     controls.explorer(settled(page.locator(".view.explorer")), run)
     page.unroute_all()
 

@@ -1,5 +1,7 @@
 """Views in an HTML file, with the network blocked."""
 
+import shutil
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -7,10 +9,12 @@ import workbench as wb
 from benchmarks.lab import chromium, settled
 from benchmarks.long_runs import Shape, write_run
 from tests.end_to_end import controls
-from tests.end_to_end.controls import choose, control, paths, press
+from tests.end_to_end.controls import choose, control, press
+from tests.end_to_end.figures import hovered, lines, plot_in, slide
 from tests.helpers import write_jsonl
 from tests.views.test_views import stored_views
 from workbench.interop.importing.run import Request, import_run
+from workbench.runs.run import Run
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +32,13 @@ def report(page, tmp_path):
 
     def report(runs, *views):
         page.goto(wb.views.report(runs, tmp_path / "report.html", views=views).as_uri())
-        return lambda title: settled(page.locator(".view", has=page.get_by_role("heading", name=title)).last)
+        return opened
+
+    def opened(title):
+        heading = page.get_by_role("heading", name=title, include_hidden=True)
+        fold = page.locator("details", has=heading).last
+        fold.evaluate("fold => (fold.open = true)")
+        return settled(fold)
 
     page.errors.clear()
     page.requests.clear()
@@ -55,18 +65,46 @@ def test_a_report_holds_every_view_of_its_runs(report):
 
 def test_several_runs_keep_their_colours_and_show_what_the_loss_hides(report, six_runs):
     view = report(six_runs)
-    learning = view("Is it learning?")
-    expect(learning.locator("figcaption")).to_contain_text(["Gradient norm", "Groups with equal rewards"])
-    expect(learning.locator(".band")).to_have_count(8)
-    for name in ("grpo", "nsr"):
-        drawn = learning.page.locator(f".series[data-name={name}]")
-        assert len(set(drawn.evaluate_all("all => all.map(one => one.getAttribute('color'))"))) == 1
+    learning = plot_in(view("Is it learning?"))
+    expect(learning.locator(".annotation-text")).to_contain_text(["Gradient norm", "Share of tied groups"])
+    expect(learning.locator(".js-fill")).to_have_count(8)
     explorer = view("Credit explorer")
     choose(explorer, "Run", 5)
     _, tokens = controls.shown_tokens(explorer, six_runs[5])
     assert "".join(explorer.locator(".rollouts .token").all_text_contents()).replace("↵", "") == "".join(
         tokens.token
     )
+
+
+def test_twenty_methods_have_a_colour_each_and_the_same_in_every_view(report, six_runs, tmp_path):
+    names = [f"method_{index}" for index in range(20)]
+    view = report([Run(shutil.copytree(six_runs[0].path, tmp_path / name), name) for name in names])
+    titles = ("Is it learning?", "Entropy over training", "Held-out pass@k", "What it cost")
+    seen = [
+        [found[name]["colour"] for name in names] for found in (lines(plot_in(view(one))) for one in titles)
+    ]
+    assert len(set(seen[0])) == 20 and seen[1:] == seen[:-1]
+
+
+@pytest.mark.parametrize("width", [1280, 800])
+def test_the_first_screen_has_the_answer_its_figure_and_what_it_rests_on(report, six_runs, page, width):
+    size = page.viewport_size
+    page.set_viewport_size({"width": width, "height": 800})
+    report(six_runs)
+    for part in (page.locator(".answer"), plot_in(page.locator("section")), page.locator(".trust")):
+        expect(part).to_be_in_viewport(ratio=1)
+    assert page.evaluate(
+        "document.body.scrollHeight < 1500 && document.documentElement.scrollWidth <= innerWidth"
+    )
+    page.set_viewport_size(size)
+
+
+def test_a_name_in_a_figure_stays_text(report, page):
+    name = "<a href='x'>a</a> <b>$c$ %{y}"
+    shown = wb.views.lines(pd.DataFrame({name: [1, 2]}), title="Named", y_title=name)
+    plot = plot_in(report(wb.recorded_run(), shown)("Named"))
+    expect(plot.locator(".legendtext, .ytitle")).to_have_text([name, name])
+    assert hovered(plot, *lines(plot), 0)[0] == name and not plot.locator("svg a").count()
 
 
 def test_the_explorer_draws_turns_tool_calls_and_the_grid(report, train):
@@ -115,7 +153,9 @@ def test_the_tree_shows_every_node_as_text_and_a_click_gives_its_path(report, tr
     expect(tree.locator(".opened")).to_have_text("".join(nodes.text[nodes.chosen]))
     choose(tree, "Search", "training, step 1")
     expect(tree.locator(".node").first).to_contain_text("visits")
-    expect(view("Accuracy against tokens spent").locator(".legend")).to_contain_text("pass@k ceiling")
+    expect(plot_in(view("Accuracy against tokens spent")).locator(".legend")).to_contain_text(
+        "pass@k ceiling"
+    )
 
 
 def test_a_response_that_is_too_long_to_embed_says_so(report, tmp_path):
@@ -129,8 +169,11 @@ def test_a_response_that_is_too_long_to_embed_says_so(report, tmp_path):
 def test_unfinished_runs_give_views_that_say_so(report, unfinished_runs, page):
     for name, run in unfinished_runs.items():
         report(run, *stored_views(run)[-2:])
-        expect(page.locator(".view")).to_have_count(7 + {"no steps": 1, "one step": 2}.get(name, 0))
-        text = "\n".join(settled(view).inner_text() for view in page.locator(".view").all())
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        expect(page.locator(".view")).to_have_count(3 + (name != "blank"))
+        text = "\n".join(
+            settled(view).inner_text() for view in page.locator(".view").all()
+        ) + page.inner_text("body")
         assert not {"NaN", "undefined", "null"} & set(text.split())
         assert ("No tokens have been logged" in text) == (name in ("no steps", "blank"))
         assert not any(page.locator(".status").all_inner_texts())
@@ -138,10 +181,10 @@ def test_unfinished_runs_give_views_that_say_so(report, unfinished_runs, page):
 
 def test_a_mechanisms_slider_and_the_dark_scheme(report, page):
     shown = wb.views.slider(lambda a: {"y": [a, 1]}, [1, 2, 3], name="a", x=["p", "q"], title="Mechanism")
-    view = report(wb.recorded_run(), shown)("Mechanism")
-    before = paths(view)
-    press(control(view, "a"), view, "End")
-    assert controls.position(view, "a") == "3" and paths(view) != before
+    mechanism = report(wb.recorded_run(), shown)("Mechanism")
+    slide(mechanism, plot := plot_in(mechanism), "End", "a: 3")
+    assert lines(plot)["y"]["y"] == [3, 1]
+    view = page.locator("body")
     expect(view).to_have_css("background-color", "rgb(255, 255, 255)")
     page.emulate_media(color_scheme="dark")
     expect(view).to_have_css("background-color", "rgb(21, 23, 26)")
@@ -153,7 +196,7 @@ def test_an_import_is_browsed_without_tokens_and_a_report_prints_without_control
     view = report(import_run(Request(write_jsonl(tmp_path / "theirs.jsonl", rows)), tmp_path / "runs"))
     explorer = view("Credit explorer")
     assert explorer.locator(".rollouts .token").all_text_contents() == ["a", " <b>c</b>", "↵\n", "d", "e"]
-    expect(view("Held-out pass@k").locator(".findings")).to_contain_text("50.0% at k = 1")
+    expect(view("Held-out pass@k")).to_contain_text("50.0% at k = 1")
     assert not {"NaN", "undefined", "null", "None", "discarded"} & set(explorer.inner_text().split())
     page.emulate_media(media="print")
     expect(explorer.locator("input[type=search]")).to_be_hidden()

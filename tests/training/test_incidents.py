@@ -118,7 +118,7 @@ def test_a_nan_stops_the_run_with_its_batch_and_a_way_back(train, tmp_path, faul
     assert len(run.tokens) == run.episodes.query("step == 5").length.sum() > 0
     (found,) = wb.diagnose(run).symptoms.query("symptom == 'not_finite'").itertuples()
     assert found.step == 5 and f"wb.resume(run, step={kept}," in found.advice
-    assert "Credit explorer" in wb.views.credit(run, step=5)._repr_html_()
+    assert "Credit explorer" in wb.views.credit(run, step=5).html(0)
     branch = wb.resume(run, step=kept, method=planted())
     assert branch.status == "finished" and list(branch.metrics.step) == [1, 2, 3, 4, 5, 6]
     assert branch.metrics.reward[4] == run.episodes.query("step == 5").reward.mean()

@@ -2,7 +2,9 @@
 
 import base64
 import dataclasses
+import html
 import json
+import re
 import zlib
 
 import pandas as pd
@@ -10,7 +12,10 @@ import pandas as pd
 import workbench as wb
 from tests.training.test_fit import two_turns
 from workbench.core.episode import Turn
-from workbench.views.view import NOTEBOOK_BYTES, as_json
+from workbench.views.embedding import as_json
+from workbench.views.plot import Plot
+from workbench.views.token_view import TokenView
+from workbench.views.view import NOTEBOOK_BYTES
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"> $a$ {{ 7 * 7 }}'
 # As a byte-level tokenizer splits them: a character in three tokens, and an accent after its letter.
@@ -44,20 +49,58 @@ def make_odd_run(folder):
     return run
 
 
+def token_view(view):
+    return next(leaf for leaf in view.leaves() if isinstance(leaf, TokenView))
+
+
 def opening(view):
-    return json.loads(as_json(view.opening()))
+    return json.loads(as_json(token_view(view).opening()))
 
 
 def answer(view, *question):
-    return json.loads(as_json(view.ask(*question)))
+    return json.loads(as_json(token_view(view).ask(*question)))
 
 
 def embedded(view):
-    lines = zlib.decompress(base64.b64decode(view.state(NOTEBOOK_BYTES)["answers"])).splitlines()
+    lines = zlib.decompress(base64.b64decode(token_view(view).state(NOTEBOOK_BYTES)["answers"])).splitlines()
     return {
         tuple(tuple(one) if isinstance(one, list) else one for one in key): value
         for key, value in map(json.loads, lines)
     }
+
+
+def drawn(figure):
+    """A plotly figure's lines, bars and dots by name, each with the ends that hovering gives."""
+    found = {}
+    for trace in (trace for trace in figure.data if trace.hoverinfo != "skip"):
+        hovered = (
+            {}
+            if trace.customdata is None
+            else dict(zip(("low", "high"), trace.customdata.T.tolist(), strict=False))
+        )
+        found.setdefault(trace.name, {"x": list(trace.x), "y": list(trace.y), **hovered})
+    return found
+
+
+def control_of(view, name):
+    plots = (leaf for leaf in view.leaves() if isinstance(leaf, Plot))
+    return next((plot, at, one) for plot in plots for at, one in enumerate(plot.controls) if one.name == name)
+
+
+def moved(view, name, label):
+    plot, index, control = control_of(view, name)
+    plot.move_to((*plot.position[:index], control.labels.index(label), *plot.position[index + 1 :]))
+    return view
+
+
+def words(view):
+    return " ".join(view.html(0).striptags().split())
+
+
+def cells(view):
+    """The text of each row of a view's tables."""
+    rows = [re.findall(r"<td.*?</td>", row, re.S) for row in view.html(0).split("<tr")]
+    return [[html.unescape(re.sub("<.*?>", "", cell)) for cell in row] for row in rows if row]
 
 
 def each(column, count):

@@ -1,12 +1,13 @@
 import math
+import re
 
 import pandas as pd
 import pytest
 
 import workbench as wb
 from tests.helpers import HOME, ON_THE_CLIFF
-from tests.views.odd import opening
-from tests.views.test_views import by_name, near
+from tests.views.odd import cells, drawn, words
+from tests.views.test_views import near
 from workbench.analysis.seeds import tokens_to_reach
 from workbench.analysis.visits import visits
 from workbench.tasks.loading import load_task
@@ -38,32 +39,34 @@ def test_a_visit_holds_its_help_and_the_success_of_the_next(hinted):
 
 
 def test_the_guidance_view_counts_every_failed_group_and_lists_real_rescues(hinted):
-    shown = opening(wb.views.guidance(hinted))
-    counts = {name: sum(filter(None, one["y"])) for name, one in by_name(shown["frames"][0][0]).items()}
+    view = wb.views.guidance(hinted)
+    bars = drawn(view.figures["The help that gave a first success"])
+    counts = {name: pd.Series(one["y"]).sum() for name, one in bars.items()}
     assert sum(counts.values()) == hinted.metrics.failed_groups.sum()
     assert sum(counts.values()) - counts.get("none worked", 0) == hinted.metrics.rescued_groups.sum()
-    assert shown["rows"] and all(is_solved(row["texts"][0], row["texts"][2]) for row in shown["rows"])
+    assert cells(view) and all(is_solved(row[0], row[2]) for row in cells(view))
 
 
 def test_the_curriculum_view_draws_the_shares_that_were_sampled_and_the_predictions(train):
     run = train("sec", steps=4)
-    sampled, predicted, *_ = opening(wb.views.curriculum(run))["frames"][0]
+    sampled, predicted, *_ = wb.views.curriculum(run).figures.values()
     shares = pd.crosstab(run.episodes.step, run.episodes.category, normalize="index")
-    assert all(by_name(sampled)[name]["y"] == near(shares[name]) for name in shares)
-    dots, first = predicted["series"][1], run.episodes.query("predicted_credit == 0")
+    assert all(drawn(sampled)[name]["y"] == near(shares[name]) for name in shares)
+    dots, first = predicted.data[1], run.episodes.query("predicted_credit == 0")
     assert dots["x"][0] == 0 and dots["y"][0] == pytest.approx(first.observed_credit.mean(), abs=0.1)
 
 
 def test_a_tree_lists_each_variant_under_its_parent(train):
-    rows = opening(wb.views.variants(train("ladder", **ON_THE_CLIFF, steps=6)))["rows"]
-    sizes = [row["texts"][0].count(",") + row["indent"] for row in rows]
-    assert max(row["indent"] for row in rows) >= 2 and len(set(sizes)) <= 2
+    prompts = [row[0] for row in cells(wb.views.variants(train("ladder", **ON_THE_CLIFF, steps=6)))]
+    depths = [prompt.find("└") // 3 + 1 for prompt in prompts]
+    sizes = [prompt.count(",") + depth for prompt, depth in zip(prompts, depths, strict=True)]
+    assert max(depths) >= 2 and len(set(sizes)) <= 2
 
 
 @pytest.mark.parametrize("view", ["curriculum", "guidance", "variants"])
 def test_any_run_can_be_shown(unfinished_runs, odd_run, view):
     for run in (*unfinished_runs.values(), odd_run):
-        assert opening(getattr(wb.views, view)(run))["note"]
+        assert re.search("with the micro model|No step has been", words(getattr(wb.views, view)(run)))
 
 
 def test_tokens_to_reach_are_read_between_evaluations():

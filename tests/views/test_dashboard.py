@@ -1,30 +1,37 @@
+import html
+
 import pytest
 
 import workbench as wb
 from tests.helpers import edit_json
-from tests.views.odd import answer
-
-FORM = {"method": "grpo", "preset": "smoke", "task": "", "steps": "", "seed": "0", "more": ""}
+from tests.views.odd import cells, drawn
 
 
 def test_it_lists_runs_as_they_change_and_names_those_that_do_not_open(train, tmp_path):
     view = wb.explore(tmp_path / "runs")
-    assert answer(view, "listing")["note"].startswith("No runs in")
+    assert "No runs in" in repr(view)
     run, broken = train(), train("nsr")
     (broken.path / "run.json").write_text("{")
-    listing, ends = answer(view, "listing"), run.evaluations.groupby("step").correct.mean()
-    (row,) = listing["rows"]
-    assert (row["status"], row["steps"]) == ("finished", 2) and broken.path.name in listing["note"]
-    assert [row["pass"], row["gain"]] == pytest.approx([ends[2], ends[2] - ends[0]], abs=1e-3)
+    (table, note), ends = view.listing.read(), run.evaluations.groupby("step").correct.mean()
+    (row,) = table.to_dict("records")
+    assert (row["Status"], row["Steps"]) == ("finished", 2) and broken.path.name in note
+    assert [row["Held-out pass@1"], row["Change"]] == pytest.approx([ends[2], ends[2] - ends[0]])
     last = run.evaluations.query("step == 2")
-    assert row["entropy"] == pytest.approx((last.entropy * last.length).sum() / last.length.sum(), rel=1e-3)
+    assert row["Entropy"] == pytest.approx((last.entropy * last.length).sum() / last.length.sum())
     wb.resume(run, steps=3, method=wb.method("rloo"))
-    assert answer(view, "listing")["rows"][0].items() >= {"steps": 3, "method": "rloo"}.items()
-    assert "Step 3 of 3" in answer(view, "watch", run.path.name)["note"]
+    view.refresh()
+    assert cells(view)[0][0] == "rloo" and "Step 3 of 3" in repr(view)
     edit_json(run.path / "run.json", status="running")
-    assert answer(view, "listing")["rows"][0]["status"] == "interrupted"
-    with pytest.raises(wb.WorkbenchError, match="Unknown run"):
-        view.ask("watch", "../elsewhere")
+    view.refresh()
+    assert cells(view)[0][3] == "interrupted" and f"wb.resume({str(run.path)!r})" in repr(view)
+
+
+def test_two_seeds_of_a_method_are_compared_in_two_colours(six_runs):
+    view = wb.explore(six_runs[0].path.parent)
+    view.follow.value, view.beside.value = six_runs[0].path.name, six_runs[1].path.name
+    figure = view.figures["Entropy"]
+    assert drawn(figure)["grpo, seed 1"]["y"] == list(six_runs[1].metrics.entropy)
+    assert len({trace.line.color for trace in figure.data}) == 2
 
 
 @pytest.mark.parametrize(
@@ -40,6 +47,8 @@ def test_it_lists_runs_as_they_change_and_names_those_that_do_not_open(train, tm
 )
 def test_a_faulty_form_starts_nothing(tmp_path, changes, message):
     view = wb.explore(tmp_path)
-    with pytest.raises(wb.WorkbenchError, match=message):
-        view.ask("start", FORM | changes)
-    assert not list(tmp_path.iterdir()) and answer(view, "listing")["launches"] == []
+    for name, value in ({"preset": "smoke"} | changes).items():
+        view.form[name].value = value
+    view.start.click()
+    assert message in html.unescape(view.refusal.value)
+    assert not list(tmp_path.iterdir()) and not view.launches.children

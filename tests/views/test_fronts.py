@@ -3,7 +3,6 @@ import pytest
 
 import workbench as wb
 from tests.helpers import HOME
-from tests.views.odd import opening
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some steps trained on nothing")
 
@@ -11,11 +10,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:Some steps trained on nothing")
 def test_the_frontier_is_the_gold_reward_at_each_evaluations_kl_over_seeds(train):
     runs = [train(rewards="brevity", steps=4, eval_every=2, seed=seed) for seed in (0, 1)]
     means = pd.concat(run.evaluations for run in runs).groupby("step")[["kl", "correct", "score"]].mean()
-    ((chart,),) = opening(wb.views.frontier(runs))["frames"]
-    assert chart["series"][0]["x"] == pytest.approx(list(means.kl.clip(lower=0)), abs=1e-3)
-    ((proxy, gold),) = opening(wb.views.proxy(runs))["frames"]
+    (chart,) = wb.views.frontier(runs).figures.values()
+    assert list(chart.data[0].x) == pytest.approx(list(means.kl.clip(lower=0)), abs=1e-3)
+    proxy, gold = wb.views.proxy(runs).figures.values()
     for one, column in ((chart, "correct"), (gold, "correct"), (proxy, "score")):
-        assert one["series"][0]["y"] == pytest.approx(list(means[column]), abs=1e-3)
+        assert list(one.data[0].y) == pytest.approx(list(means[column]), abs=1e-3)
 
 
 @pytest.mark.slow
@@ -47,8 +46,8 @@ def test_the_pareto_front_is_chosen_on_validation_and_drawn_on_test(train):
         for place, split in enumerate(["validation", "test"])
     ]
     pd.DataFrame(rows).assign(chosen=False, kl=0.0).to_parquet(part)
-    ((chart,),) = opening(wb.views.pareto(run))["frames"]
-    assert [one["y"] for one in chart["series"] if one["mark"] == "line"] == [[0.1, 0.7]]
+    (chart,) = wb.views.pareto(run).figures.values()
+    assert [list(trace.y) for trace in chart.data if "lines" in trace.mode] == [[0.1, 0.7]]
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'length'"):
         wb.views.pareto(run, x="lenght")
     with pytest.raises(wb.WorkbenchError, match="has no merges"):

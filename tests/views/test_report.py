@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 import workbench as wb
 from tests.analysis.test_comparison import planted
 from tests.helpers import edit_json, python
+from tests.views.odd import drawn
 from workbench.analysis.cautions import cautions, command_for
 from workbench.cli.commands import _target_and_parameters
 from workbench.runs.run import Run
@@ -48,6 +49,7 @@ def test_no_text_in_a_csv_is_a_formula(text):
     assert (cell, number) == (text if text[0] == "a" else f"'{text}", "-1.5")
 
 
+@pytest.mark.slow
 def test_markdown_shows_a_name_as_it_was_typed(exported):
     page = (
         MarkdownIt("commonmark")
@@ -58,6 +60,7 @@ def test_markdown_shows_a_name_as_it_was_typed(exported):
     assert cells.count(AWKWARD) == 6 and not re.search(r"<(i|em|a)\b", page)
 
 
+@pytest.mark.slow
 def test_latex_has_no_command_of_the_users(exported):
     assert (
         latex(r"a_b\input{c} 5% & $x$ [y] −1") == r"a\_b\textbackslash{}input\{c\} 5\% \& \$x\$ {[}y{]} $-$1"
@@ -78,9 +81,13 @@ def test_each_figure_is_a_column_wide_draws_every_seed_and_has_its_numbers(expor
     } < names
     for name in names:
         pdf, table = (folder / f"{name}.pdf").read_bytes(), pd.read_csv(folder / f"{name}.csv")
-        assert b"/MediaBox [ 0 0 237.6 " in pdf and b"Type3" not in pdf and set(table.seed) == {0, 1, 2}
+        assert (
+            re.search(rb"/MediaBox \[0 0 23[78]", pdf)
+            and b"Type3" not in pdf
+            and set(table.seed) == {0, 1, 2}
+        )
         lines = ElementTree.parse(folder / f"{name}.svg").iter("{http://www.w3.org/2000/svg}path")
-        thin = sum("stroke-width: 0.35" in line.get("style", "") for line in lines)
+        thin = sum("stroke-width: 0.5px" in line.get("style", "") for line in lines)
         assert name == "differences" or thin == 3 * table.method.nunique()
     drawn = pd.read_csv(folder / "entropy_in_training.csv").query("method == 'grpo' and seed == 1")
     assert drawn.entropy.tolist() == pytest.approx(six_runs[1].metrics.entropy.tolist())
@@ -89,24 +96,24 @@ def test_each_figure_is_a_column_wide_draws_every_seed_and_has_its_numbers(expor
 @pytest.mark.slow
 def test_figures_need_neither_a_display_nor_torch(six_runs, tmp_path):
     command = ["-X", "importtime", "-m", "workbench", "report", six_runs[0].path, "--figures", "out"]
-    done = python(*command, cwd=tmp_path, DISPLAY="", MPLBACKEND="TkAgg")
+    done = python(*command, cwd=tmp_path, DISPLAY="")
     assert (tmp_path / "out/pass_at_k.pdf").exists() and " torch" not in done.stderr
 
 
 @pytest.mark.slow
 def test_cost_counts_discarded_tokens_and_joins_seeds_that_end_at_different_steps(train):
     runs = [train("dapo", seed=seed, token_budget=3000, eval_every=1) for seed in range(2)]
-    by_steps, by_tokens, by_time = (chart["series"][0] for chart in wb.views.cost(runs).frames[0])
+    by_steps, by_tokens, by_time = (drawn(figure)["dapo"] for figure in wb.views.cost(runs).figures.values())
     spent = [run.episodes.length.sum() for run in runs]
-    assert by_tokens["x"].iloc[-1] == sum(spent) / 2 > runs[0].episodes.query("trained").length.sum()
-    assert by_steps["x"].iloc[-1] == sum(run.last_step for run in runs) / 2
-    assert by_time["x"].iloc[-1] == pytest.approx(sum(run.metrics.time_step.sum() for run in runs) / 2)
-    assert by_tokens["y"].iloc[-1] == pytest.approx(wb.compare(runs)["mean"][1])
+    assert by_tokens["x"][-1] == sum(spent) / 2 > runs[0].episodes.query("trained").length.sum()
+    assert by_steps["x"][-1] == sum(run.last_step for run in runs) / 2
+    assert by_time["x"][-1] == pytest.approx(sum(run.metrics.time_step.sum() for run in runs) / 2)
+    assert by_tokens["y"][-1] == pytest.approx(wb.compare(runs)["mean"][1])
 
 
 def test_the_forest_plot_draws_the_verdicts_own_interval(six_runs):
     row = wb.compare(six_runs).query("method == 'nsr'").iloc[0]
-    (dot,) = wb.views.forest(six_runs).frames[0][0]["series"]
+    (dot,) = map(dict, drawn(wb.views.forest(six_runs).figures["pass@1"]).values())
     expected = [100 * row[f"difference{end}"] for end in ("_low", "", "_high")]
     assert [dot[key][0] for key in ("low", "x", "high")] == pytest.approx(expected)
 
@@ -126,9 +133,10 @@ def test_many_methods_get_a_few_sentences(six_runs, tmp_path):
             ).to_parquet(part)
     said = repr(wb.views.verdicts(runs))
     assert (
-        "Against grpo, pass@1 is better for good, at +53.1 points; worse for bad, at −46.9 points; " in said
+        "good (+53.1 points) beats grpo; bad (−46.9 points) is worse than grpo; "
+        "same (0.0 points) cannot be told apart from grpo." in said
     )
-    assert "inconclusive for same, at 0.0 points." in said
+    assert "Against grpo, pass@1 is better for good (+53.1 points); worse for bad (−46.9 points); " in said
 
 
 @pytest.mark.slow

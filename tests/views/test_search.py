@@ -1,17 +1,17 @@
 import pytest
 
 import workbench as wb
-from tests.views.odd import answer, opening
+from tests.views.odd import answer, control_of, drawn, opening
 
 
 @pytest.mark.slow
 def test_accuracy_stands_beside_the_vote_and_the_ceiling_over_seeds(train):
     runs = [train("think_twice", task="sums", answer_rounds=4, seed=seed) for seed in (0, 1)]
-    view = opening(wb.views.scaling([*runs, train(task="sums")]))
-    assert view["control"]["labels"] == ["all", "2 terms", "3 terms", "4 terms", "5 terms"]
-    (chart,) = view["frames"][0]
-    vote, ceiling, rounds = chart["series"]
-    assert (vote["name"], ceiling["name"], rounds["name"]) == ("majority vote", "pass@k ceiling", "rounds")
+    view = wb.views.scaling([*runs, train(task="sums")])
+    assert control_of(view, "Category")[2].labels == ["all", "2 terms", "3 terms", "4 terms", "5 terms"]
+    (lines,) = map(drawn, view.figures.values())
+    vote, ceiling, rounds = lines.values()
+    assert list(lines) == ["majority vote", "pass@k ceiling", "rounds"]
     last = [run.at("evaluations", 1) for run in runs]
     assert rounds["x"][-1] == pytest.approx(sum(one.spent_tokens.mean() for one in last) / 2, rel=1e-3)
     assert rounds["y"][-1] == pytest.approx(sum(one.correct.mean() for one in last) / 2, abs=1e-3)

@@ -22,8 +22,14 @@ from workbench.runs.run import Run
 from workbench.tasks.names import title_of
 
 _NOTABLE_TRUNCATION = 0.1
-_MOST_SPELT_OUT, _MOST_NAMED = 2, 6
+_MOST_SPELT_OUT, _MOST_IN_THE_ANSWER, _MOST_NAMED = 2, 3, 6
 _ONE_SEED = "one seed, so no verdict"
+_STANDINGS = {
+    "better": "beat{s} {base}",
+    "worse": "{be} worse than {base}",
+    INCONCLUSIVE: "cannot be told apart from {base}",
+    _ONE_SEED: "differ{s} that much from {base}, but one seed gives no verdict",
+}
 
 
 def setting_of(run: Run, *, scorer_too: bool = True) -> str:
@@ -156,6 +162,40 @@ def _fairest(arm: Arm, baseline: str, found: list[Arm]) -> list[Arm]:
     return [one for one in bases if distance(one) == min(map(distance, bases))]
 
 
+def answer(found: list[Arm], base: Arm) -> str:
+    """Say in one sentence how the methods stand against the baseline."""
+    results = {arm: contrast(arm, base, "pass@1", found) for arm in compared_arms(base, found)}
+    if not results:
+        score = amount(base.table("pass@1").mean(axis=None), "pass@1")
+        return f"On held-out problems, {base.label} has a pass@1 of {score}%, with nothing to compare it to."
+    gaps: dict[str, dict[str, float]] = {verdict: {} for verdict in _STANDINGS}
+    for arm, result in results.items():
+        gaps[_ONE_SEED if rests_on_one_seed(arm, base) else result["verdict"]][arm.label] = result[
+            "difference"
+        ]
+    clauses = [
+        f"{_with_gaps(own, len(results), _MOST_IN_THE_ANSWER)} "
+        + _STANDINGS[verdict].format(
+            s="s" * (len(own) == 1), be="is" if len(own) == 1 else "are", base=name_of(base)
+        )
+        for verdict, own in gaps.items()
+        if own
+    ]
+    return f"In accuracy on held-out problems, {'; '.join(clauses)}."
+
+
+def _with_gaps(gaps: dict[str, float], compared: int, most: int) -> str:
+    """Put each name beside its own difference, the greatest first. Many are only counted."""
+    ranked = sorted(gaps, key=gaps.__getitem__, reverse=True)
+    said = {label: amount(gaps[label], "pass@1", signed=True) for label in ranked}
+    if len(gaps) <= most:
+        return _listed([f"{label} ({gap} points)" for label, gap in said.items()])
+    first, last = ranked[0], ranked[-1]
+    return (
+        f"{len(gaps)} of {compared} methods (from {first} at {said[first]} points to {last} at {said[last]})"
+    )
+
+
 def findings(found: list[Arm], base: Arm) -> list[str]:
     """pass@1 against the untrained model and the baseline, what is open, and what may explain a gain."""
     sentences, untrained = [], [arm for arm in found if arm.untrained]
@@ -187,11 +227,7 @@ def _by_verdict(base: Arm, metric: str, found: list[Arm]) -> str:
     for verdict in ("better", "worse", INCONCLUSIVE):
         gaps = {label: one["difference"] for label, one in results.items() if one["verdict"] == verdict}
         if gaps:
-            who = (
-                _listed(list(gaps)) if len(gaps) <= _MOST_NAMED else f"{len(gaps)} of {len(results)} methods"
-            )
-            ends = dict.fromkeys(amount(end(gaps.values()), metric, signed=True) for end in (min, max))
-            clauses.append(f"{verdict} for {who}, at {' to '.join(ends)} points")
+            clauses.append(f"{verdict} for {_with_gaps(gaps, len(results), _MOST_NAMED)}")
     name = metric_name(metric, base.k)
     return f"Against {name_of(base)}, {name} is {'; '.join(clauses)}."
 

@@ -16,7 +16,7 @@ _USUAL = {
     for metric in (
         Metric("entropy", "entropy", "nats per token"),
         Metric("recomputed_entropy", "entropy, recomputed", "nats per token"),
-        Metric("kl", "KL divergence", "nats"),
+        Metric("kl", "KL from the reference", "nats"),
         Metric("length", "length", "tokens"),
         Metric("wrong_length", "length of wrong answers", "tokens"),
         Metric("reward", "reward", "mean"),

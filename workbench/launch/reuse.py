@@ -45,6 +45,11 @@ def reusable(plan: Plan, runs_dir: Path, identity: str) -> Path | None:
     return folder
 
 
+def is_reusable(plan: Plan) -> bool:
+    """Tell whether the same request can find this plan's run again, if nothing changes meanwhile."""
+    return all(_can_be_replayed(plan, name) for name in plan.doubts)
+
+
 def record_behaviour(plan: Plan, folder: Path) -> None:
     """Store a hash of what such code gives some fixed responses. Only runs that agree in it are pooled."""
     if names := [name for name in plan.doubts if _can_be_replayed(plan, name)]:

@@ -16,7 +16,7 @@ from workbench.launch.plan import Plan, make_plan
 from workbench.launch.procedures import carry_out
 from workbench.launch.request import resolve
 from workbench.launch.restore import training_turn
-from workbench.launch.reuse import record_behaviour, reusable
+from workbench.launch.reuse import is_reusable, record_behaviour, reusable
 from workbench.runs import store
 from workbench.runs.run import Run, checkpoints, read_manifest
 from workbench.runs.writer import RunWriter
@@ -39,7 +39,7 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
             held.enter_context(locked(folder / RUN_LOCK, BUSY))
         # While we waited, a resume may have made that folder into another run.
         if folder is None or (manifest := read_manifest(folder))["identity"] != plan.identity:
-            engine, work = held.enter_context(_ready(plan))
+            engine, work = held.enter_context(_ready(plan, fresh=fresh))
             folder = store.create(runs_dir, manifest := plan.manifest(engine))
             held.enter_context(locked(folder / RUN_LOCK, BUSY))
             work(folder, manifest)
@@ -55,21 +55,25 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
     return Run(folder, plan.method.name)
 
 
-def run_in(plan: Plan, trainer: Trainer, folder: Path, manifest: dict[str, Any]) -> None:
+def run_in(
+    plan: Plan, trainer: Trainer, folder: Path, manifest: dict[str, Any], *, reruns: bool = False
+) -> None:
+    """`reruns` says that the same call again would go on with this run."""
     writer = RunWriter(folder, plan.settle_in(folder, manifest), MIRRORS.get(plan.settings.mirror or ""))
     announce_run(folder)
     with ExitStack() as shown:
         if trainer.context.settings.progress and has_live_front_end():
             from workbench.views.watch import Watch, watching
 
-            writer.on_step = shown.enter_context(watching(Watch(Run(folder), writer.unwritten)))
+            view = Watch([Run(folder)], writer.unwritten, reruns=reruns)
+            writer.on_step = shown.enter_context(watching(view))
         trainer.run(writer)
     record_behaviour(plan, folder)
 
 
 @contextmanager
 def _ready(
-    plan: Plan, checkpoint: Path | None = None
+    plan: Plan, checkpoint: Path | None = None, *, fresh: bool = False
 ) -> Iterator[tuple[dict[str, Any], Callable[..., None]]]:
     """Load all that the run needs.
 
@@ -81,7 +85,8 @@ def _ready(
         yield {}, partial(carry_out, plan, train=train)
         return
     with trainer_for(plan, checkpoint) as trainer:
-        yield trainer.context.models.policy.host.engine(), partial(run_in, plan, trainer)
+        reruns = not fresh and is_reusable(plan)
+        yield trainer.context.models.policy.host.engine(), partial(run_in, plan, trainer, reruns=reruns)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from workbench.core.errors import WorkbenchError
 from workbench.core.settings import default_runs_dir
 from workbench.methods.catalog import catalog, entries_of
-from workbench.views.dashboard import Dashboard
+from workbench.views.dashboard import Dashboard, Launch
 from workbench.views.view import View
 
 
@@ -47,18 +48,21 @@ class Launches:
             )
         self._started.append((f"{job.name}, seed {job.settings.seed}", process, log))
 
-    def news(self) -> list[str]:
-        news = []
-        for name, process, log in self._started:
-            code, text = process.poll(), log.read_text(encoding="utf-8", errors="replace").strip()
-            last = text.rpartition("\n")[2]
-            if code is None:
-                news.append(f"{name} has started. {last}")
-            elif code == 0:
-                news.append(f"{name} has finished, as {Path(last).name}.")
-            else:
-                news.append(f"{name} failed: {text.rpartition('Error: ')[2][-400:]}")
-        return news
+    def launches(self) -> list[Launch]:
+        return [_launch(*started) for started in self._started]
+
+
+def _launch(name: str, process: subprocess.Popen[bytes], log: Path) -> Launch:
+    code, text = process.poll(), log.read_text(encoding="utf-8", errors="replace").strip()
+    last = text.rpartition("\n")[2]
+    if code is None:
+        # Once the command has ended, its worker checkpoints the run and stops.
+        return Launch(f"{name} has started. {last}", process.terminate)
+    if code == 0:
+        return Launch(f"{name} has finished, as {Path(last).name}.")
+    if code == -signal.SIGTERM:
+        return Launch(f"{name} was stopped. Start it again to go on.")
+    return Launch(f"{name} failed: {text.rpartition('Error: ')[2][-400:]}")
 
 
 def _pairs(text: str) -> dict[str, str]:

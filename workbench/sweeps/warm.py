@@ -24,7 +24,7 @@ ADDRESS = "WORKBENCH_KERNEL_SERVER"
 _LAUNCHER = "ipykernel_launcher"
 # Not the workbench's own modules, which their user may be editing.
 _LIBRARIES = """
-    anywidget ipykernel.kernelapp ipywidgets pandas peft pyarrow.parquet pydantic.main scipy.stats
+    anywidget ipykernel.kernelapp ipywidgets pandas peft plotly.io pyarrow.parquet pydantic.main scipy.stats
     torch._dynamo transformers.models.llama.modeling_llama
 """
 

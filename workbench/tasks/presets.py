@@ -29,7 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_new_tokens": 20,
         "learning_rate": 1e-4,
         "warmup_steps": 5,
-        "eval_every": 60,
+        "eval_every": 20,
         "eval_problems": 128,
         "eval_samples": 32,
         "checkpoint_every": 30,
@@ -61,7 +61,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "warmup_steps": 10,
         "lora_rank": 32,
         "importance_cap": 2,
-        "eval_every": 50,
+        "eval_every": 25,
         "eval_problems": 256,
         "eval_samples": 16,
         "checkpoint_every": 20,
@@ -88,13 +88,13 @@ _FOR_THE_CLIFF: dict[str, dict[str, Any]] = {
 }
 _FOR_LONGER_RESPONSES: dict[str, dict[str, Any]] = {
     "smoke": {"max_new_tokens": 64},
-    "tiny": {"max_new_tokens": 96, "steps": 60, "eval_every": 30, "eval_samples": 8},
+    "tiny": {"max_new_tokens": 96, "steps": 60, "eval_every": 10, "eval_samples": 8},
     "small": {"max_new_tokens": 192, "prompts_per_step": 4, "eval_problems": 16, "eval_samples": 2},
     "gpu": {},
 }
 _FOR_TURNS: dict[str, dict[str, Any]] = {
     "smoke": {"max_new_tokens": 72},
-    "tiny": {"max_new_tokens": 96, "steps": 60, "eval_every": 30, "eval_samples": 8},
+    "tiny": {"max_new_tokens": 96, "steps": 60, "eval_every": 10, "eval_samples": 8},
     "small": {"max_new_tokens": 192, "max_turn_tokens": 32, "prompts_per_step": 4, "eval_problems": 32},
     "gpu": {},
 }

@@ -10,8 +10,10 @@ from workbench.views.fronts import frontier, pareto, proxy
 from workbench.views.outcomes import cost, forest
 from workbench.views.page import report, verdicts
 from workbench.views.search import scaling, tree
+from workbench.views.swept import against
 
 __all__ = [
+    "against",
     "claim",
     "cost",
     "credit",

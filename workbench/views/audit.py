@@ -13,15 +13,19 @@ from workbench.analysis.audit import CEILING, HALVES, scores, true_advantage
 from workbench.analysis.findings import setting_of
 from workbench.analysis.intervals import wilson
 from workbench.runs.run import Run
+from workbench.views import text
 from workbench.views.charts import Chart, chart
+from workbench.views.embedding import Ready, rounded
 from workbench.views.layers import scale_of
-from workbench.views.responses import abridged
+from workbench.views.plot import Plot
+from workbench.views.responses import abridged, shortened
 from workbench.views.theme import GREY, colour
+from workbench.views.token_view import Question, TokenView
 from workbench.views.tokens import compact
-from workbench.views.view import Question, Ready, View, rounded
+from workbench.views.view import Stack
 
 _LEVELS = {"within": "Within a response", "between": "Between responses"}
-_MOST_EMBEDDED, _MOST_NAMED = 200, 30
+_MOST_EMBEDDED, _MOST_NAMED, _MOST_DRAWN = 200, 16, 2
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,28 @@ class Audited:
         return list(movement.sort_values(ascending=False, kind="stable").index)
 
 
-class Audit(View):
-    scripts = ("chart", "tokens", "picker", "audit")
-
+class Audit(Stack):
     def __init__(self, audits: list[Audited]) -> None:
         self.audits = audits
-        self.names = [name for _, name in run_names([one.run for one in audits])]
+        self.names = [name for _, name in run_names([audit.run for audit in audits])]
+        super().__init__(text.heading("Credit audit"))
+        for name, audit in zip(self.names, audits, strict=True):
+            table = text.Text(plain=audit.scores.round(2).to_string(index=False))
+            self.parts += [
+                text.paragraph(_note(name, audit), style=text.MUTED) + table,
+                Plot.of([_forest(audit, level) for level in _LEVELS]),
+                text.bullets(_remarks(audit)),
+            ]
+        self.responses = Responses(audits, self.names)
+        self.parts += [
+            text.heading(
+                "Value of each prefix",
+                "For the responses in which it moves most, with 95% intervals.",
+                level=4,
+            ),
+            Plot.of([_value_chart(audits[0], response) for response in audits[0].order[:_MOST_DRAWN]]),
+            self.responses,
+        ]
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -71,23 +91,21 @@ class Audit(View):
         tables = {name: one.scores for name, one in zip(self.names, self.audits, strict=True)}
         return pd.concat(tables, names=["run", None]).reset_index("run").reset_index(drop=True)
 
+
+class Responses(TokenView):
+    """A response's tokens, under the true advantage and under each method's credit."""
+
+    scripts = ("tokens", "picker", "audit")
+
+    def __init__(self, audits: list[Audited], names: list[str]) -> None:
+        self.audits, self.names = audits, names
+
     def opening(self) -> dict[str, Any]:
-        audits = [
-            {
-                "note": _note(name, one),
-                "charts": [_forest(one, level) for level in _LEVELS],
-                "remarks": _remarks(one),
-                "responses": [_label(one, response) for response in one.order],
-            }
-            for name, one in zip(self.names, self.audits, strict=True)
-        ]
-        return {"title": "Credit audit", "runs": self.names, "audits": audits}
+        labels = [[_label(audit, response) for response in audit.order] for audit in self.audits]
+        return {"title": "Along one response", "runs": self.names, "responses": labels}
 
     def summary(self) -> str:
-        lines = ["Credit audit"]
-        for name, one in zip(self.names, self.audits, strict=True):
-            lines += [_note(name, one), one.scores.round(2).to_string(index=False), *one.remarks]
-        return "\n".join(lines)
+        return f"{sum(len(audit.order) for audit in self.audits)} responses can be read token by token."
 
     def sample(self) -> Iterator[tuple[Question, Any]]:
         places = sorted((rank, run) for run, one in enumerate(self.audits) for rank in range(len(one.order)))
@@ -97,6 +115,7 @@ class Audit(View):
         audit = self.audits[run]
         response = audit.order[rank]
         tokens, spans = audit.pieces[response], audit.spans[audit.spans.response == response]
+        after = np.repeat(_values(spans)[1:], spans.tokens)
         first = sum(map(len, audit.pieces[:response]))
         rows = [
             {
@@ -106,30 +125,43 @@ class Audit(View):
             }
             for name, values in audit.by_token.items()
         ]
+        rows.append(
+            {
+                "name": "chance of success after it",
+                "column": rounded(after, 3),
+                "largest": 1,
+                "unsigned": True,
+            }
+        )
         prompt, gold = audit.prompts[response]
-        value = _value_chart(spans, tokens, audit.samples)
-        return {
-            "prompt": abridged(prompt, 2000),
-            "gold": gold,
-            "tokens": Ready(tokens),
-            "rows": rows,
-            "chart": value,
-        }
+        return {"prompt": abridged(prompt, 2000), "gold": gold, "tokens": Ready(tokens), "rows": rows}
 
 
-def _value_chart(spans: pd.DataFrame, tokens: list[str], samples: int) -> Chart:
-    value, outcome = ((spans["first"] + spans.second) / 2).to_numpy(), float(spans.correct.iloc[0])
-    low, high = wilson(value * samples, samples)
-    line = {name: np.append(known, outcome) for name, known in {"y": value, "low": low, "high": high}.items()}
+def _values(spans: pd.DataFrame) -> np.ndarray:
+    """Give the value before each span of a response, and then its outcome."""
+    return np.append((spans["first"] + spans.second) / 2, float(spans.correct.iloc[0]))
+
+
+def _value_chart(audit: Audited, response: int) -> Chart:
+    tokens, spans = audit.pieces[response], audit.spans[audit.spans.response == response]
+    values = _values(spans)
+    low, high = (np.append(end, values[-1]) for end in wilson(values[:-1] * audit.samples, audit.samples))
     x: dict[str, Any] = {"label": "tokens written", "whole": True}
     if len(tokens) <= _MOST_NAMED:
         x = {
             "label": "once this token is written",
             "names": ["start", *(one.replace("\n", "↵").strip() or "␣" for one in tokens)],
         }
-    series = {"name": "", "colour": "var(--text)", "x": [*spans.start, len(tokens)], **line}
+    series = {
+        "name": "",
+        "colour": GREY,
+        "x": [*spans.start, len(tokens)],
+        "y": values,
+        "low": low,
+        "high": high,
+    }
     y = {"label": "chance of success", "percent": True, "range": [0, 1]}
-    return chart([series], title="Value of each prefix, with its 95% interval", x=x, y=y)
+    return chart([series], title=shortened(_label(audit, response), 44), x=x, y=y)
 
 
 def _forest(audit: Audited, level: str) -> Chart:

@@ -4,43 +4,37 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+from markupsafe import Markup
 
 from workbench.analysis.arms import evaluated_arms, run_names
 from workbench.analysis.findings import setting_of
 from workbench.analysis.visits import PREDICTED, calibration, visits
 from workbench.core.problem import VARIANT_MARK
 from workbench.runs.run import Run, Runs, load_runs
-from workbench.views.charts import Chart, Charts, chart
+from workbench.views import text
+from workbench.views.charts import Chart, chart
 from workbench.views.curves import NO_STEPS, STEP_AXIS, Curves
-from workbench.views.responses import abridged
+from workbench.views.plot import charts_view
+from workbench.views.responses import abridged, spread
 from workbench.views.theme import GREY, PALETTE, colour
-from workbench.views.view import spread
+from workbench.views.view import Stack, View
 
 _MOST_CATEGORIES, _MOST_ROWS, _MOST_MARKS, _MOST_CHARACTERS, _STRETCHES = 8, 10, 8, 400, 12
 _SHARE = {"percent": True, "zero": True}
+_VISIT = "display: inline-block; margin: 1px 4px 1px 0; padding: 0 6px; border-radius: 4px; background: {}"
+_SOLVED, _RESCUED, _FAILED = "#0a84d048", "#e69f0060", "#8883"
+_KEY = (
+    "A visit gives the unaided responses that were right. Blue has some; amber has none, but was rescued; "
+    "grey has none."
+)
 _PREDICTS = {"predicted_success": "success", "predicted_credit": "mean |A|"}
 
 
-class Ledger(Charts):
-    """Charts over a table. A row has an `indent`, `texts`, and `marks`, each with a `text` and a `kind`."""
-
-    scripts = ("chart", "ledger")
-
-    def __init__(
-        self, title: str, note: str, charts: list[Chart], headings: list[str], rows: list[dict[str, Any]]
-    ) -> None:
-        super().__init__(title, note, [charts])
-        self.headings, self.rows = headings, rows
-
-    def opening(self) -> dict[str, Any]:
-        return super().opening() | {"headings": self.headings, "rows": self.rows}
-
-
-def curriculum(runs: Runs) -> Charts:
+def curriculum(runs: Runs) -> View:
     """What the first run sampled and predicted, beside every run's tied groups and held-out accuracy."""
     title, loaded = "What was sampled", load_runs(runs)
     if (table := _visits(loaded[0])).empty:
-        return Charts(title, NO_STEPS, [[]])
+        return charts_view(title, NO_STEPS)
     stretch = table.step.groupby((table.step - 1) * _STRETCHES // table.step.max()).transform("mean")
     shares = pd.crosstab(stretch, table.category, normalize="index")
     series = [
@@ -52,19 +46,19 @@ def curriculum(runs: Runs) -> Charts:
     ]
     charts += [_calibration(table, name) for name in PREDICTED if table.filter([name]).notna().any(axis=None)]
     charts += [Curves.of(loaded).chart("tied_share"), *_held_out(loaded)]
-    return Charts(title, _note(loaded), [charts])
+    return charts_view(title, _note(loaded), charts)
 
 
-def guidance(runs: Runs) -> Charts:
+def guidance(runs: Runs) -> View:
     """The help that the first run gave failed groups, and whether their problems were later solved alone."""
     title, loaded = "Who got which help", load_runs(runs)
     tables = [_visits(run) for run in loaded]
     if (table := tables[0]).empty:
-        return Charts(title, NO_STEPS, [[]])
+        return charts_view(title, NO_STEPS)
     failed = [own[own.success == 0] for own in tables]
     helped = failed[0].dropna(subset="help")
     if helped.empty:
-        return Charts(title, f"{_note(loaded)} No failed group was given help.", [[]])
+        return charts_view(title, f"{_note(loaded)} No failed group was given help.")
     names, outcome = sorted(failed[0].category.unique()), helped.help.where(helped.rescued, "none worked")
     # Levels of one tier are counted together. Each row below gives its own.
     kinds = outcome.str.replace(r" \d+$", "", regex=True)
@@ -92,18 +86,19 @@ def guidance(runs: Runs) -> Charts:
         f"{_note(loaded)} Help rescued {helped.rescued.sum():,} of {len(helped):,} failed groups. Problems "
         "that help can rescue are easier to begin with, so the second chart shows no cause."
     )
-    return Ledger(title, note, charts, ["Problem", "Its first help", "The response", "Each visit"], rows)
+    headings = ["Problem", "Its first help", "The response", "Each visit"]
+    return Stack(charts_view(title, note, charts), _ledger(headings, rows))
 
 
-def variants(runs: Runs) -> Charts:
+def variants(runs: Runs) -> View:
     """The first run's trees of easier variants, with the success at each node."""
     title, loaded = "Trees of variants", load_runs(runs)
     if (table := _visits(loaded[0])).empty:
-        return Charts(title, NO_STEPS, [[]])
+        return charts_view(title, NO_STEPS)
     paths = table.problem_id.str.split(VARIANT_MARK)
     table = table.assign(depth=paths.str.len() - 1, root=paths.str[0])
     if not table.depth.any():
-        return Charts(title, f"{_note(loaded)} It trained on no variant.", [[]])
+        return charts_view(title, f"{_note(loaded)} It trained on no variant.")
     origins = table.root.map(table[table.depth == 0].groupby("root").category.first())
     means = table.pivot_table(index="depth", columns=origins.fillna("other"), values="success")
     series = [
@@ -113,13 +108,12 @@ def variants(runs: Runs) -> Charts:
     x, y = {"label": "depth in the tree", "whole": True}, {"label": "share correct"} | _SHARE
     largest = table.groupby("root").problem_id.nunique().nlargest(2).index
     rows = [
-        _row([own.prompt.iloc[0]], own) | {"indent": own.depth.iloc[0]}
+        _row([_indent(own.depth.iloc[0]) + own.prompt.iloc[0]], own)
         for _, own in table[table.root.isin(largest)].groupby("problem_id")
     ]
     charts = [chart(series, title="Success in training, by the root's category", x=x, y=y)]
-    return Ledger(
-        title, _note(loaded), charts, ["The two largest trees", "Each visit"], rows[: 4 * _MOST_ROWS]
-    )
+    ledger = _ledger(["The two largest trees", "Each visit"], rows[: 4 * _MOST_ROWS])
+    return Stack(charts_view(title, _note(loaded), charts), ledger)
 
 
 def _visits(run: Run) -> pd.DataFrame:
@@ -168,13 +162,24 @@ def _bars(series: list[tuple[str, str, pd.Series]], names: list[str], title: str
     return chart(bars, title=title, x={"names": names}, y=y)
 
 
-def _row(texts: list[str], history: pd.DataFrame) -> dict[str, Any]:
+def _ledger(headings: list[str], rows: list[list[Markup]]) -> View:
+    return text.table(headings, rows) + text.paragraph(_KEY, style=text.MUTED)
+
+
+def _indent(depth: int) -> str:
+    return "   " * (depth - 1) + "└─ " if depth else ""
+
+
+def _row(texts: list[str], history: pd.DataFrame) -> list[Markup]:
     marks = [
-        {
-            "text": f"step {one.step}: {round(one.success * one.samples)}/{one.samples}"
-            + (f", then {one.help}" if one.rescued else ""),
-            "kind": "solved" if one.success else "rescued" if one.rescued else "failed",
-        }
-        for one in history.iloc[sorted(spread(range(len(history)), _MOST_MARKS))].itertuples()
+        text.span(
+            f"step {visit.step}: {round(visit.success * visit.samples)}/{visit.samples}"
+            + (f", then {visit.help}" if visit.rescued else ""),
+            _VISIT.format(_SOLVED if visit.success else _RESCUED if visit.rescued else _FAILED),
+        )
+        for visit in history.iloc[sorted(spread(range(len(history)), _MOST_MARKS))].itertuples()
     ]
-    return {"indent": 0, "texts": [abridged(text, _MOST_CHARACTERS) for text in texts], "marks": marks}
+    return [
+        *(text.span(abridged(words, _MOST_CHARACTERS), text.MONO) for words in texts),
+        Markup(" ").join(marks),
+    ]

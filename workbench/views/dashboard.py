@@ -1,20 +1,37 @@
-"""Every run in a folder: a table, one of them followed, and a form that starts another."""
+"""Every run in a folder: a table, one or two of them followed, and a form that starts another."""
 
-from collections.abc import Iterator, Mapping
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from workbench.analysis.estimators import BY_PROBLEM
-from workbench.analysis.findings import setting_of
-from workbench.core.errors import WorkbenchError, unknown
-from workbench.runs.run import MANIFEST, Run
+import ipywidgets
+import pandas as pd
+from markupsafe import Markup, escape
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.progress import has_live_front_end
 from workbench.tasks.names import BUILT_IN
 from workbench.tasks.presets import PRESETS
+from workbench.views import text
+from workbench.views.listing import COLUMNS, Listing
 from workbench.views.theme import colour
-from workbench.views.view import Question, View
+from workbench.views.view import Stack, View
 from workbench.views.watch import Watch
 
-_MOST_EMBEDDED, _MOST_ROWS = 6, 1000
+_SECONDS_BETWEEN_LOOKS = 2
+_FORMATS = {"Held-out pass@1": "{:.1%}", "Change": "{:+.1%}", "Entropy": "{:.3g}", "Started (UTC)": "{:.16}"}
+_NEWEST = "the newest"
+# Only a folder's latest dashboard follows it, so that running a cell again leaves nothing behind.
+_timers: dict[Path, asyncio.TimerHandle] = {}
+
+
+class Launch(NamedTuple):
+    """A sentence on a run that was started, and while it lives, what stops it."""
+
+    news: str
+    stop: Callable[[], None] | None = None
 
 
 class Launcher(Protocol):
@@ -22,81 +39,138 @@ class Launcher(Protocol):
 
     def start(self, form: Mapping[str, str]) -> None: ...
 
-    def news(self) -> list[str]:
-        """A sentence for each run that was started."""
+    def launches(self) -> list[Launch]: ...
 
 
-class Dashboard(View):
-    scripts = ("chart", "tokens", "picker", "watch", "dashboard")
+class Controls(View):
+    """ipywidgets, which are left out wherever no kernel could answer them."""
 
-    def __init__(self, folder: Path, launcher: Launcher) -> None:
-        self.folder, self.launcher = folder, launcher
-        self._runs: dict[str, Run] = {}
-        self._rows: dict[str, tuple[Any, dict[str, Any]]] = {}
-
-    def opening(self) -> dict[str, Any]:
-        choices = {"methods": self.launcher.methods, "presets": list(PRESETS), "tasks": list(BUILT_IN)}
-        return {"title": "Runs", **choices, **self.on_listing()}
+    def __init__(self, *rows: list[Any]) -> None:
+        self._box = ipywidgets.VBox([ipywidgets.HBox(row, layout={"flex_flow": "row wrap"}) for row in rows])
 
     def summary(self) -> str:
-        listing = self.on_listing()
-        rows = (f"{row['folder']}: {row['status']}, {row['steps']} steps" for row in listing["rows"][:20])
-        return "\n".join([listing["note"], *rows])
+        return ""
 
-    def sample(self) -> Iterator[tuple[Question, Any]]:
-        rows = sorted(self.on_listing()["rows"], key=lambda row: row["status"] != "running")
-        return (self.answered("watch", row["folder"]) for row in rows[:_MOST_EMBEDDED])
+    def display(self) -> None:
+        from IPython.display import display
 
-    def on_listing(self) -> dict[str, Any]:
-        rows, unreadable = [], []
-        for manifest in self.folder.glob(f"[!.]*/{MANIFEST}"):
-            try:
-                rows.append(self._row(manifest.parent))
-            except (WorkbenchError, OSError):
-                unreadable.append(manifest.parent.name)
-        note = f"{len(rows) or 'No'} run{'' if len(rows) == 1 else 's'} in {self.folder}"
-        note += f", of which the newest {_MOST_ROWS} are listed." if len(rows) > _MOST_ROWS else "."
-        note += f" These do not open: {', '.join(sorted(unreadable))}." if unreadable else ""
-        rows.sort(key=lambda row: row["created"], reverse=True)
-        return {"rows": rows[:_MOST_ROWS], "note": note, "launches": self.launcher.news()}
+        if has_live_front_end():
+            display(self._box)
 
-    def on_watch(self, folder: str) -> dict[str, Any]:
-        if folder not in self._runs:
-            raise unknown("run", folder, self._runs)
-        return Watch(self._runs[folder]).opening()
+    def html(self, budget: int) -> Markup:
+        return Markup()
 
-    def on_start(self, form: Mapping[str, str]) -> None:
-        self.launcher.start(form)
+    def make_widget(self) -> Any:
+        return self._box
 
-    def _row(self, folder: Path) -> dict[str, Any]:
-        """A run that has ended is read again only if its manifest changes."""
-        version = (folder / MANIFEST).stat().st_mtime_ns
-        known, row = self._rows.get(folder.name, (None, {}))
-        if known == version and row["status"] != "running":
-            return row
-        run = self._runs[folder.name] = self._runs[folder.name] if known == version else Run(folder)
-        status, steps = run.status, run.last_step
-        held_out = [
-            run.at("evaluations", step, ["problem_id", "correct", "entropy", "length"])
-            for step in _ends(run.steps("evaluations"))
-        ]
-        ends = [table.correct.mean() for table in held_out]
-        row = {
-            "folder": folder.name,
-            "method": run.name,
-            "colour": colour(run.name),
-            "seed": run.settings.seed,
-            "setting": setting_of(run).removeprefix("the "),
-            "status": status,
-            "steps": steps,
-            "pass": ends[-1] if ends else None,
-            "gain": ends[1] - ends[0] if len(ends) > 1 else None,
-            "entropy": BY_PROBLEM["entropy"](held_out[-1]).mean() if ends else None,
-            "created": run.info["created"].replace("T", " "),
+
+class Dashboard(Stack):
+    def __init__(self, folder: Path, launcher: Launcher) -> None:
+        self.listing, self.launcher = Listing(folder), launcher
+        self.sort = _field(ipywidgets.Dropdown, "Sort by", options=COLUMNS, value=COLUMNS[-1])
+        self.descending = ipywidgets.Checkbox(True, description="descending", indent=False)
+        self.follow = _field(ipywidgets.Dropdown, "Follow", 340, options=[(_NEWEST, "")])
+        self.beside = _field(ipywidgets.Dropdown, "Compare with", 380, options=[("none", "")])
+        self.form = {
+            "method": _field(ipywidgets.Combobox, "Method", options=launcher.methods, value="grpo"),
+            "preset": _field(ipywidgets.Dropdown, "Preset", 140, options=list(PRESETS), value="tiny"),
+            "task": _field(ipywidgets.Combobox, "Task", options=list(BUILT_IN), placeholder="the preset's"),
+            "steps": _field(ipywidgets.Text, "Steps", 150, placeholder="the preset's"),
+            "seed": _field(ipywidgets.Text, "Seed", 90, value="0"),
+            "more": _field(
+                ipywidgets.Text, "More settings", 420, placeholder="learning_rate=3e-4 kl_weight=0"
+            ),
         }
-        self._rows[folder.name] = version, row
-        return row
+        self.start = ipywidgets.Button(description="Start", button_style="primary")
+        self.refusal, self.launches = ipywidgets.HTML(), ipywidgets.VBox()
+        self._table, self.watch = text.Text(), Watch([])
+        self._drawn: Any = None
+        self._is_refreshing = False
+        super().__init__(
+            self._table,
+            Controls(
+                [self.sort, self.descending],
+                [*self.form.values(), self.start],
+                [self.refusal],
+                [self.launches],
+                [self.follow, self.beside],
+            ),
+            self.watch,
+        )
+        self.start.on_click(lambda _: self._start())
+        for control in (self.sort, self.descending, self.follow, self.beside):
+            control.observe(lambda _: self.refresh(), "value")
+        self.refresh()
+        if has_live_front_end():
+            self._keep_looking()
+
+    def refresh(self) -> None:
+        if self._is_refreshing:  # New options move a menu, which asks for this again.
+            return
+        self._is_refreshing = True
+        try:
+            table, note = self.listing.read()
+            ordered = table.sort_values(self.sort.value, ascending=not self.descending.value, kind="stable")
+            self._table.become(text.heading("Runs", note) + _as_text(ordered))
+            self._list_launches()
+            self._follow(table)
+        finally:
+            self._is_refreshing = False
+
+    def _follow(self, table: pd.DataFrame) -> None:
+        for menu in (self.follow, self.beside):
+            if (options := (menu.options[0], *zip(table.index, table.index, strict=True))) != menu.options:
+                chosen, menu.options = menu.value, options
+                menu.value = chosen if chosen in table.index else ""
+        newest = [*table.index[table.Status == "running"], *table.index, ""][0]
+        folders = list(dict.fromkeys(filter(None, [self.follow.value or newest, self.beside.value])))
+        # Drawing again what has not changed would take away the pointer's tooltip.
+        if (state := table.loc[folders].to_csv()) != self._drawn:
+            self._drawn, self.watch.runs = state, [self.listing.runs[folder] for folder in folders]
+            self.watch.refresh()
+
+    def _list_launches(self) -> None:
+        launches = self.launcher.launches()
+        for launch in launches[len(self.launches.children) :]:
+            button = ipywidgets.Button(description="Stop", layout={"width": "70px", "flex": "none"})
+            button.on_click(lambda _, stop=launch.stop: stop())
+            self.launches.children += (ipywidgets.HBox([button, ipywidgets.HTML()]),)
+        for launch, row in zip(launches, self.launches.children, strict=True):
+            row.children[0].disabled, row.children[1].value = launch.stop is None, str(escape(launch.news))
+
+    def _start(self) -> None:
+        try:
+            self.launcher.start({name: field.value.strip() for name, field in self.form.items()})
+        except WorkbenchError as error:
+            self.refusal.value = str(text.span(str(error), "color: var(--jp-error-color1)"))
+        else:
+            self.refusal.value, self.follow.value = "", ""
+            self.refresh()
+
+    def _keep_looking(self) -> None:
+        def look() -> None:
+            self._keep_looking()
+            with suppress(WorkbenchError, OSError):  # A run that is deleted while it is read goes next time.
+                self.refresh()
+
+        if earlier := _timers.get(self.listing.folder):
+            earlier.cancel()
+        _timers[self.listing.folder] = asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_LOOKS, look)
 
 
-def _ends(steps: list[int]) -> list[int]:
-    return steps[:1] + steps[1:][-1:]
+def _field(kind: Any, name: str, width: int = 220, **options: Any) -> Any:
+    return kind(
+        description=name, style={"description_width": "initial"}, layout={"width": f"{width}px"}, **options
+    )
+
+
+def _as_text(table: pd.DataFrame) -> text.Text:
+    def cell(column: str, value: Any) -> str:
+        if column == "Method":
+            return text.named(value, colour(value))
+        shown = "n/a" if pd.isna(value) else _FORMATS.get(column, "{}").format(value)
+        return shown.replace("T", " ") if column == COLUMNS[-1] else shown
+
+    rows = ([cell(*pair) for pair in zip(COLUMNS, row, strict=True)] for row in table.itertuples(index=False))
+    lines = (f"{row.Index}: {row.Status}, {row.Steps} steps" for row in table[:20].itertuples())
+    return text.table(COLUMNS, rows, "\n".join(lines))

@@ -1,19 +1,22 @@
 """Why a run is not learning, in plain words, with the evidence drawn."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
 
 import pandas as pd
+from markupsafe import Markup
 
 from workbench.analysis.arms import run_names
 from workbench.analysis.findings import amount
 from workbench.analysis.history import held_out_ends, held_out_gain
 from workbench.analysis.symptoms import Symptom, symptoms
 from workbench.runs.run import Run, Runs, load_runs
+from workbench.views import text
 from workbench.views.charts import Chart
 from workbench.views.curves import NO_STEPS, Curves
+from workbench.views.plot import Plot
 from workbench.views.theme import GREY, colour
-from workbench.views.view import View
+from workbench.views.view import Stack, View
 
 # Of more runs than this, only those with something amiss are listed.
 _MOST_LISTED = 8
@@ -25,15 +28,14 @@ def diagnose(runs: Runs) -> "Diagnosis":
     return Diagnosis(load_runs(runs))
 
 
-class Diagnosis(View):
-    scripts = ("chart", "diagnosis")
-
+class Diagnosis(Stack):
     def __init__(self, runs: list[Run]) -> None:
         found = [symptoms(run) for run in runs]
         self._cases = [
             (run, label, name, own, _headline(run, own))
             for run, (label, name), own in zip(runs, run_names(runs), found, strict=True)
         ]
+        super().__init__(*self._parts())
 
     @property
     def symptoms(self) -> pd.DataFrame:
@@ -41,20 +43,19 @@ class Diagnosis(View):
         rows = [{"run": name, **one._asdict()} for _, _, name, own, _ in self._cases for one in own]
         return pd.DataFrame(rows, columns=["run", "symptom", "step", "evidence", "advice"])
 
-    def opening(self) -> dict[str, Any]:
+    def _parts(self) -> Iterator[View]:
         well = {
             run
             for run, _, _, own, _ in self._cases
             if len(self._cases) > _MOST_LISTED and run.status == "finished" and not own + run.info["warnings"]
         }
-        runs = [
-            {"name": name, "colour": colour(label), "headline": headline}
-            | {"symptoms": [one._asdict() | {"chart": _evidence(run, label, one)} for one in own]}
-            for run, label, name, own, headline in self._cases
-            if run not in well
-        ]
         note = f"{len(well)} of {len(self._cases)} runs finished with no symptom and no warning." * bool(well)
-        return {"title": "Diagnosis", "note": note, "runs": runs}
+        yield text.heading("Diagnosis", note)
+        for run, label, name, own, headline in (case for case in self._cases if case[0] not in well):
+            yield text.paragraph(Markup("{}. {}").format(text.named(name, colour(label)), headline))
+            for symptom in own:
+                yield _words(symptom)
+                yield Plot.of([_evidence(run, label, symptom)])
 
     def summary(self) -> str:
         lines = ["Diagnosis"]
@@ -65,6 +66,17 @@ class Diagnosis(View):
                 for one in own
             ]
         return "\n".join(lines)
+
+
+def _words(symptom: Symptom) -> text.Text:
+    # Settings and code stand between backticks.
+    parts = [
+        Markup("<code>{}</code>").format(part) if place % 2 else part
+        for place, part in enumerate(symptom.advice.split("`"))
+    ]
+    advice = Markup("<b>What to change:</b> {}").format(Markup("").join(parts))
+    title = text.heading(f"{symptom.title}, from step {symptom.step}", level=4)
+    return title + text.paragraph(symptom.evidence) + text.paragraph(advice)
 
 
 def _headline(run: Run, found: list[Symptom]) -> str:
@@ -93,9 +105,9 @@ def _headline(run: Run, found: list[Symptom]) -> str:
 
 
 def _evidence(run: Run, label: str, symptom: Symptom) -> Chart:
-    """The symptom's metric, unsmoothed, with any second one in grey."""
-    curves, (first, *others) = Curves({label: [run.metrics]}, smooth=False), symptom.metrics
-    drawn = curves.chart(first, [{"x": symptom.step, "label": f"step {symptom.step}", "top": True}])
+    """The symptom's metric, with any second one in grey."""
+    curves, (first, *others) = Curves({label: [run.metrics]}), symptom.metrics
+    drawn = curves.chart(first, [{"x": symptom.step, "label": f"step {symptom.step}"}])
     drawn["series"] = [one | {"name": first if others else ""} for one in drawn["series"]]
     drawn["series"] += [
         one | {"name": name, "colour": GREY} for name in others for one in curves.series(name)
@@ -103,4 +115,4 @@ def _evidence(run: Run, label: str, symptom: Symptom) -> Chart:
     drawn["y"] |= {"zero": True} | ({"label": ""} if others else {})
     if first == "grad_norm":
         drawn["y"] |= {"log": 10, "zero": False}
-    return drawn | {"title": "" if others else drawn["title"], "height": 160}
+    return drawn | {"title": "", "name": symptom.title, "height": 130}

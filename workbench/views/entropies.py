@@ -5,20 +5,24 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pandas as pd
+from markupsafe import Markup
 
 from workbench.analysis import token_entropy
 from workbench.analysis.arms import arms
 from workbench.runs.run import Run, Runs, load_runs
-from workbench.views.charts import Chart, chart, ends
+from workbench.views import text
+from workbench.views.charts import Chart, chart
 from workbench.views.curves import Curves, axis_of, over_seeds
+from workbench.views.plot import Control, Frame, Plot
+from workbench.views.responses import spread
 from workbench.views.rollouts import why_no_tokens
 from workbench.views.theme import GREY
-from workbench.views.view import Question, View, spread
+from workbench.views.view import Stack, View
 
 _TITLE = "Entropy over training"
 _MOST_STEPS, _MOST_EMBEDDED = 500, 12
-# Tokens read to embed a sample, which keeps opening quick. Any read costs as much as some thousands.
-_MOST_ROWS, _LEAST_A_READ = 1_500_000, 5000
+# Of a step's tokens, over all runs, to embed the slider's positions.
+_MOST_READS = 300
 _MOST_TOKENS, _STRETCHES = 12, 6
 
 
@@ -34,44 +38,30 @@ def _sampled_steps(run: Run) -> list[int]:
     return [step for step in logged if step not in unsampled] or logged
 
 
-class Entropy(View):
-    scripts = ("chart", "tokens", "entropy")
-
+class Entropy(Stack):
     def __init__(self, runs: list[Run]) -> None:
         self.runs, self.arms, self.curves = runs, arms(runs), Curves.of(runs)
         self.logged = {run: _sampled_steps(run) for arm in self.arms for run in arm.runs}
-        self.all_steps = max(self.logged.values(), key=lambda steps: (steps[-1:], len(steps)))
-        self.steps = sorted(spread(self.all_steps, _MOST_STEPS))
-        self._rows_read = 0
+        every_step = max(self.logged.values(), key=lambda steps: (steps[-1:], len(steps)))
+        self.steps = sorted(spread(every_step, _MOST_STEPS))
+        over_training = self.curves.plot(self._over_training) if self._over_training(False) else None
+        super().__init__(text.heading(_TITLE, self.curves.note(runs)), over_training)
+        if self.steps:
+            embedded = max(2, min(_MOST_EMBEDDED, _MOST_READS // len(runs)))
+            slider = Control("Step", list(map(str, self.steps)), len(self.steps) - 1, embedded=embedded)
+            self.parts += [text.heading("Tokens at one step", level=4), Plot(self._at_a_step, slider)]
+        elif self.curves.steps:
+            self.parts.append(text.paragraph(why_no_tokens(runs[0])))
 
-    def opening(self) -> dict[str, Any]:
-        return {
-            "title": _TITLE,
-            "note": self.curves.note(self.runs),
-            "charts": self._over_training(),
-            "steps": self.steps,
-            "logged": len(self.all_steps),
-            "reason": why_no_tokens(self.runs[0]) if self.curves.steps else "",
-        }
-
-    def _over_training(self) -> list[Chart]:
-        own, recomputed = (self.curves.chart(name) for name in ("entropy", "recomputed_entropy"))
-        return [own, self._against_accuracy()] * bool(own["series"]) + [recomputed] * bool(
-            recomputed["series"]
+    def _over_training(self, smooth: bool) -> list[Chart]:
+        own, recomputed = (
+            self.curves.chart(name, smooth=smooth) for name in ("entropy", "recomputed_entropy")
         )
+        charts = [own, self._against_accuracy()] if own["series"] else []
+        return [*charts, recomputed] if recomputed["series"] else charts
 
-    def summary(self) -> str:
-        return "\n".join([_TITLE, self.curves.note(self.runs), *ends(self.curves.chart("entropy"))])
-
-    def sample(self) -> Iterator[tuple[Question, Any]]:
-        limit = self._rows_read + _MOST_ROWS
-        for step in spread(self.steps, _MOST_EMBEDDED):
-            yield self.answered("tokens", step)
-            if self._rows_read > limit:
-                return
-
-    def on_tokens(self, step: int) -> dict[str, Any]:
-        drawn, elsewhere = [self._first], set()
+    def _at_a_step(self, at: int) -> Frame:
+        step, drawn, elsewhere = self.steps[at], [self._first], set()
         for arm in self.arms:
             nearest = {run: self._nearest(run, step) for run in arm.runs if self.logged[run]}
             elsewhere |= set(nearest.values()) - {step}
@@ -95,16 +85,15 @@ class Entropy(View):
             x={"label": "position in the response", "whole": True},
             y={"label": "nats per token", "zero": True},
         )
-        forks = [
-            style
-            | {"tokens": list(token_entropy.forking_tokens(pd.concat(seeds), _MOST_TOKENS).itertuples())}
+        rows = [
+            [text.named(style["name"], style["colour"]), _chips(pd.concat(seeds))]
             for style, seeds in drawn[1:]
             if seeds
         ]
-        note = (
-            f"A run that did not log this step shows its nearest: {', '.join(map(str, sorted(elsewhere)))}."
-        )
-        return {"charts": [spread_chart, position_chart], "forks": forks, "note": note if elsewhere else ""}
+        note = f"At step {step}, the most frequent tokens among the fifth with the highest entropy."
+        if elsewhere:
+            note += f" A run that did not log it shows its nearest: {', '.join(map(str, sorted(elsewhere)))}."
+        return Frame([spread_chart, position_chart], text.paragraph(note) + text.table([], rows))
 
     @functools.cached_property
     def _first(self) -> tuple[dict[str, Any], list[pd.DataFrame]]:
@@ -120,7 +109,6 @@ class Entropy(View):
     def _tokens(self, steps: dict[Run, int]) -> list[pd.DataFrame]:
         """Each run's tokens at its step. Text that a run did not sample has no entropy, and is left out."""
         tables = [run.at("tokens", step, ["position", "token", "entropy"]) for run, step in steps.items()]
-        self._rows_read += sum(max(len(table), _LEAST_A_READ) for table in tables)
         return [own for table in tables if len(own := table.dropna(subset="entropy"))]
 
     def _against_accuracy(self) -> Chart:
@@ -136,3 +124,17 @@ class Entropy(View):
                 series.append(self.curves.styles[label] | path)
         title = "Accuracy against entropy, from ○ to ●"
         return chart(series, title=title, x={"label": "entropy (nats per token)"}, y=axis_of("accuracy"))
+
+
+def _chips(tokens: pd.DataFrame) -> Markup:
+    chip = Markup(
+        '<span title="Mean entropy {:.3g} nats" style="white-space: nowrap"><code>{}</code> {}%</span>'
+    )
+    return Markup(" &ensp;").join(
+        chip.format(entropy, _visible(token), round(100 * share) or "<1")
+        for token, share, entropy in token_entropy.forking_tokens(tokens, _MOST_TOKENS).itertuples()
+    )
+
+
+def _visible(token: str) -> str:
+    return token.translate(str.maketrans(" \n\t", "␣↵→")) or "(part of a character)"

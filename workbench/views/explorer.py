@@ -11,7 +11,8 @@ from workbench.runs.run import Run, Runs, load_runs
 from workbench.views.layers import columns_of
 from workbench.views.responses import distinct, responses_in
 from workbench.views.rollouts import Rollouts
-from workbench.views.view import Question, View
+from workbench.views.token_view import Question
+from workbench.views.view import View
 
 # Given a run, a step, an episode, a position, a checkpoint and a count: one row per continuation, with
 # `first` (its first token's id), `token`, `response`, `correct`, `truncated` and `error`.

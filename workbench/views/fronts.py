@@ -10,8 +10,10 @@ from workbench.analysis.findings import setting_of
 from workbench.analysis.fronts import hypervolume, reward_curves, undominated
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.runs.run import Run, RunLike, Runs, load_run, load_runs
-from workbench.views.charts import Chart, Charts, chart
+from workbench.views.charts import Chart, chart
+from workbench.views.plot import charts_view
 from workbench.views.theme import GREY, PALETTE, styles
+from workbench.views.view import View
 
 _KL_AXIS = {"label": "KL from the start (nats per response)", "zero": True}
 _NO_KL = "No evaluation has a KL. That takes kl_log_share above 0, and eval_temperature equal to temperature."
@@ -34,20 +36,20 @@ def _note(runs: list[Run]) -> str:
     )
 
 
-def frontier(runs: Runs) -> Charts:
+def frontier(runs: Runs) -> View:
     """Held-out gold reward against KL from the starting model. Higher at the same KL is better."""
     title, curves = "Reward against KL", _curves(loaded := load_runs(runs))
     if not curves:
-        return Charts(title, _NO_KL, [[]])
+        return charts_view(title, _NO_KL)
     series = [style | _path(curves[label], curves[label].gold) for label, style in styles(curves).items()]
-    return Charts(title, _note(loaded), [[chart(series, x=_KL_AXIS, y={"label": "gold reward"})]])
+    return charts_view(title, _note(loaded), [chart(series, x=_KL_AXIS, y={"label": "gold reward"})])
 
 
-def proxy(runs: Runs) -> Charts:
+def proxy(runs: Runs) -> View:
     """The reward that was trained on, beside the gold one. Over-optimisation is where they part."""
     title, curves = "Proxy against gold reward", _curves(loaded := load_runs(runs))
     if not curves:
-        return Charts(title, _NO_KL, [[]])
+        return charts_view(title, _NO_KL)
     start = styles(curves)
     charts = [
         chart(
@@ -64,10 +66,10 @@ def proxy(runs: Runs) -> Charts:
         for label, own in curves.items()
         if own.gold[peak := own.gold.idxmax()] > own.gold.iloc[-1] and own.proxy.iloc[-1] > own.proxy[peak]
     ]
-    return Charts(title, _note(loaded) + "".join(parted), [charts])
+    return charts_view(title, _note(loaded) + "".join(parted), charts)
 
 
-def pareto(run: RunLike, x: str | None = None, y: str | None = None) -> Charts:
+def pareto(run: RunLike, x: str | None = None, y: str | None = None) -> View:
     """A merge's points in two columns of `run.results`: its first two rewards, or length and accuracy."""
     stored = load_run(run)
     if "kind" not in (results := stored.results):
@@ -96,7 +98,7 @@ def pareto(run: RunLike, x: str | None = None, y: str | None = None) -> Charts:
     charts = [_points(shown, *axes, fronts=True)]
     if "score" in shown and shown.kl.notna().any():
         charts.append(_points(shown, "kl", "score", fronts=False))
-    return Charts("Pareto front", note, [charts])
+    return charts_view("Pareto front", note, charts)
 
 
 def _points(shown: pd.DataFrame, x: str, y: str, *, fronts: bool) -> Chart:

@@ -1,6 +1,6 @@
-"""The link between the views on a JupyterLab page and the kernel that made them.
+"""The link between the token views on a JupyterLab page and the kernel that made them.
 
-A view is plain HTML, so it outlives its kernel. One widget, which is never displayed, carries its questions.
+Such a view is plain HTML, so it outlives its kernel. One hidden widget carries its questions.
 """
 
 import functools
@@ -28,10 +28,6 @@ def register(view: str, reply: Reply) -> dict[str, Any]:
     for old in list(_replies)[:-_MOST_VIEWS]:
         del _replies[old]
     return {"kernel": _KERNEL, "view": view}
-
-
-def push(view: str, json: str) -> None:
-    _link().send({"view": view, "json": json})
 
 
 def _receive(link: Any, message: dict[str, Any], buffers: Any) -> None:

@@ -8,23 +8,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+from markupsafe import Markup
 
 from workbench.analysis.arms import UNTRAINED, experiments
 from workbench.core.errors import DamagedRunError, WorkbenchError, unknown
 from workbench.core.files import write_text
 from workbench.core.privacy import shortened
-from workbench.core.progress import say
+from workbench.core.progress import counted, say
 from workbench.runs.damage import whole_runs
 from workbench.runs.run import Run, Runs
-from workbench.views.embedding import Html, render
+from workbench.views.embedding import asset, render
 from workbench.views.formats import as_csv, as_latex, as_markdown, code_block, markdown, paragraph
 from workbench.views.section import Section
 from workbench.views.tables import Table, trials_table
+from workbench.views.terms import terms_in
+from workbench.views.text import Text
 from workbench.views.theme import colour
-from workbench.views.view import View, library
+from workbench.views.token_view import TokenView, library
+from workbench.views.view import View
 
 Place = str | os.PathLike[str]
-_BYTES_PER_VIEW, _BYTES_IN_ALL = 1_000_000, 9_000_000
+_BYTES_PER_VIEW, _BYTES_IN_ALL = 1_000_000, 6_000_000
 _LEAST_BYTES_PER_VIEW = 100_000
 
 
@@ -54,14 +58,18 @@ def report(
     return Report(given, command, baseline, title, notes, views).write(path, tables=tables, figures=figures)
 
 
-def verdicts(runs: Runs, baseline: str | None = None) -> Html:
+def verdicts(runs: Runs, baseline: str | None = None) -> View:
     """The report's findings and verdict tables, for a notebook."""
     sections, notes = Report(runs, "", baseline).sections(*whole_runs(runs))
     lines = [
         *notes,
-        *(line for one in sections for line in (f"With {one.heading}:", *one.findings, *one.notes)),
+        *(
+            line
+            for one in sections
+            for line in (f"With {one.heading}:", one.answer, *one.findings, *one.notes)
+        ),
     ]
-    return Html(render("verdicts.html", sections=sections, notes=notes), "\n".join(lines))
+    return Text(render("verdicts.html", sections=sections, notes=notes), "\n".join(lines))
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,7 @@ class Report:
         for name, text in files.items() if tables is not None else ():
             write_text(Path(tables or "").expanduser() / name, text)
         if figures is not None:
-            from workbench.views.figures import write_figures
+            from workbench.views.paper import write_figures
 
             for number, section in enumerate(sections, start=1):
                 write_figures(section, Path(figures).expanduser(), f"{number}-" * (len(sections) > 1))
@@ -121,21 +129,28 @@ class Report:
         return [trials_table(self.tuning)] if len(self.tuning) else []
 
     def _page(self, sections: list[Section], notes: list[str], files: dict[str, str]) -> str:
-        shown = [view for section in sections for view in (section.forest, *section.views) if view]
-        shown += self.views
-        # Charts embed no sample, and so need no share of the room.
-        sampled = sum(type(view).sample is not View.sample for view in shown)
+        from plotly.offline import get_plotlyjs
+
+        shown = [*(view for section in sections for view in section.views.values()), *self.views]
+        leaves = [leaf for view in shown for leaf in view.leaves()]
+        scripts = (name for leaf in leaves if isinstance(leaf, TokenView) for name in leaf.scripts)
         return render(
             "report.html",
             report=self,
             notes=notes,
-            run_count=sum(len(section.runs) for section in sections),
             sections=sections,
             trials=self._trials,
             downloads={name: base64.b64encode(text.encode()).decode() for name, text in files.items()},
             colour=colour,
-            budget=max(_LEAST_BYTES_PER_VIEW, min(_BYTES_PER_VIEW, _BYTES_IN_ALL // sampled)),
-            library=library(tuple(dict.fromkeys(name for view in shown for name in view.scripts))),
+            budget=max(
+                _LEAST_BYTES_PER_VIEW,
+                min(_BYTES_PER_VIEW, _BYTES_IN_ALL // sum(leaf.embeds for leaf in leaves)),
+            ),
+            library=library(tuple(dict.fromkeys(scripts))),
+            plotly=Markup(get_plotlyjs()),
+            script=Markup(asset("report.js")),
+            terms_in=terms_in,
+            counted=counted,
         )
 
     def _files(self, sections: list[Section], notes: list[str]) -> dict[str, str]:
@@ -170,7 +185,7 @@ class Report:
         for section in sections:
             commits = f" Trained at commit {' and '.join(section.commits)}." * bool(section.commits)
             blocks += [f"## With {markdown(section.heading)}", paragraph(section.scope + commits)]
-            blocks += [listed(section.findings), *map(as_markdown, section.tables)]
+            blocks += [paragraph(section.answer), listed(section.findings), *map(as_markdown, section.tables)]
             lists = {
                 "The papers' claims": [one.sentence for one in section.claims],
                 "Cautions": section.notes,
@@ -179,12 +194,16 @@ class Report:
         return "\n\n".join(filter(None, [*blocks, *map(as_markdown, self._trials)])) + "\n"
 
 
-def check_places(path: Place, *folders: Place | None) -> Path:
+def check_places(path: Place, tables: Place | None = None, figures: Place | None = None) -> Path:
     """Returns the report's full path."""
     target = Path(path).expanduser().resolve()
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise WorkbenchError(f"The report must be an .html file, not {path}.")
-    for folder in folders:
+    for folder in (tables, figures):
         if folder is not None and Path(folder).expanduser().is_file():
             raise WorkbenchError(f"{folder} is a file. Tables and figures go into a folder.")
+    if figures is not None:
+        from workbench.views.paper import check_browser
+
+        check_browser()
     return target

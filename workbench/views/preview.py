@@ -11,13 +11,13 @@ from workbench.core.settings import Settings
 from workbench.core.task import Task
 from workbench.tasks.names import title_of
 from workbench.views.responses import abridged
-from workbench.views.view import View
+from workbench.views.token_view import TokenView
 
 _MOST_GROUPS, _MOST_RESPONSES, _LONGEST = 16, 8, 1500
 _MOSTLY_TIED, _OFTEN_CUT_OFF = 0.75, 0.25
 
 
-class Preview(View):
+class Preview(TokenView):
     """`prompt` is the first as the model reads it, and `samples` has rows like those of `run.episodes`."""
 
     scripts = ("preview",)

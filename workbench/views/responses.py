@@ -1,9 +1,13 @@
-"""Responses as plain text, for the views that list them."""
+"""Responses as plain text, and ways to shorten what a view lists."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
 
 
 class Response(NamedTuple):
@@ -38,3 +42,10 @@ def shortened(name: str, longest: int) -> str:
     """On one line, with both ends kept: a grid's names differ only in their last words."""
     name = " ".join(name.split())
     return name if len(name) <= longest else f"{name[: longest // 2 - 1]}…{name[-longest // 2 :]}"
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """Up to `most` evenly spaced items: the last, the first, then ever finer, so that any few are fair."""
+    spaced = np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int).tolist()
+    inner = sorted(range(1, len(spaced) - 1), key=lambda place: -(place & -place))
+    return [items[index] for index in dict.fromkeys([*spaced[-1:], *spaced[:1], *(spaced[i] for i in inner)])]

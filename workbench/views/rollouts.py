@@ -14,10 +14,11 @@ from workbench.analysis.arms import run_names
 from workbench.analysis.findings import setting_of
 from workbench.core.errors import WorkbenchError
 from workbench.runs.run import Run
+from workbench.views.embedding import Ready
 from workbench.views.layers import layers_of, sources_of
-from workbench.views.responses import abridged
+from workbench.views.responses import abridged, spread
+from workbench.views.token_view import Question, TokenView
 from workbench.views.tokens import Block
-from workbench.views.view import Question, Ready, View, spread
 
 _FACTS = ["episode", "length", "reward", "correct", "truncated", "error", "origin", "trained"]
 # About a screenful: what is read at once, and what a group comes with. The rest is asked for on scrolling.
@@ -29,7 +30,7 @@ _NOT_EMBEDDED = "This run was not embedded. A live kernel shows it."
 _NOT_FINITE = "This step failed, and this group has no finite credit."
 
 
-class Rollouts(View):
+class Rollouts(TokenView):
     """Answers the questions of assets/picker.js."""
 
     # The most tokens, over all runs, that are read to embed a sample.

@@ -10,9 +10,13 @@ from workbench.analysis.arms import arms, run_names
 from workbench.analysis.findings import setting_of
 from workbench.analysis.scaling import scaling_points, searches_of
 from workbench.runs.run import Run, Runs, load_runs
-from workbench.views.charts import Chart, Charts, chart
-from workbench.views.theme import GREY, PALETTE
-from workbench.views.view import Question, View, spread
+from workbench.views import text
+from workbench.views.charts import Chart, chart
+from workbench.views.plot import Control, Frame, Plot, charts_view
+from workbench.views.responses import spread
+from workbench.views.theme import GREY, nth_colour
+from workbench.views.token_view import Question, TokenView
+from workbench.views.view import Stack, View
 
 _VOTE, _MOST_CATEGORIES, _MOST_STEPS = "majority vote", 8, 12
 _TREE_TABLES = ("trees", "training_trees")
@@ -30,38 +34,37 @@ _OF_A_NODE = [
 ]
 
 
-def scaling(runs: Runs) -> Charts:
+def scaling(runs: Runs) -> View:
     """Held-out accuracy against the tokens of an answer, beside majority vote and the pass@k ceiling."""
     title, loaded = "Accuracy against tokens spent", load_runs(runs)
     found = {arm.label: own for arm in arms(loaded) if len(own := searches_of(arm))}
     if not found:
-        return Charts(title, "None of these runs searched at test time. Try verifier_free.", [[]])
+        return charts_view(title, "None of these runs searched at test time. Try verifier_free.")
     everything = pd.concat(found.values())
     kinds = sorted(everything.category.unique())
     kinds = kinds if 1 < len(kinds) <= _MOST_CATEGORIES else []
     names = [name for name in everything.strategy.unique() if name != _VOTE]
-    looks = {
-        name: {"colour": PALETTE[place % len(PALETTE)], "dash": place // len(PALETTE) % 4}
-        for place, name in enumerate(names)
-    }
-    frames = []
-    for kind in (None, *kinds):
-        parts = {label: own if kind is None else own[own.category == kind] for label, own in found.items()}
-        points = {label: scaling_points(own) for label, own in parts.items() if len(own)}
-        spent = pd.concat(points.values()).spent_tokens
-        frames.append(
-            [_chart(label, own, looks, [spent.min(), spent.max()]) for label, own in points.items()]
-        )
+    looks = {name: {"colour": nth_colour(place)} for place, name in enumerate(names)}
+
+    def draw(at: int) -> Frame:
+        charts = []
+        for label, own in found.items():
+            part = own[own.category == kinds[at - 1]] if at else own
+            charts.append(_chart(label, scaling_points(part if len(part) else own), looks))
+            if part.empty:
+                charts[-1]["series"] = []
+        return Frame(charts)
+
     note = (
         f"With {' and '.join(dict.fromkeys(map(setting_of, loaded)))}. Bands are 95% intervals. The ceiling "
         "is the chance that plain samples of that many tokens hold a right answer. Scorer calls come on top "
         "of the tokens: hover for them."
     )
-    control = {"name": "Category", "labels": ["all", *kinds], "start": 0} if kinds else None
-    return Charts(title, note, frames, control)
+    categories = Control("Category", ["all", *kinds], is_menu=True)
+    return Stack(text.heading(title, note), Plot(draw, categories, computes=False))
 
 
-def _chart(label: str, points: pd.DataFrame, looks: dict[str, Any], spent: list[float]) -> Chart:
+def _chart(label: str, points: pd.DataFrame, looks: dict[str, Any]) -> Chart:
     votes = points[points.strategy == _VOTE]
     # Beyond its own points, the vote is known from what it got with each other strategy's tokens.
     plain = pd.concat([votes, points[points.spent_tokens > 1.05 * votes.spent_tokens.max()]])
@@ -75,7 +78,7 @@ def _chart(label: str, points: pd.DataFrame, looks: dict[str, Any], spent: list[
         notes = [f"{name} at {row.size:g}, {row.scorer_calls:.3g} scorer calls" for row in own.itertuples()]
         values = {"x": own.spent_tokens, "y": own["mean"], "low": own.low, "high": own.high, "notes": notes}
         series.append({"name": name, **looks[name], **values, "mark": "line" if len(own) > 1 else "dots"})
-    x = {"label": "tokens per answer", "log": 2, "range": spent if spent[0] < spent[1] else None}
+    x = {"label": "tokens per answer", "log": 2}
     return chart(series, title=label, x=x, y={"label": "accuracy", "percent": True, "range": [0, 1]})
 
 
@@ -83,7 +86,7 @@ def has_trees(run: Run) -> bool:
     return any(map(run.steps, _TREE_TABLES))
 
 
-class Trees(View):
+class Trees(TokenView):
     scripts = ("tokens", "picker", "tree")
 
     def __init__(self, runs: list[Run]) -> None:

@@ -1,25 +1,38 @@
 """One section of a report: runs that share a model, a task and a way of evaluating."""
 
 import functools
+from collections.abc import Collection
 
 import pandas as pd
 
 from workbench.analysis.arms import differences, evaluated_arms, training_settings
 from workbench.analysis.cautions import cautions, command_for, why_apart
 from workbench.analysis.comparison import baseline_arm, compared_arms, has_results, results_by, results_of
-from workbench.analysis.findings import Judgement, findings, judge_claim, name_of, setting_of
+from workbench.analysis.findings import (
+    Judgement,
+    amount,
+    answer,
+    findings,
+    judge_claim,
+    model_of,
+    name_of,
+    setting_of,
+)
 from workbench.analysis.scaling import scaling_points, searches_of
 from workbench.analysis.seeds import cost_curves, seed_results, spending, tokens_to_reach
 from workbench.core.progress import counted
 from workbench.runs.lineage import is_built_in
 from workbench.runs.run import Run
+from workbench.tasks.names import title_of
 from workbench.views.coverage import pass_at_k
 from workbench.views.curves import metric
 from workbench.views.diagnosis import diagnose
 from workbench.views.entropies import entropy
 from workbench.views.explorer import credit
-from workbench.views.outcomes import cost_of, forest_of
+from workbench.views.outcomes import cost_chart, cost_of, forest_chart, forest_of
+from workbench.views.plot import Plot
 from workbench.views.search import has_trees, scaling, tree
+from workbench.views.swept import against, swept
 from workbench.views.tables import (
     Table,
     categories_table,
@@ -32,6 +45,11 @@ from workbench.views.tables import (
 )
 from workbench.views.view import View
 
+_MOST_CURVES, _MOST_SWEPT = 8, 3
+_TOY = (
+    "This model has under a million parameters: its results are no evidence about large models, and neither "
+    "confirm nor refute a paper."
+)
 _LEARNING = ("accuracy", "length", "grad_norm", "tied_share")
 
 
@@ -64,6 +82,43 @@ class Section:
     @functools.cached_property
     def searches(self) -> dict[str, pd.DataFrame]:
         return {arm.label: own for arm in self.found if len(own := searches_of(arm))}
+
+    @functools.cached_property
+    def answer(self) -> str:
+        return answer(self.found, self.base) if self.base else "No run has finished with an evaluation yet."
+
+    @functools.cached_property
+    def headline(self) -> View | None:
+        """The figure that shows the answer, and beside it the curves, unless they are too many to read."""
+        charts = []
+        if self.base and self.verdicts:
+            title = f"pass@1 against {name_of(self.base)}, with 95% intervals"
+            charts.append(forest_chart(self.results, "pass@1") | {"title": title})
+        if len(self.costs) and self.costs.step.max() > 0 and self.costs.method.nunique() <= _MOST_CURVES:
+            charts.append(cost_chart(self.costs, "step") | {"title": "During training; bands span the seeds"})
+        return Plot.of(charts) if charts else None
+
+    @functools.cached_property
+    def trust(self) -> dict[str, str]:
+        """What the answer rests on."""
+        run, trained = self._first, [arm for arm in self.found if not arm.untrained]
+        facts = {
+            "Model": f"{model_of(run)}. {self._tuning} {self._caveat}",
+            "Task": f"{title_of(run.settings.task)}. {self._evaluation}",
+        }
+        if trained:
+            facts["Seeds"] = f"{_range([len(arm.runs) for arm in trained])} for each method."
+            if len(sizes := self.results[self.results.metric == "pass@1"].detectable.dropna()):
+                ends = dict.fromkeys(amount(size, "pass@1") for size in (sizes.min(), sizes.max()))
+                facts["Seeds"] += f" A difference of {' to '.join(ends)} points is detectable."
+        if trained and "steps" in self.seeds:
+            spent = [
+                f"{_range(known)} {words}"
+                for name, words in (("steps", "steps"), ("tokens", "generated tokens"))
+                if len(known := self.seeds[name].dropna())
+            ]
+            facts["Budget"] = f"{' and '.join(spent)} for each run."
+        return facts
 
     @functools.cached_property
     def findings(self) -> list[str]:
@@ -112,29 +167,31 @@ class Section:
         return forest_of(self.results, self.base) if self.base and self.verdicts else None
 
     @functools.cached_property
-    def views(self) -> list[View]:
-        """A run that was not trained here leaves out those for which it has nothing."""
+    def views(self) -> dict[str, View]:
+        """Give the views by their folds' titles. An imported run may have nothing for some."""
         runs, ours = self.runs, any(run.origin == "trained" for run in self.runs)
         logged = [
             name
             for name in (*_LEARNING, "entropy")
             if ours or any(run.metrics[name].notna().any() for run in runs)
         ]
-        views: list[View] = [cost_of(self.costs)] if len(self.costs) else []
-        views += [scaling(runs)] if self.searches else []
-        views += [pass_at_k(runs)] if ours or self.found else []
-        views += [entropy(runs)] if "entropy" in logged or any(run.steps("tokens") for run in runs) else []
+        views = {
+            f"The effect of {name}": against(runs, name) for name in swept(runs)[:_MOST_SWEPT] if self.base
+        }
+        if len(self.costs):
+            views["Cost in steps, tokens and time"] = cost_of(self.costs)
+        if self.searches:
+            views["Search at test time"] = scaling(runs)
+        if ours or self.found:
+            views["With several tries: pass@k"] = pass_at_k(runs)
+        if "entropy" in logged or any(run.steps("tokens") for run in runs):
+            views["Exploration: entropy"] = entropy(runs)
         if logged:
-            views += [
-                metric(
-                    runs,
-                    *(name for name in logged if name in _LEARNING),
-                    *self._rewards,
-                    title="Is it learning?",
-                ),
-                diagnose(runs),
-            ]
-        return [*views, credit(runs), *([tree(runs)] if any(map(has_trees, runs)) else [])]
+            names = [*(name for name in logged if name in _LEARNING), *self._rewards]
+            views["Training curves"] = metric(runs, *names, title="Is it learning?")
+            views["Symptoms of trouble"] = diagnose(runs)
+        views["The answers, token by token"] = credit(runs)
+        return views | ({"The searches, step by step": tree(runs)} if any(map(has_trees, runs)) else {})
 
     @property
     def _rewards(self) -> list[str]:
@@ -145,30 +202,38 @@ class Section:
 
     @property
     def scope(self) -> str:
-        run = next((arm.runs[0] for arm in self.found), self.runs[0])
-        settings, problems = (
-            run.settings,
-            self.found[0].evaluations[0].problem_id.nunique() if self.found else 0,
+        return " ".join(
+            filter(None, [self._tuning, self._evaluation, self._caveat])
         )
+
+    @property
+    def _first(self) -> Run:
+        return next((arm.runs[0] for arm in self.found), self.runs[0])
+
+    @property
+    def _caveat(self) -> str:
+        return _TOY * (self._first.origin != "imported" and is_built_in(self._first.settings))
+
+    @property
+    def _tuning(self) -> str:
+        rank = self._first.settings.lora_rank
+        return (f"LoRA of rank {rank}." if rank else "Full fine-tuning.") * (self._first.origin == "trained")
+
+    @property
+    def _evaluation(self) -> str:
+        run, settings = self._first, self._first.settings
+        problems = self.found[0].evaluations[0].problem_id.nunique() if self.found else 0
         if run.origin == "imported":
-            scope = f"Imported. {run.info['origin']['verdicts']}"
+            imported = f"Imported. {run.info['origin']['verdicts']}"
             if not problems:  # Its files may hold no evaluation, and then no number of samples.
-                return scope
+                return imported
             samples = counted(settings.eval_samples, "sample")
-            return f"{scope} {counted(problems, 'problem')} with at least {samples} each."
-        samples = counted(settings.eval_samples, "sample")
-        tuning = f"LoRA of rank {settings.lora_rank}. " if settings.lora_rank else "Full fine-tuning. "
-        held_out = counted(problems, f"{settings.eval_split} problem")
-        scope = (
-            f"{tuning * (run.origin == 'trained')}Evaluated on {held_out} "
-            f"with {samples} each, at temperature {settings.eval_temperature:g} and up "
-            f"to {settings.eval_token_limit} tokens."
+            return f"{imported} {counted(problems, 'problem')} with at least {samples} each."
+        return (
+            f"Evaluated on {counted(problems, f'{settings.eval_split} problem')} with "
+            f"{counted(settings.eval_samples, 'sample')} each, at temperature {settings.eval_temperature:g} "
+            f"and up to {settings.eval_token_limit} tokens."
         )
-        toy = (
-            " This model has under a million parameters: its results are no evidence about large models, "
-            "and neither confirm nor refute a paper."
-        )
-        return scope + toy * is_built_in(settings)
 
     @property
     def shared_settings(self) -> str:
@@ -192,3 +257,7 @@ class Section:
             commit = run.info["environment"]["git_commit"] or "unknown"
             rows.append(([run.path.name, run.status, *costs, commit], command_for(run)))
         return rows
+
+
+def _range(counts: Collection[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{end:,.0f}" for end in (min(counts), max(counts))))

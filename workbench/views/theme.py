@@ -1,44 +1,68 @@
-"""Each method's colour. It depends on the name alone, so it is the same in every view."""
+"""Colours. Each name keeps its own for as long as the process lasts, so it is the same in every view."""
 
-import zlib
-from collections import Counter
+import colorsys
+import functools
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any
+
+import numpy as np
 
 from workbench.analysis.arms import UNTRAINED
 
 # Okabe and Ito's colour-blind-safe set, with two of Tol's. All read on white and on black.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#999933", "#AA4499")
 GREY = "#868b91"
-# The usual baselines never share a colour.
-_BASELINES = ("grpo", "dr_grpo", "dapo", "nsr", "rloo", "gspo", "reinforce", "forking_tokens")
-_FIXED = {UNTRAINED: GREY, **dict(zip(_BASELINES, PALETTE, strict=True))}
-# Most methods are drawn beside GRPO, so none of the rest is a blue.
-_OTHERS = [one for one in PALETTE if one not in ("#0072B2", "#56B4E9")]
+# For a figure's words. A figure cannot know the page's theme, and this contrasts 4 to 1 with either.
+INK = "#777d85"
 _DASHES = 4
+_places = {"grpo": 0}
 
 
 def colour(label: str) -> str:
-    return _FIXED.get(label) or _OTHERS[zlib.crc32(label.encode()) % len(_OTHERS)]
+    return GREY if label == UNTRAINED else nth_colour(_places.setdefault(label, len(_places)))
+
+
+def nth_colour(place: int) -> str:
+    return PALETTE[place] if place < len(PALETTE) else _further()[(place - len(PALETTE)) % len(_further())]
+
+
+@functools.cache
+def _further() -> list[str]:
+    """Order some hundreds of middling colours so that each is the farthest from all before it."""
+    grid = product(np.arange(48) / 48, (0.38, 0.46, 0.54, 0.62), (0.4, 0.65, 0.9))
+    candidates = 255 * np.array([colorsys.hls_to_rgb(*point) for point in grid])
+    luma = candidates @ (0.21, 0.72, 0.07)
+    candidates = candidates[(luma > 75) & (luma < 185)].round().astype(int)
+
+    def distance(rgb: Any) -> np.ndarray:
+        return np.square(candidates - rgb) @ (2, 4, 3)  # The usual weights for how different they look.
+
+    nearest = np.min([distance(list(bytes.fromhex(used[1:]))) for used in (GREY, *PALETTE)], axis=0)
+    ordered = []
+    while nearest.any():
+        rgb = candidates[nearest.argmax()]
+        ordered.append("#" + bytes(rgb.tolist()).hex())
+        nearest = np.minimum(nearest, distance(rgb))
+    return ordered
 
 
 def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """The start of each label's series. Methods outnumber colours, so dashes part those that meet."""
-    return _dashed({label: colour(label) for label in labels})
+    """Give the start of each label's series."""
+    return {label: {"name": label, "colour": colour(label)} for label in labels}
 
 
 def column_styles(labels: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """A word before any comma may be a method's name, and has its colour. A phrase takes a free colour."""
-    subjects = {label: label.partition(",")[0] for label in labels}
-    colours = {subject: colour(subject) for subject in subjects.values() if " " not in subject}
-    for subject in subjects.values():
-        colours.setdefault(subject, min(PALETTE, key=list(colours.values()).count))
-    return _dashed({label: colours[subject] for label, subject in subjects.items()})
+    """Style a table's columns by what precedes any comma. Dashes part the columns of one subject.
 
-
-def _dashed(colours: dict[str, str]) -> dict[str, dict[str, Any]]:
-    found, used = {}, Counter({GREY: 1})
-    for label in sorted(colours, key=lambda label: (label not in _FIXED, label)):
-        found[label] = {"name": label, "colour": colours[label], "dash": used[colours[label]] % _DASHES}
-        used[colours[label]] += 1
-    return found
+    A subject that is a method's name has that method's colour, and any other takes a free one.
+    """
+    subjects = [label.partition(",")[0] for label in labels]
+    colours = {subject: colour(subject) for subject in subjects if subject in (UNTRAINED, *_places)}
+    free = (one for one in map(nth_colour, range(len(labels))) if one not in colours.values())
+    for subject in subjects:
+        colours[subject] = colours.get(subject) or next(free, GREY)
+    return {
+        label: {"name": label, "colour": colours[subject], "dash": subjects[:place].count(subject) % _DASHES}
+        for place, (label, subject) in enumerate(zip(labels, subjects, strict=True))
+    }

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.views.embedding import Ready, rounded
 from workbench.views.layers import columns_of
 from workbench.views.turns import played
-from workbench.views.view import Ready, rounded
 
 _LEAST_CHANCE = 0.001
 

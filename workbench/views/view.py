@@ -1,126 +1,120 @@
-"""What every view is: a script, what it draws first, and answers to the questions that it then asks.
+"""What every view can do: show itself in a notebook, in a person's own layout, in a report and as text."""
 
-A page holds as many answers as fit. A live kernel gives the rest, through `kernel.py`.
-"""
-
-import base64
 import functools
-import json
-import math
-import uuid
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
 from markupsafe import Markup
 
-from workbench.core.errors import WorkbenchError
-from workbench.views import kernel
-from workbench.views.embedding import asset, render
+if TYPE_CHECKING:
+    import ipywidgets
+    import plotly.graph_objects as go
 
-Question = tuple[Any, ...]
-T = TypeVar("T")
-# Of compressed answers. A notebook with eight full views stays under 2 MB.
+# What a view may embed for use without a kernel. A notebook with eight full views stays under 2 MB.
 NOTEBOOK_BYTES = 130_000
-_DIGITS = 4
 
 
 class View:
-    # Files in assets/. The last one defines the function that draws this view, under its own name.
-    scripts: tuple[str, ...]
-
-    @functools.cached_property
-    def id(self) -> str:
-        return uuid.uuid4().hex
-
-    def opening(self) -> dict[str, Any]:
-        raise NotImplementedError
+    # Whether it takes a share of a report's room, for its controls' positions.
+    embeds = False
 
     def summary(self) -> str:
-        """Plain text, for a terminal and for a page that runs no scripts."""
+        """Give the view as plain text, for a terminal."""
         raise NotImplementedError
 
-    def sample(self) -> Iterator[tuple[Question, Any]]:
-        """Questions with their answers, the most wanted first. A `partial` answer is renewed when live."""
+    def display(self) -> None:
+        """Add the view to the running cell's outputs."""
+        raise NotImplementedError
+
+    def html(self, budget: int) -> Markup:
+        """Give the view as a part of a report, with about `budget` bytes for its controls' positions."""
+        raise NotImplementedError
+
+    def make_widget(self) -> "ipywidgets.Widget":
+        raise NotImplementedError
+
+    def titled_figures(self) -> Iterator[tuple[str, "go.Figure"]]:
         return iter(())
 
-    def ask(self, name: str, *arguments: Any) -> Any:
-        """The question "name" is answered by the method `on_name`."""
-        if not hasattr(self, f"on_{name}"):
-            raise WorkbenchError(f"{type(self).__name__} cannot answer {name!r}.")
-        return getattr(self, f"on_{name}")(*arguments)
+    def leaves(self) -> Iterator["View"]:
+        yield self
 
-    def answered(self, *question: Any) -> tuple[Question, Any]:
-        return question, self.ask(*question)
+    @property
+    def figures(self) -> dict[str, "go.Figure"]:
+        """Each chart by its title, as the controls now stand. A title that repeats gets a number."""
+        found: dict[str, go.Figure] = {}
+        for title, figure in self.titled_figures():
+            names = (f"{title} ({number})" if number > 1 else title for number in range(1, len(found) + 2))
+            found[next(name for name in names if name not in found)] = figure
+        return found
 
-    def state(self, budget: int) -> dict[str, Any]:
-        opening = json.loads(as_json(self.opening()))
-        return {"kind": self.scripts[-1], "opening": opening, "answers": _packed(self.sample(), budget)}
+    @functools.cached_property
+    def widget(self) -> "ipywidgets.Widget":
+        """The view as one ipywidget, for a layout of your own."""
+        return self.make_widget()
 
-    def _repr_html_(self) -> str:
-        state = self.state(NOTEBOOK_BYTES) | kernel.register(self.id, self._reply)
-        return render("view.html", view=self, library=library(self.scripts), state=state)
-
-    def _reply(self, question: Sequence[Any]) -> str:
-        return as_json(self.ask(*question))
+    def _ipython_display_(self) -> None:
+        self.display()
 
     def __repr__(self) -> str:
         return self.summary()
 
 
-@functools.cache
-def library(scripts: tuple[str, ...]) -> Markup:
-    style = f"const STYLE = {json.dumps(asset('view.css'))};"
-    return Markup("\n".join([style, *(asset(f"{name}.js") for name in ("core", "source", *scripts))]))
+class Stack(View):
+    """Views one under another. In a notebook each is an output of its own, which outlives the kernel."""
+
+    def __init__(self, *parts: View | None) -> None:
+        self.parts = [part for part in parts if part is not None]
+
+    def summary(self) -> str:
+        return "\n".join(filter(None, (part.summary() for part in self.parts)))
+
+    def display(self) -> None:
+        for part in self.parts:
+            part.display()
+
+    def html(self, budget: int) -> Markup:
+        return Markup("\n").join(part.html(budget) for part in self.parts)
+
+    def make_widget(self) -> "ipywidgets.Widget":
+        import ipywidgets
+
+        return ipywidgets.VBox([part.widget for part in self.parts])
+
+    def titled_figures(self) -> Iterator[tuple[str, "go.Figure"]]:
+        return (pair for part in self.parts for pair in part.titled_figures())
+
+    def leaves(self) -> Iterator[View]:
+        return (leaf for part in self.parts for leaf in part.leaves())
 
 
-def as_json(value: Any) -> str:
-    """Arrays are rounded, and what is not a finite number becomes null."""
-    return json.dumps(_plain(value), separators=(",", ":"), allow_nan=False)
+class Outputs:
+    """The places in which something is shown, so that all of them can be renewed."""
+
+    def __init__(self) -> None:
+        self._handles: list[Any] = []
+        self._widgets: list[Any] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._handles or self._widgets)
+
+    def display(self, bundle: dict[str, Any]) -> None:
+        from IPython.display import display
+
+        self._handles.append(display(bundle, raw=True, display_id=True))
+
+    def widget(self, bundle: dict[str, Any]) -> "ipywidgets.Widget":
+        import ipywidgets
+
+        self._widgets.append(ipywidgets.Output(outputs=[_as_output(bundle)]))
+        return self._widgets[-1]
+
+    def update(self, bundle: dict[str, Any]) -> None:
+        for handle in self._handles:
+            handle.update(bundle, raw=True)
+        for widget in self._widgets:
+            widget.outputs = [_as_output(bundle)]
 
 
-class Ready(list[Any]):
-    """A long list that holds only what JSON can, and so is not searched."""
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | pd.Series | pd.Index):
-        return rounded(np.asarray(value)) if value.dtype.kind == "f" else value.tolist()
-    if isinstance(value, list | tuple) and not isinstance(value, Ready):
-        return [_plain(item) for item in value]
-    if isinstance(value, float | np.floating):
-        return float(f"{value:.{_DIGITS}g}") if math.isfinite(value) else None
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def rounded(values: np.ndarray, digits: int = _DIGITS) -> Ready:
-    """To so many significant digits. Whole numbers lose none."""
-    values, finite = values.astype(float), np.isfinite(values)
-    size = np.log10(np.abs(values), out=np.zeros_like(values), where=finite & (values != 0))
-    scale = 10.0 ** np.clip(digits - 1 - np.floor(size), 0, 22)
-    short = np.round(np.where(finite, values, 0) * scale) / scale
-    return Ready((short if finite.all() else np.where(finite, short, np.array(None))).tolist())
-
-
-def _packed(answers: Iterable[tuple[Question, Any]], budget: int) -> str:
-    """Lines of JSON, deflated, up to the first that would exceed the budget."""
-    packer, packed = zlib.compressobj(), b""
-    for pair in answers:
-        before = packer.copy()
-        more = packer.compress(f"{as_json(pair)}\n".encode()) + packer.flush(zlib.Z_SYNC_FLUSH)
-        if len(packed) + len(more) > budget:
-            packer = before
-            break
-        packed += more
-    return base64.b64encode(packed + packer.flush()).decode()
-
-
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """Up to `most` evenly spaced items: the last, the first, then ever finer, so that any few are fair."""
-    spaced = np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int).tolist()
-    inner = sorted(range(1, len(spaced) - 1), key=lambda place: -(place & -place))
-    return [items[index] for index in dict.fromkeys([*spaced[-1:], *spaced[:1], *(spaced[i] for i in inner)])]
+def _as_output(bundle: dict[str, Any]) -> dict[str, Any]:
+    return {"output_type": "display_data", "data": bundle, "metadata": {}}

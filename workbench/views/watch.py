@@ -1,103 +1,137 @@
-"""A run as it goes: in the notebook that trains it, or followed from its folder."""
+"""Runs as they go: in the notebook that trains one, or followed from their folders."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pandas as pd
+from markupsafe import Markup
 
+from workbench.analysis.arms import run_names
 from workbench.analysis.findings import setting_of
 from workbench.runs.run import Run
-from workbench.views import kernel
+from workbench.views import text
 from workbench.views.curves import NO_STEPS, Curves
+from workbench.views.plot import Frame, Plot
 from workbench.views.responses import abridged, distinct, responses_in
-from workbench.views.view import View, as_json
+from workbench.views.theme import colour
+from workbench.views.view import Stack
 
 _PANELS = ("accuracy", "reward", "entropy", "length", "grad_norm", "tied_share")
-_SECONDS_BETWEEN_FRAMES = 1.0
+_SECONDS_BETWEEN_FRAMES = 2.0
 # Drawing never takes more than this share of a run's time.
 _MOST_OF_THE_TIME = 0.03
 
 
-class Watch(View):
-    """`unwritten` gives a table's rows that the training process has not stored yet."""
+class Watch(Stack):
+    """`unwritten` gives a table's rows that the training process has not stored yet.
 
-    scripts = ("chart", "tokens", "picker", "watch")
+    `reruns` says that the cell which shows this goes on with an interrupted run if it is run again.
+    """
 
-    def __init__(self, run: Run, unwritten: Callable[[str], list[pd.DataFrame]] = lambda table: []) -> None:
-        self.run, self._unwritten = run, unwritten
+    def __init__(
+        self,
+        runs: list[Run],
+        unwritten: Callable[[str], list[pd.DataFrame]] = lambda table: [],
+        *,
+        reruns: bool = False,
+    ) -> None:
+        self.runs, self._unwritten, self._reruns = runs, unwritten, reruns
+        self._metrics: dict[Run, pd.DataFrame] = {}
+        self._status, self._plot, self._samples = text.Text(), Plot(self._curves), text.Text()
+        super().__init__(self._status, self._plot, self._samples)
+        self.refresh()
 
-    def opening(self) -> dict[str, Any]:
-        run, metrics = self.run, self._rows("metrics")
-        curves = Curves({run.name: [metrics]})
-        charts = [curves.chart(name) for name in _PANELS] if len(metrics) else []
-        if charts:
-            held_out = self._rows("evaluations", ["step", "correct"]).groupby("step").correct.mean()
-            dots = {"name": "held-out pass@1", "colour": "var(--text)", "mark": "dots"}
-            charts[0]["series"].append(dots | {"x": held_out.index, "y": held_out})
-        share, note = self._progress(metrics)
-        return {
-            "folder": run.path.name,
-            "title": f"{run.name}, seed {run.settings.seed}",
-            "note": note + (f" Curves are smoothed over {curves.window} steps." if curves.window > 1 else ""),
-            "share": share,
-            "charts": charts,
-            "samples": self._samples(int(metrics.step.iloc[-1])) if len(metrics) else None,
-        }
+    def refresh(self) -> None:
+        self._metrics = {run: self._rows(run, "metrics") for run in self.runs}
+        lines = [self._progress(run, name) for run, name in zip(self.runs, self._names(), strict=True)]
+        self._status.become(sum(lines, text.Text()))
+        self._plot.redraw()
+        self._samples.become(self._latest_samples(self.runs[0]) if self.runs else text.Text())
 
-    def summary(self) -> str:
-        return f"{self.run.name}, seed {self.run.settings.seed}. {self._progress(self._rows('metrics'))[1]}"
+    def _names(self) -> list[str]:
+        """Name each run after its method, which has its colour, unless it shares that with another."""
+        names = run_names(self.runs)
+        labels = [label for label, _ in names]
+        return [label if labels.count(label) == 1 else name for label, name in names]
 
-    def _rows(self, table: str, columns: list[str] | None = None) -> pd.DataFrame:
-        parts = [
-            self.run.read(table, columns),
-            *(rows[columns or slice(None)] for rows in self._unwritten(table)),
-        ]
+    def _curves(self) -> Frame:
+        names = self._names()
+        curves = Curves({name: [self._metrics[run]] for run, name in zip(self.runs, names, strict=True)})
+        charts = [curves.chart(name) for name in _PANELS]
+        charts[0]["title"] = "Training accuracy, and held-out pass@1 (●)"
+        for run, name in zip(self.runs, names, strict=True):
+            held_out = self._rows(run, "evaluations", ["step", "correct"]).groupby("step").correct.mean()
+            dots = {"mark": "dots", "x": held_out.index, "y": held_out, "notes": ["held out"] * len(held_out)}
+            charts[0]["series"].append(curves.styles[name] | dots)
+        return Frame([chart | {"height": 130} for chart in charts])
+
+    def _rows(self, run: Run, table: str, columns: list[str] | None = None) -> pd.DataFrame:
+        parts = [run.read(table, columns), *(rows[columns or slice(None)] for rows in self._unwritten(table))]
         return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
 
-    def _progress(self, metrics: pd.DataFrame) -> tuple[float, str]:
-        status, settings = self.run.status, self.run.settings
-        note = f"{status.capitalize()}, with {setting_of(self.run)}."
+    def _progress(self, run: Run, name: str) -> text.Text:
+        status, settings, metrics = run.status, run.settings, self._metrics[run]
+        note, share = f"{status.capitalize()}, with {setting_of(run)}.", float(status == "finished")
         if status == "failed":
-            note += f" {self.run.info.get('error')}"
-        if not len(metrics):
-            return float(status == "finished"), f"{note} {NO_STEPS}"
-        step = int(metrics.step.iloc[-1])
-        share = min(1.0, settings.share_done(step, metrics.generated_tokens.iloc[-1]))
-        note += f" Step {step}" + (f" of {settings.steps}" if settings.steps else "")
-        if status == "running" and share > 0:
-            seconds = metrics.time_step.tail(20).mean() * len(metrics) * (1 / share - 1)
-            note += f", about {f'{seconds / 60:.0f} min' if seconds > 120 else f'{seconds:.0f} s'} left"
-        return share, f"{note}." + (" wb.resume(run) goes on." if status == "interrupted" else "")
-
-    def _samples(self, step: int) -> dict[str, Any] | None:
-        episodes = next(reversed(self._unwritten("episodes")), None)
-        episodes = self.run.at("episodes", step) if episodes is None else episodes
-        if episodes.empty:
-            return None
-        group = episodes[episodes.group == episodes.group.iloc[0]]
-        prompt, responses = (
-            abridged(group.prompt.iloc[0], 2000),
-            distinct(responses_in(group), 4, longest=1200),
+            note += f" {run.info.get('error')}"
+        if len(metrics):
+            step = int(metrics.step.iloc[-1])
+            share = min(1.0, settings.share_done(step, metrics.generated_tokens.iloc[-1]))
+            note += f" Step {step}" + (f" of {settings.steps}" if settings.steps else "")
+            if status == "running" and share > 0:
+                seconds = metrics.time_step.tail(20).mean() * len(metrics) * (1 / share - 1)
+                note += f", about {f'{seconds / 60:.0f} min' if seconds > 120 else f'{seconds:.0f} s'} left"
+        note += "." if len(metrics) else f" {NO_STEPS}"
+        title = name if ", seed " in name else f"{name}, seed {settings.seed}"
+        words = Markup("{} {}").format(text.named(title, colour(name)), note)
+        if status == "interrupted":
+            words += self._how_to_go_on(run)
+        bar = Markup(
+            '<div style="height: 4px; background: linear-gradient(to right, {0} {1:.0%}, #8884 0)"></div>'
         )
-        return {"step": step, "prompt": prompt, "gold": group.gold.iloc[0], "responses": responses}
+        return text.paragraph(words) + text.Text(bar.format(colour(name), share))
+
+    def _how_to_go_on(self, run: Run) -> Markup:
+        if self._reruns:
+            return Markup(" To go on, run this cell again.")
+        advice = Markup(" To go on, run <code>wb.resume({})</code>").format(repr(str(run.path)))
+        return advice + ("." if run.info["method"]["built_in"] else ", and add your method as method=.")
+
+    def _latest_samples(self, run: Run) -> text.Text:
+        if not len(metrics := self._metrics[run]):
+            return text.Text()
+        step, episodes = int(metrics.step.iloc[-1]), next(reversed(self._unwritten("episodes")), None)
+        episodes = run.at("episodes", step) if episodes is None else episodes
+        if episodes.empty:
+            return text.Text()
+        group = episodes[episodes.group == episodes.group.iloc[0]]
+        rows = [
+            [
+                "! not judged" if one["error"] else "✓ correct" if one["correct"] else "✗ wrong",
+                ("cut off " if one["truncated"] else "") + f"×{one['count']}",
+                text.span(one["response"], text.MONO),
+            ]
+            for one in distinct(responses_in(group), 4, longest=1200)
+        ]
+        asked = text.paragraph(text.span(abridged(group.prompt.iloc[0], 2000), text.MONO))
+        gold = text.paragraph(group.gold.iloc[0] and f"Gold answer: {group.gold.iloc[0]}", style=text.MUTED)
+        return text.heading(f"Samples from step {step}", level=4) + asked + gold + text.table([], rows)
 
 
 @contextmanager
 def watching(view: Watch) -> Iterator[Callable[[], None]]:
     """Display the view, and yield what to call after each step. Only the last frame stays in the notebook."""
-    from IPython.display import display
-
-    handle, due = display(view, display_id=True), 0.0
+    view.display()
+    due = 0.0
 
     def refresh() -> None:
         nonlocal due
         if (started := time.monotonic()) >= due:
-            kernel.push(view.id, as_json(view.opening()))
+            view.refresh()
             due = started + max(_SECONDS_BETWEEN_FRAMES, (time.monotonic() - started) / _MOST_OF_THE_TIME)
 
     try:
         yield refresh
     finally:
-        handle.update(view)
+        view.refresh()

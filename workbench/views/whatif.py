@@ -9,11 +9,12 @@ import pandas as pd
 from workbench.core.errors import BusyError, WorkbenchError
 from workbench.core.privacy import survived
 from workbench.runs.run import Run
+from workbench.views.embedding import rounded
 from workbench.views.layers import scale_of
 from workbench.views.rollouts import Rollouts
 from workbench.views.theme import colour
+from workbench.views.token_view import Question
 from workbench.views.tokens import compact
-from workbench.views.view import Question, rounded
 
 _MEASURES = ("credit", "weighted")
 # Tokens that are replayed to embed the sliders' positions, which keeps opening quick.

@@ -55,10 +55,8 @@ function slider(parent, label, changed) {
   const shown = make(input.caption, "b");
   let options = [];
   input.wrapper.classList.add("wide");
-  input.oninput = () => {
-    shown.textContent = options[input.value][1];
-    changed(options[input.value][0]);
-  };
+  // The label waits for `offer`, which comes with the drawing, so a busy kernel cannot part the two.
+  input.oninput = () => changed(options[input.value][0]);
   input.offer = (offered, chosen) => {
     options = offered;
     input.max = Math.max(0, options.length - 1);

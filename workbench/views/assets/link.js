@@ -3,7 +3,7 @@ export default {
   initialize({ model }) {
     const kernel = model.get("kernel"), waiting = new Map();
     const links = (window.workbenchLinks ??= new Map());
-    const announce = (detail) => window.dispatchEvent(new CustomEvent("workbench", { detail: { kernel, ...detail } }));
+    const announce = () => window.dispatchEvent(new CustomEvent("workbench", { detail: { kernel } }));
     const ask = (view, question) =>
       new Promise((resolve, reject) => {
         const id = Math.random();
@@ -17,8 +17,7 @@ export default {
       announce();
     }
 
-    model.on("msg:custom", ({ id, view, json, error }) => {
-      if (view) return announce({ view, data: JSON.parse(json) });
+    model.on("msg:custom", ({ id, json, error }) => {
       if (error) waiting.get(id)?.reject(new Error(error));
       else waiting.get(id)?.resolve(JSON.parse(json));
       waiting.delete(id);

@@ -107,9 +107,7 @@ function listen(held) {
   const listener = ({ detail }) => {
     const source = held.deref();
     if (!source) window.removeEventListener("workbench", listener);
-    else if (detail.kernel !== source.state.kernel) return;
-    else if (!detail.view) source.onchange();
-    else if (detail.view === source.state.view) source.onpush(detail.data);
+    else if (detail.kernel === source.state.kernel) source.onchange();
   };
   window.addEventListener("workbench", listener);
 }

@@ -33,12 +33,12 @@ VIEWS.whatif = (box, opening, source) => {
     const head = make(table, ".rule-head");
     make(head, "b.method", rule.name).style.borderColor = rule.colour;
     const note = make(head, ".rule-note");
-    rule.knobs.forEach((knob, place) => {
-      const control = (knob.numeric ? slider : menu)(head, knob.name, (value) => recolour((values[index][place] = value)));
-      control.offer(knob.labels.map((text, i) => [i, text]), knob.start);
-    });
+    rule.controls = rule.knobs.map((knob, place) => (knob.numeric ? slider : menu)(head, knob.name, (value) => recolour((values[index][place] = value))));
     return note;
   });
+  const showKnobs = () => rules.forEach(({ knobs, controls }, index) =>
+    knobs.forEach(({ labels }, place) => controls[place].offer(labels.map((text, i) => [i, text]), values[index][place])));
+  showKnobs();
   const body = make(table, ".cells");
 
   function drawRollouts({ show, group, rollouts = [], reason, note }) {
@@ -57,6 +57,7 @@ VIEWS.whatif = (box, opening, source) => {
   }
 
   function drawReplays() {
+    showKnobs();
     const most = Math.max(...replays.map((replay) => replay.largest?.[measure] ?? 0));
     layers = replays.map((replay) => ({ signed: true, largest: (shared ? most : replay.largest?.[measure]) || 1 }));
     notes.forEach((note) => note.replaceChildren());

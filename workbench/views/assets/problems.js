@@ -1,32 +1,24 @@
-// pass@k, majority vote, and which problems were gained and lost.
-VIEWS.coverage = (box, opening, source) => {
+// Which problems were gained and lost.
+VIEWS.problems = (box, opening, source) => {
   let step = opening.steps.at(-1), category = null, run = 0, problem = null;
-  heading(box, opening.title, opening.note);
-  if (step === undefined) return void make(box, "p.empty", opening.reason);
+  heading(box, opening.title);
   const redraw = source.redrawing(async () => {
-    const steps = opening.steps.filter((one) => source.has("curves", one)), at = steps.includes(step) ? step : steps.at(-1);
+    const steps = opening.steps.filter((one) => source.has("map", run, one)), at = steps.includes(step) ? step : steps.at(-1);
     const optional = (...question) => (source.has(...question) ? source.ask(...question) : null);
-    const [curves, map] = await Promise.all([source.ask("curves", at), optional("map", run, at)]);
+    const map = steps.length ? await source.ask("map", run, at) : null;
     const rollouts = problem === null || !map?.blocks ? null : await optional("rollouts", run, map.step, problem);
-    return () => (drawCurves(steps, at, curves), drawMap(map, rollouts));
+    return () => {
+      stepSlider.offer(steps.map((one) => [one, `step ${one}`]), at);
+      footer.textContent = steps.length < opening.steps.length ? `This is an embedded sample: ${steps.length} of ${opening.steps.length} evaluations. ` : "";
+      drawMap(map, rollouts);
+    };
   });
   const controls = make(box, ".controls");
+  runMenu(controls, opening.runs, (index) => redraw((run = index)));
   const stepSlider = slider(controls, "Checkpoint", (value) => redraw((step = value)));
-  const categoryMenu = menu(controls, "Category", (value) => redraw((category = value)));
-  const [holder, findings, byCategory] = [".curves", "ul.findings", ".categories"].map((name) => make(box, name));
-  make(box, "h4", "Problems gained and lost");
-  runMenu(make(box, ".controls"), opening.runs, (index) => redraw((run = index)));
+  const categories = [[null, "all"], ...opening.categories.map((name) => [name, name])];
+  menu(controls, "Category", (value) => redraw((category = value))).offer(categories).wrapper.hidden = categories.length < 2;
   const [blocks, opened, footer] = [".blocks", ".opened", "p.note.footer"].map((name) => make(box, name));
-
-  function drawCurves(steps, at, { parts, categories }) {
-    const part = parts.find((one) => one.category === category) ?? parts[0];
-    stepSlider.offer(steps.map((one) => [one, `step ${one}`]), at);
-    categoryMenu.offer(parts.map((one) => [one.category, `${one.category ?? "all"} (${one.count})`]), part.category);
-    categoryMenu.wrapper.hidden = parts.length < 2;
-    if (holder.part !== part) drawCharts(box, holder, (holder.part = part).charts), drawCharts(box, byCategory, categories);
-    findings.replaceChildren(...part.findings.map((sentence) => make(null, "li", sentence)));
-    footer.textContent = steps.length < opening.steps.length ? `This is an embedded sample: ${steps.length} of ${opening.steps.length} evaluations. ` : "";
-  }
 
   function drawMap(map, rollouts) {
     const focused = blocks.contains(blocks.getRootNode().activeElement);
