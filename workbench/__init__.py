@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workbench import views
+    from workbench import rules, views
     from workbench.analysis.comparison import compare
     from workbench.analysis.estimators import pass_at_k
     from workbench.core.batch import Batch
@@ -79,6 +79,7 @@ __all__ = [
     "preview",
     "recorded_run",
     "resume",
+    "rules",
     "sample",
     "stage",
     "train",
@@ -88,8 +89,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "views":
-        return importlib.import_module("workbench.views")
+    if name in ("rules", "views"):
+        return importlib.import_module(f"workbench.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
     return getattr(importlib.import_module(f"workbench.{_HOMES[name]}"), name)

@@ -17,9 +17,9 @@ def recorded():
     return json.loads(RECORD.read_text())
 
 
-def summary(name, seed, runs_dir, **settings):
+def summary(name, seed, runs_dir, method=None, **settings):
     settings |= {"preset": "smoke", "seed": seed, "runs_dir": runs_dir, "progress": False}
-    run = wb.train(name, precision="fp32", **HOME.get(name, {}) | settings)
+    run = wb.train(method or name, precision="fp32", **HOME.get(name, {}) | settings)
     held_out = run.at("evaluations", run.last_step)[["correct", "entropy", "length"]].astype(float).mean()
     numbers = (
         run.metrics.reindex(columns=_METRICS).mean().to_dict() | held_out.add_prefix("held_out_").to_dict()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.core.episode import Episode, Turn
+from workbench.core.episode import FRESH, Episode, Turn
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.problem import Problem
 from workbench.core.statistics import mean_by, size_by, std_by
@@ -114,6 +114,7 @@ class Batch:
         group: Sequence[int] | None = None,
         length: Sequence[int] | None = None,
         response: Sequence[str] | None = None,
+        origin: str = FRESH,
         max_new_tokens: int | None = None,
         turns: Sequence[Sequence[Mapping[str, Any]]] | None = None,
         **columns: Any,
@@ -129,7 +130,14 @@ class Batch:
             length = [len(row) for row in ragged[0]] if ragged else [1] * len(reward)
         given = zip(reward, group or [0] * len(reward), length, response or [""] * len(reward), strict=True)
         episodes = [
-            Episode(Problem(str(key), "", ""), key, (Turn((0,), (0,) * count),), text, (value or 0) > 0)
+            Episode(
+                Problem(str(key), "", ""),
+                key,
+                (Turn((0,), (0,) * count),),
+                text,
+                (value or 0) > 0,
+                origin=origin,
+            )
             for value, key, count, text in given
         ]
         for row, own in enumerate(turns or ()):

@@ -4,6 +4,7 @@ Only plain values, the user's own code, and libraries that do nothing but comput
 else may read a file, a server or a clock, and leaves a doubt.
 """
 
+import bisect
 import copyreg
 import dis
 import functools
@@ -137,8 +138,14 @@ class _Walk:
         """Describe code by its bytecode, because a notebook's functions have no file, and comments change
         nothing.
         """
-        steps: list[Any] = [code.co_varnames, code.co_argcount, code.co_exceptiontable.hex()]
-        for instruction in dis.get_instructions(code):
+        # `torch.exp(x)` compiles in one way beside its import and in another in a cell, so what differs
+        # between the two is left out, and places are counted in the instructions that remain.
+        bytecode = dis.Bytecode(code)
+        instructions = [one for one in bytecode if one.opname not in ("PUSH_NULL", "EXTENDED_ARG")]
+        place = functools.partial(bisect.bisect_left, [instruction.offset for instruction in instructions])
+        handlers = [[*map(place, entry[:3]), *entry[3:]] for entry in bytecode.exception_entries]  # type: ignore[attr-defined]
+        steps: list[Any] = [code.co_varnames, code.co_argcount, handlers]
+        for instruction in instructions:
             argument = (
                 code.co_consts[instruction.arg or 0]
                 if instruction.opname == "KW_NAMES"
@@ -146,6 +153,8 @@ class _Walk:
             )
             if isinstance(argument, CodeType):
                 described = self._code(argument, namespace)
+            elif instruction.opcode in dis.hasjrel:
+                described = place(argument)
             elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and argument in namespace:
                 described = self.describe(namespace[argument], code.co_names)
             elif instruction.opname == "IMPORT_NAME":
@@ -161,7 +170,7 @@ class _Walk:
                 # Two seeds that read other values of a variable are not seeds of one method.
                 if isinstance(argument, str) and {"environ", "getenv"} & set(code.co_names):
                     described = [described, os.environ.get(argument)]
-            steps.append([instruction.opname, described])
+            steps.append([instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR"), described])
         return steps
 
     def _imported(self, name: str, names: tuple[str, ...]) -> Any:

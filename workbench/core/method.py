@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import textwrap
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -80,13 +81,17 @@ class Part:
 
     @property
     def source(self) -> str | None:
+        with suppress(OSError, TypeError):
+            return _source_of(definition(self.stage))
         # A class written in a notebook has no source that `inspect` can find, but its methods have.
-        for target in (definition(self.stage), type(self.stage).__call__):
-            try:
-                return _source_of(target)
-            except (OSError, TypeError):
-                continue
-        return None
+        sources = []
+        for member in vars(type(self.stage)).values():
+            with suppress(AttributeError, OSError, TypeError):
+                function = inspect.unwrap(member.fget if isinstance(member, property) else member)
+                sources += (
+                    [_source_of(function)] if function.__module__ == type(self.stage).__module__ else []
+                )
+        return "\n".join(sources) or None
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,6 +123,13 @@ class Method:
     @property
     def is_procedure(self) -> bool:
         return any(part.role == PROCEDURE for part in self.parts)
+
+    @property
+    def procedure(self) -> Stage:
+        """The one stage of a procedure, to inspect."""
+        if not self.is_procedure:
+            raise WorkbenchError(f"{self.name} is no procedure; use stage(role).")
+        return self.parts[0].stage
 
     def stages(self, role: str) -> tuple[Stage, ...]:
         if role not in ROLES:

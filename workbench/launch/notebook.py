@@ -11,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.method import Method
-from workbench.core.progress import announce_primary
+from workbench.core.progress import announce_primary, say
 from workbench.core.settings import Settings, invalid
+from workbench.launch.edits import edited, edits_of
 from workbench.launch.request import as_method, resolve, separate
 from workbench.launch.train import train
 from workbench.runs.run import Run
@@ -31,12 +32,15 @@ class NotebookParameters(BaseModel):
     fresh: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Experiment:
     method: Method
     settings: dict[str, Any]
     baseline: str | None
     fresh: bool
+    # As the parameters give them, before any edit.
+    name: str
+    hyperparameters: dict[str, Any]
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> "Experiment":
@@ -53,7 +57,29 @@ class Experiment:
                 raise unknown("parameter", name, known)
         if chosen.baseline is not None:
             as_method(chosen.baseline)
-        return cls(resolve(method, rest).method, separate(rest)[0], chosen.baseline, chosen.fresh)
+        settings, hyperparameters = separate(rest)
+        method = resolve(method, rest).method
+        return cls(method, settings, chosen.baseline, chosen.fresh, chosen.method, hyperparameters)
+
+    def use(self, name: str, *definitions: Any) -> Method:
+        """Train with these functions and classes in place of those that have their names in method `name`.
+
+        Returns that method with them. While they do what the built-in ones do, it is the built-in method.
+        """
+        built_in, chosen = as_method(name), as_method(self.name)
+        edits = edits_of(built_in, definitions)
+        self.method = edited(chosen, edits).configure(**self.hyperparameters)
+        changed = ", ".join(edit.new.__name__ for edit in edits)
+        if not edits:
+            say(f"Unedited: this is the built-in {name}, and shares its runs.")
+        elif self.method.name == chosen.name:
+            say(f"Edited: {changed}. That is no part of {chosen.name}, which trains as it is.")
+        else:
+            say(f"Edited: {changed}. It trains as {self.method.name}.")
+        rule = edited(built_in, edits)
+        return rule.configure(
+            **{key: value for key, value in self.hyperparameters.items() if rule.accepts(key)}
+        )
 
     def train(self, method: Method | None = None, *, fresh: bool | None = None, **changes: Any) -> list[Run]:
         """Train the primary run, then the baseline with the same settings and data and its own

@@ -202,9 +202,7 @@ class Section:
 
     @property
     def scope(self) -> str:
-        return " ".join(
-            filter(None, [self._tuning, self._evaluation, self._caveat])
-        )
+        return " ".join(filter(None, [self._tuning, self._evaluation, self._caveat]))
 
     @property
     def _first(self) -> Run:

@@ -66,12 +66,15 @@ class SuccessReplay:
     def start(self, context: Context) -> None:
         self.buffer = ReplayBuffer(self.buffer_per_problem, self.buffer_size)
 
+    def has_failed(self, scores: Tensor) -> bool:
+        """A group whose scores are all low gets a stored success in place of its first episode."""
+        return bool(scores.std(correction=0) < _FAILED_STD and scores.mean() < _FAILED_MEAN)
+
     def __call__(self, batch: Batch) -> Batch:
         context, edited, order = batch.context, batch, list(range(len(batch)))
         for rows in batch.groups():
             first, scores = batch.episodes[rows[0]], batch.score[rows].nan_to_num()
-            failed = scores.std(correction=0) < _FAILED_STD and scores.mean() < _FAILED_MEAN
-            if failed and (stored := self.buffer.entries.get(first.problem.id)):
+            if self.has_failed(scores) and (stored := self.buffer.entries.get(first.problem.id)):
                 order[rows[0]] = len(edited)
                 edited += self.buffer.as_group(
                     context, [stored[context.rng.integers(len(stored))]], first.group

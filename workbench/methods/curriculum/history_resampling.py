@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from workbench.components.bases import token_grpo
 from workbench.components.choosing import Dropping, fresh_groups
 from workbench.core.batch import Batch
@@ -17,8 +19,14 @@ class DropSolved(Dropping):
     A problem comes once in an epoch, so dropping it at once is dropping it at the epoch's end.
     """
 
+    def is_dropped(self, correct: Tensor) -> bool:
+        """A problem leaves the pool once a whole group has solved it."""
+        return bool(correct.all())
+
     def observe(self, batch: Batch) -> None:
-        self.dropped |= {problem.id for problem, group in fresh_groups(batch.context) if group.correct.all()}
+        self.dropped |= {
+            problem.id for problem, group in fresh_groups(batch.context) if self.is_dropped(group.correct)
+        }
         super().observe(batch)
 
 

@@ -1,6 +1,7 @@
 """LADDER: GRPO on a tree of ever easier variants of each problem (Simonds and Yoshiyama 2025)."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from workbench.components.choosing import log_by_problem
@@ -51,14 +52,18 @@ class VariantTrees(Guided):
         chosen, self.queue = self.queue[:count], self.queue[count:]
         return chosen
 
+    def kept(self, variants: Sequence[Problem], depth: int) -> Sequence[Problem]:
+        """Of a problem's easier variants, these join its tree at `depth`, which counts from 1."""
+        return variants[: self.branching]
+
     def trees(self, context: Context, roots: list[Problem]) -> list[Problem]:
         held_out = set(map(content_key, context.task.validation + context.task.test))
         nodes, layer = list(roots), [(root, {content_key(root)}) for root in roots]
-        for _ in range(self.depth):
+        for depth in range(1, self.depth + 1):
             parents, layer = layer, []
             found = self.children(context, [parent for parent, _ in parents])
             for (parent, seen), children in zip(parents, found, strict=True):
-                for number, child in enumerate(children[: self.branching], 1):
+                for number, child in enumerate(self.kept(children, depth), 1):
                     if (key := content_key(child)) not in seen and key not in held_out:
                         seen.add(key)
                         layer.append((replace(child, id=f"{parent.id}{VARIANT_MARK}{number}"), seen))

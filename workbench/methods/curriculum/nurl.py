@@ -47,9 +47,19 @@ class Nudge(Guided):
             for key, problem in problems.items()
             if hints[problem.id]
         ]
-        hinted = sampled_again(context, asked, {group: len(rows) - 1 for group, rows in failed.items()})
-        plain = sampled_again(context, [(group, problems[group], "no hint") for group in hinted])
-        return swapped(batch, failed, {group: hinted[group] + plain[group] for group in hinted})
+        unaided = {group: self.without_hint(len(rows)) for group, rows in failed.items()}
+        aided = {group: len(rows) - unaided[group] for group, rows in failed.items()}
+        hinted = sampled_again(context, asked, aided)
+        plain = sampled_again(context, [(group, problems[group], "no hint") for group in hinted], unaided)
+        return swapped(
+            batch,
+            failed,
+            {group: own + plain[group] if group in plain else own for group, own in hinted.items()},
+        )
+
+    def without_hint(self, size: int) -> int:
+        """So many of a failed group's new responses get no hint, lest all be right and tie again."""
+        return 1
 
     def hints(self, context: Context, problems: list[Problem]) -> dict[str, str]:
         """A problem's most abstract tier. A guide instead explains the answer, and then condenses that."""

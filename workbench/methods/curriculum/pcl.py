@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 from workbench.components.choosing import candidates, fresh_groups, log_by_problem, nearest
@@ -48,7 +49,11 @@ class PromptValues:
     def __call__(self, context: Context, count: int) -> list[Problem]:
         pool = candidates(context, self.candidate_factor * count)
         values = _FIRST_GUESS + self.predictor.values(bare_prompts(context, pool))[:, 0]
-        return [pool[place] for place in nearest(values.numpy(), self.target_success, count)]
+        return [pool[place] for place in self.kept(values.numpy(), count)]
+
+    def kept(self, predicted: np.ndarray, count: int) -> np.ndarray:
+        """Keep the candidates whose predicted success is nearest the target."""
+        return nearest(predicted, self.target_success, count)
 
     def observe(self, batch: Batch) -> None:
         if not (groups := list(fresh_groups(context := batch.context))):

@@ -1,5 +1,6 @@
 """Scaf-GRPO: a failed group gets one success, from the weakest hint that gives one (Zhang et al. 2025)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from workbench.components.bases import token_grpo
@@ -10,7 +11,7 @@ from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
 from workbench.core.settings import Count, Share
 from workbench.core.stages import stage
-from workbench.tasks.guidance import ever_stronger, with_hint
+from workbench.tasks.guidance import Hint, ever_stronger, with_hint
 from workbench.training.context import Context
 
 _TIERS = {
@@ -37,7 +38,7 @@ class Scaffold(Guided):
         failed = failed_groups(batch, self.unaided_share)
         problems = self.with_tiers(context, [batch.episodes[rows[0]].problem for rows in failed.values()])
         waiting = {
-            group: (problem, ever_stronger(problem)) for group, problem in zip(failed, problems, strict=True)
+            group: (problem, self.hints(problem)) for group, problem in zip(failed, problems, strict=True)
         }
         while asked := [
             (group, with_hint(problem, hint.text), f"{hint.tier} hint {hint.level}")
@@ -49,6 +50,10 @@ class Scaffold(Guided):
                     rescued[group] = tried[tried.correct][:1]
         places = {group: failed[group][[context.rng.integers(len(failed[group]))]] for group in rescued}
         return swapped(batch, places, rescued)
+
+    def hints(self, problem: Problem) -> Iterator[Hint]:
+        """Try the weakest hint first: tier after tier, each showing ever more of its items."""
+        return ever_stronger(problem)
 
     def with_tiers(self, context: Context, problems: list[Problem]) -> list[Problem]:
         """A guide writes a problem's hints when they are first needed."""

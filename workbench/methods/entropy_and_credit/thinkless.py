@@ -48,7 +48,10 @@ class ModeReward:
         short, thinks = begins_with(batch, SHORT), begins_with(batch, THINK)
         batch.log(thinks=thinks, thinking_share=thinks.double().mean())
         batch.mark(modeless=~(short | thinks))
-        return (short + self.thinking_reward * thinks.double()).where(batch.correct & (short | thinks), -1)
+        return self.rewards(batch.correct, short, thinks)
+
+    def rewards(self, correct: Tensor, short: Tensor, thinks: Tensor) -> Tensor:
+        return (short + self.thinking_reward * thinks.double()).where(correct & (short | thinks), -1)
 
     def observe(self, batch: Batch) -> None:
         first = batch.context.record.rewarded[0]

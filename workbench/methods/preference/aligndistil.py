@@ -1,6 +1,7 @@
 """AlignDistil: distil a teacher that is extrapolated from a DPO model and its reverse (Zhang et al. 2025)."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -34,6 +35,7 @@ class Distil(RatesResponses):
     reversed: str
     beta: Positive
     extrapolation: Positive
+    teacher_of: Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]] = teacher_of
 
     other_models = property(lambda self: [self.preferring, self.reversed])
 
@@ -46,7 +48,7 @@ class Distil(RatesResponses):
         return self.loss(batch, scatter(plus, batch.sampled), scatter(minus, batch.sampled))
 
     def loss(self, batch: Batch, plus: Tensor, minus: Tensor) -> Tensor:
-        (alpha, teacher), student = teacher_of(plus, minus, self.extrapolation), batch.distribution
+        (alpha, teacher), student = self.teacher_of(plus, minus, self.extrapolation), batch.distribution
         ids = torch.tensor([token for episode in batch.episodes for token in episode.ids], device=plus.device)
         gap = (plus - minus)[batch.sampled].gather(1, ids[:, None])[:, 0].cpu()
         batch.log(implicit_reward=scatter(self.beta * gap, batch.sampled))
@@ -74,6 +76,8 @@ class TwoTeachers(FromDpo):
     extrapolation: Positive = 15.0
     on_policy: bool = True
 
+    teacher_of = staticmethod(teacher_of)
+
     def __call__(self, runner: ProcedureRunner) -> Outcome:
         reverse = self.dpo().replace(name="reverse_dpo", select=[Swapped(self.label_noise)])
         teachers = [
@@ -86,7 +90,7 @@ class TwoTeachers(FromDpo):
         student = (fresh if self.on_policy else self.on_the_pairs(on_stored_pairs("pairs"))).replace(
             name="distil",
             credit=every_token,
-            objective=Distil(teachers[0], teachers[1], self.beta, self.extrapolation),
+            objective=Distil(teachers[0], teachers[1], self.beta, self.extrapolation, self.teacher_of),
             aggregate=sequence_mean,
         )
         return Outcome(runner.train("student", student, share=1 / 3))

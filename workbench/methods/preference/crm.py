@@ -38,6 +38,8 @@ class PeerReview(RewardAdamW):
     review: Literal["peer", "self", "none"] = "peer"
     unreviewed_share: Share = 0.25
 
+    largest = staticmethod(largest)
+
     def start(self, context: Context) -> None:
         super().start(context)
         self.scorers.append(Scorer(context))
@@ -51,7 +53,7 @@ class PeerReview(RewardAdamW):
         reviews = self.review != "none" and batch.context.progress >= self.unreviewed_share
         passed = []
         for margins in ratings[:, chosen] - ratings[:, rejected]:
-            best = largest(margins, 1 - self.noise_guess * reviews)
+            best = self.largest(margins, 1 - self.noise_guess * reviews)
             passed.append(torch.isin(batch.group, batch.group[chosen[best]]))
         votes = torch.stack(passed).double()
         batch.log(passed=votes.mean(0), reviewers_disagree_share=(votes[0] != votes[1]).double().mean())

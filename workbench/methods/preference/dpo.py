@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from workbench.components.losses import average
 from workbench.components.pairs import ImplicitRating, on_stored_pairs
@@ -29,7 +30,7 @@ class DirectPreference(ImplicitRating):
         return self.beta * (batch.logprob - batch.ref_logprob)
 
     def of_margin(self, margin: Tensor) -> Tensor:
-        return (1 - margin).relu() if self.link == "hinge" else super().of_margin(margin)
+        return (1 - margin).relu() if self.link == "hinge" else -logsigmoid(margin)
 
     def of_pairs(self, batch: Batch, rating: Tensor, chosen: Tensor, rejected: Tensor) -> Tensor:
         imitation = self.sft_weight * average(batch, batch.logprob)[chosen]

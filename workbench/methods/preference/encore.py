@@ -53,6 +53,8 @@ class EntropyWeightedHeads(RewardAdamW):
     rating_levels: Annotated[Count, Field(ge=2)] = 11
     counts: Tensor = field(init=False, repr=False, compare=False)
 
+    entropy_weights = staticmethod(entropy_weights)
+
     def start(self, context: Context) -> None:
         if len(rules := rules_of(context)) < 2:
             raise WorkbenchError("encore needs two rules or more as rewards, beside the task's own.")
@@ -60,7 +62,7 @@ class EntropyWeightedHeads(RewardAdamW):
         self.counts = torch.zeros(len(rules), self.rating_levels, dtype=torch.float64)
 
     def head_weights(self) -> Tensor:
-        return entropy_weights(self.counts, self.rule_temperature)[1]
+        return self.entropy_weights(self.counts, self.rule_temperature)[1]
 
     def __call__(self, batch: Batch) -> Batch:
         rules, ratings = rules_of(batch.context), rule_ratings(batch)
@@ -71,7 +73,7 @@ class EntropyWeightedHeads(RewardAdamW):
                 (own[~own.isnan()] * (self.rating_levels - 1)).round().long().bincount(minlength=len(counts))
             )
             batch.log(**{f"rule_accuracy_{rule}": agreement(batch, own.nan_to_num()).pair_accuracy.mean()})
-        entropy, weights = entropy_weights(self.counts, self.rule_temperature)
+        entropy, weights = self.entropy_weights(self.counts, self.rule_temperature)
         for rule, own, weight in zip(rules, entropy, weights, strict=True):
             batch.log(**{f"rule_entropy_{rule}": own, f"rule_weight_{rule}": weight})
         batch.log(constant_rules=(entropy == 0).sum())

@@ -50,6 +50,10 @@ class UnderShift(FromDpo):
         if self.shifted_category is not None and len(categories) < 2:
             raise WorkbenchError(f"Without {self.shifted_category}, {task.name} has nothing to train on.")
 
+    def lead(self, explicit: pd.Series, implicit: pd.Series) -> pd.Series:
+        """On each problem: the reward model's accuracy on pairs, less that of DPO's implicit reward."""
+        return explicit - implicit
+
     def __call__(self, runner: ProcedureRunner) -> Outcome:
         settings, train = runner.settings, runner.task.train
         *others, last = sorted({problem.category for problem in train})
@@ -97,7 +101,7 @@ class UnderShift(FromDpo):
             second = runner.train(f"second round, {name}", dpo.configure(label_noise=0), share=0.15, **again)
             samples = second.at("evaluations", second.last_step)
             agreed["second round (pass@1)", name] = samples.groupby("problem_id").correct.mean()
-        gaps = {test: agreed[test, "explicit"] - agreed[test, "implicit"] for test, _ in agreed}
+        gaps = {test: self.lead(agreed[test, "explicit"], agreed[test, "implicit"]) for test, _ in agreed}
         results = pd.DataFrame(
             {"test": test, "problems": len(gap), **{name: agreed[test, name].mean() for name in scorers}}
             | {"difference": gap.mean(), "error": gap.sem()}

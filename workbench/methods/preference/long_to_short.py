@@ -53,6 +53,8 @@ class MergeWithTheBase:
 
     other_models = property(lambda self: list(filter(None, [self.short_model, self.long_model])))
 
+    ties = staticmethod(ties)
+
     def merged(
         self, base: Weights, models: Sequence[Weights], rule: Rule, alpha: float, seed: int
     ) -> Weights:
@@ -62,7 +64,7 @@ class MergeWithTheBase:
             if rule == "dare":
                 kept = torch.rand(vectors.shape, generator=generator) >= self.drop_rate
                 vectors = vectors * kept.to(start.device) / (1 - self.drop_rate)
-            total = ties(vectors, self.trim_rate) if rule == "ties" else vectors.sum(0)
+            total = self.ties(vectors, self.trim_rate) if rule == "ties" else vectors.sum(0)
             weights[name] = start + (1 / (1 + len(models)) if rule == "average" else alpha) * total.view_as(
                 start
             )

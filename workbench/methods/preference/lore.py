@@ -45,6 +45,8 @@ class LowRank(RatesResponses):
 
     other_models = property(lambda self: [self.embedder] if self.embedder else [])
 
+    rater_loss = staticmethod(rater_loss)
+
     def start(self, context: Context) -> None:
         if type(objective := context.method.stage("objective")) is not PairLoss:
             raise WorkbenchError(
@@ -63,7 +65,7 @@ class LowRank(RatesResponses):
         self.optimizer = torch.optim.Adam([self.basis, self.logits], self.basis_rate)
 
     def loss(self, objective: PairLoss, anchor: Tensor) -> Tensor:
-        fit = rater_loss(
+        fit = self.rater_loss(
             self.differences @ self.basis / self.logit_divisor, self.owners, self.logits, objective
         )
         return fit + self.anchor_weight * (self.basis - anchor[:, None]).square().sum()
@@ -108,7 +110,7 @@ class LowRank(RatesResponses):
             optimizer = torch.optim.Adam([logits], _NEW_RATER_RATE)
             for _ in range(_NEW_RATER_STEPS):
                 optimizer.zero_grad()
-                rater_loss(margins, fits, logits, PairLoss()).backward()
+                self.rater_loss(margins, fits, logits, PairLoss()).backward()
                 optimizer.step()
         return (bases * logits.detach().softmax(1)[fit_of]).sum(1)
 

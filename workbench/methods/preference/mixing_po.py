@@ -43,6 +43,8 @@ class MixLogits(OneForEachReward):
     mirror_steps: Count = 2000
     mirror_rate: Positive = 1.0
 
+    max_min_weights = staticmethod(max_min_weights)
+
     def check_request(self, settings: Settings, task: Task) -> None:
         super().check_request(settings, task)
         given = self.mixing_weights
@@ -70,7 +72,7 @@ class MixLogits(OneForEachReward):
                     for expert in experts
                 ]
                 generator = torch.Generator().manual_seed(settings.seed)
-                path = max_min_weights(
+                path = self.max_min_weights(
                     torch.stack(log_ratios, 2), self.mirror_steps, self.mirror_rate, generator
                 )
                 chosen = tuple(path.mean(0).tolist())

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from workbench.components.from_dpo import FromDpo
 from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
-from workbench.core.method import Card, Claim
+from workbench.core.method import Card, Claim, Method
 from workbench.core.settings import Positive, PositiveShare
 from workbench.methods.preference.simpo import SIMPO
 
@@ -20,10 +20,14 @@ class GuidedByAFirstRun(FromDpo):
     first_method: Literal["dpo", "simpo"] = "dpo"
     guide_share: Annotated[PositiveShare, Field(lt=1)] = 0.5
 
+    def guided(self) -> Method:
+        """The second run is plain DPO. Only its reference differs."""
+        return self.dpo()
+
     def __call__(self, runner: ProcedureRunner) -> Outcome:
         first = self.dpo() if self.first_method == "dpo" else self.on_the_pairs(SIMPO)
         guide = runner.train("guide", first, share=self.guide_share)
-        return Outcome(runner.train("guided", self.dpo(), share=1 - self.guide_share, reference=guide))
+        return Outcome(runner.train("guided", self.guided(), share=1 - self.guide_share, reference=guide))
 
 
 PRE_DPO = Procedure.of(

@@ -57,6 +57,8 @@ class Reliability:
 
     other_models = property(lambda self: [self.reward_model] if self.reward_model else [])
 
+    reliability = staticmethod(reliability)
+
     def __call__(self, runner: ProcedureRunner) -> Outcome:
         trained = REWARD_MODEL.configure(label_noise=self.label_noise)
         part = None if self.reward_model else runner.train("reward model", trained, share=1)
@@ -71,7 +73,7 @@ class Reliability:
                 np.random.default_rng(context.settings.seed),
                 None if part else evaluate(context),
             )
-        headline = reliability(rating, oracle, _HEADLINE, self.subsets, rng)
+        headline = self.reliability(rating, oracle, _HEADLINE, self.subsets, rng)
         measures = pd.DataFrame({"reta": headline}, [problem.id for problem in problems])
         scorers = {"model": rating, "random": rng.random(rating.shape), "oracle": oracle}
         results = pd.DataFrame(
@@ -85,10 +87,10 @@ class Reliability:
         self, rating: np.ndarray, oracle: np.ndarray, share: float, rng: np.random.Generator
     ) -> dict[str, float]:
         """A spread is the deviation over disjoint pools of the samples, as a share of their mean."""
-        values = pd.Series(reliability(rating, oracle, share, self.subsets, rng))
+        values = pd.Series(self.reliability(rating, oracle, share, self.subsets, rng))
         pools = [(rating[:, pool::_POOLS], oracle[:, pool::_POOLS]) for pool in range(_POOLS)]
         again = pd.DataFrame(
-            (pd.Series(reliability(*pool, share, self.subsets, rng)).mean(), top_mean(*pool, 1).mean())
+            (pd.Series(self.reliability(*pool, share, self.subsets, rng)).mean(), top_mean(*pool, 1).mean())
             for pool in pools
         )
         spreads = dict(zip(("reta_spread", "best_of_n_spread"), again.std() / again.mean(), strict=True))

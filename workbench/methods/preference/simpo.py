@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from workbench.components.pairs import ImplicitRating, on_stored_pairs
 from workbench.core.batch import Batch
@@ -21,7 +22,7 @@ class MeanLogprobMargin(ImplicitRating):
         return self.beta * batch.logprob / batch.length[:, None]
 
     def of_margin(self, margin: Tensor) -> Tensor:
-        return super().of_margin(margin - self.target_margin)
+        return -logsigmoid(margin - self.target_margin)
 
 
 SIMPO = on_stored_pairs("simpo").replace(

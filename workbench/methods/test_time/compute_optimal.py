@@ -98,6 +98,8 @@ class GuidedSearch(WithAScorer):
     probes: Count = 2
     levels: Count = 3
 
+    chosen = staticmethod(chosen)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.samples > self.width and self.samples % self.width:
@@ -121,10 +123,10 @@ class GuidedSearch(WithAScorer):
             found = yield from (beam_search if name == "beam" else diverse_search)(
                 tree, scorer, size // width, width
             )
-            return chosen(found + tree.samples, self.reduction, self.beams_answer_by)
+            return self.chosen(found + tree.samples, self.reduction, self.beams_answer_by)
         yield from tree.sample(size)
         yield from tree.score(tree.samples, scorer)
-        return chosen(tree.samples, self.reduction, "max" if name == "best_of_n" else "vote")
+        return self.chosen(tree.samples, self.reduction, "max" if name == "best_of_n" else "vote")
 
     def probed(self, pick: Callable[[float, int], str], scorer: Scorer, tree: Tree, size: int) -> Work[Node]:
         yield from tree.score(probes := (yield from tree.sample(min(self.probes, size))), scorer)

@@ -27,6 +27,11 @@ from workbench.training.context import Context
 _MOST_LATENTS = 300
 
 
+def latent_loss(logits: Tensor, reward: float) -> Tensor:
+    """−R·Σ log(max p + 1e-8). The reward is negative, so the likeliest tokens lose."""
+    return -reward * (logits.softmax(1).amax(1) + 1e-8).log().sum()
+
+
 class Latents:
     """States just before the output `head`, which Adam moves. No gradient reaches the model."""
 
@@ -34,10 +39,9 @@ class Latents:
         self.states, self._head = states.clone().requires_grad_(), head
         self._optimizer = torch.optim.Adam([self.states], rate)
 
-    def step(self, reward: float) -> Tensor:
-        """One step on −R·Σ log(max p + 1e-8). Returns each state's new log-probs."""
-        loss = -reward * (self._head(self.states).softmax(1).amax(1) + 1e-8).log().sum()
-        (self.states.grad,) = torch.autograd.grad(loss, self.states)
+    def step(self, reward: float, loss: Callable[[Tensor, float], Tensor] = latent_loss) -> Tensor:
+        """Take one step, and return each state's new log-probs."""
+        (self.states.grad,) = torch.autograd.grad(loss(self._head(self.states), reward), self.states)
         self._optimizer.step()
         return self._head(self.states).detach().log_softmax(1)
 
@@ -73,6 +77,8 @@ class SeekInLatents(WithAScorer):
     latent_rate: Positive = 0.05
     threshold: Annotated[float, Field(ge=-1, le=0)] = -0.2
 
+    latent_loss = staticmethod(latent_loss)
+
     def latent_count(self, length: int) -> int:
         return min(int(self.latent_share * length), _MOST_LATENTS)
 
@@ -93,7 +99,9 @@ class SeekInLatents(WithAScorer):
                 (states,) = yield from ask(read, [Row(tree.root.prompt, first, (True,) * len(first))])
                 latents = Latents(states, policy.host.network.reader.logits, self.latent_rate)
             with policy.host.network.autocast():
-                start = tree.add(tree.root, decoded(latents.step(reward), policy.text.stop_ids))
+                start = tree.add(
+                    tree.root, decoded(latents.step(reward, self.latent_loss), policy.text.stop_ids)
+                )
             # Greedy decoding from the same tokens would only repeat itself.
             if start.written.ids != answer.written.ids[: len(first)]:
                 (answer,) = (

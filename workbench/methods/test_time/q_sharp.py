@@ -57,6 +57,8 @@ class GuidedRollIns:
     other_etas: tuple[Positive, ...] = (1.0,)
     values: PrefixValues = field(init=False, repr=False, compare=False)
 
+    tilt = staticmethod(tilt)
+
     def start(self, context: Context) -> None:
         check_searchable(context.settings, context.task)
         self.values = PrefixValues(context)
@@ -68,7 +70,9 @@ class GuidedRollIns:
         def tilted(sequences: list[Ids], logits: Tensor) -> Tensor:
             top = logits.topk(min(self.guided_tokens, logits.shape[1])).indices
             grown = [(*ids, token) for ids, own in zip(sequences, top.tolist(), strict=True) for token in own]
-            return logits.scatter_add(1, top, tilt(values_after(grown), eta, guide).view_as(top).to(logits))
+            return logits.scatter_add(
+                1, top, self.tilt(values_after(grown), eta, guide).view_as(top).to(logits)
+            )
 
         return tilted
 

@@ -59,6 +59,8 @@ class ProgressSearch(TreeSearch):
     good_enough: Share = 0.9
     values: PrefixValues = field(init=False, repr=False, compare=False)
 
+    progress = staticmethod(progress)
+
     def start(self, context: Context) -> None:
         check_searchable(context.settings, context.task)
         self.values = PrefixValues(context)
@@ -101,7 +103,7 @@ class ProgressSearch(TreeSearch):
     def lessons(self, tree: Tree, grade: Grader) -> Lessons:
         right = [end for end, correct in zip(tree.endings, grade(tree.endings), strict=True) if correct]
         targets = {
-            node: v for node, (v, _) in progress(tree.nodes, tree.endings, right).items() if node.parent
+            node: v for node, (v, _) in self.progress(tree.nodes, tree.endings, right).items() if node.parent
         }
         found = []
         for end in tree.endings:

@@ -20,27 +20,33 @@ def reminder(response: str, answer: str) -> str:
     return told if previous else ""
 
 
-def in_rounds(tree: Tree, rounds: int) -> Work[Node]:
-    (last,) = yield from tree.sample(1)
-    for _ in range(rounds - 1):
-        (last,) = yield from tree.grow([tree.restart(last, reminder(last.text, last.answer))], 1, whole=True)
-    return last
-
-
 @dataclass(frozen=True)
 class AnswerAgain(AtTestTime):
     """The last of `answer_rounds` answers is given, with no vote. Each round sees only the one before."""
 
     answer_rounds: Count = 2
 
+    reminder = staticmethod(reminder)
+
     @property
     def reads_requests(self) -> bool:
         return self.answer_rounds > 1
 
+    def in_rounds(self, tree: Tree, rounds: int) -> Work[Node]:
+        (last,) = yield from tree.sample(1)
+        for _ in range(rounds - 1):
+            (last,) = yield from tree.grow(
+                [tree.restart(last, self.reminder(last.text, last.answer))], 1, whole=True
+            )
+        return last
+
     def strategies(
         self, context: Context, runner: ProcedureRunner
     ) -> tuple[list[Strategy], tuple[str, float]]:
-        return at_sizes("rounds", in_rounds, range(1, self.answer_rounds + 1)), ("rounds", self.answer_rounds)
+        return at_sizes("rounds", self.in_rounds, range(1, self.answer_rounds + 1)), (
+            "rounds",
+            self.answer_rounds,
+        )
 
 
 THINK_TWICE = Procedure.of(

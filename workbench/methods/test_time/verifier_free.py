@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from workbench.components.procedure import Procedure, ProcedureRunner
 from workbench.components.scorers.choice import SELF, ScoredSteps
-from workbench.components.search.choice import best, majority, vote
+from workbench.components.search.choice import best, vote
 from workbench.components.search.held_out import MAJORITY, Strategy, at_sizes, ladder
 from workbench.components.search.scoring import step_scorer
 from workbench.components.search.tree import Node, Tree
@@ -65,15 +65,20 @@ class WithoutAVerifier(AtTestTime):
     samples: Count = 16
     others: tuple[Name, ...] | None = None
 
+    vote = staticmethod(vote)
+
     @property
     def reads_requests(self) -> bool:
         return any(name in _NEED_READING for name in (self.strategy, *(self.others or ())))
+
+    def majority(self, tree: Tree, count: int) -> Work[Node]:
+        return self.vote((yield from tree.sample(count)))
 
     def strategies(
         self, context: Context, runner: ProcedureRunner
     ) -> tuple[list[Strategy], tuple[str, float]]:
         searches: dict[str, Callable[[Tree, int], Work[Node]]] = {
-            "majority": majority,
+            "majority": self.majority,
             "shortest": shortest,
             "self_certainty": partial(best_by, partial(self_certainty, context)),
             "self_judged": partial(best_by, step_scorer(context, ScoredSteps(SELF))),
