@@ -46,7 +46,7 @@ _MOVE = """async (control, [trial, trials, textOnly]) => {
 }"""
 # The same for an ipywidget over a figure, whose caption changes as it is drawn.
 _MOVE_A_WIDGET = """async (outputs, [trial, trials, isMenu]) => {
-    const plot = [...outputs.querySelectorAll('.jp-RenderedPlotly')].at(-1);
+    const plot = outputs.querySelector('.jp-OutputArea-child:has(.widget-slider) + * .js-plotly-plot');
     const caption = () => plot.layout.title.text, before = caption();
     const menu = outputs.querySelector('.widget-dropdown select');
     const drawn = new Promise((done) => plot.once('plotly_react', done)), started = performance.now();
@@ -55,7 +55,8 @@ _MOVE_A_WIDGET = """async (outputs, [trial, trials, isMenu]) => {
         menu.dispatchEvent(new Event('change', { bubbles: true }));
     } else {
         const slider = outputs.querySelector('.noUi-target').noUiSlider;
-        slider.set(Math.floor((trial * slider.options.range.max) / trials));
+        const last = slider.options.range.max;
+        slider.set(last < trials ? trial % (last + 1) : Math.floor((trial * last) / trials));
     }
     await drawn;
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));

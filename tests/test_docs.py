@@ -25,7 +25,7 @@ def quoted(page):
 
 
 def test_the_api_page_lists_exactly_the_public_names():
-    public = {f"wb.{name}" for name in wb.__all__ if getattr(wb, name) is not wb.views}
+    public = {f"wb.{name}" for name in wb.__all__ if name != "views"}
     public |= {f"wb.views.{name}" for name in wb.views.__all__}
     assert {name for name in quoted("api.md") if name.startswith("wb.")} == public
 

@@ -16,7 +16,7 @@ from benchmarks.long_runs import Shape, write_run
 from tests.end_to_end import controls
 from tests.end_to_end.controls import choose, control, position, press
 from tests.end_to_end.figures import caption, hovered, lines, pick, plot_in, slide
-from tests.helpers import python, workbench
+from tests.helpers import ROOT, python, workbench
 
 pytestmark = pytest.mark.slow
 FROM_ANYWHERE = {"Access-Control-Allow-Origin": "*"}
@@ -346,3 +346,41 @@ def test_lab_opens_on_the_tour(page, tmp_path):
         }""")
         controls.explorer(settled(page.locator(".view.explorer").first), wb.recorded_run())
         page.goto("about:blank")
+
+
+def test_an_edited_formula_changes_the_example_and_then_the_runs_credit(page, address, home, jupyter_excused):
+    source = nbformat.read(ROOT / "notebooks/policy_gradient/dr_grpo.ipynb", 4)
+    kept = (
+        "import ",
+        "# Parameters",
+        "experiment.use(",
+        "views.slider(",
+        "experiment.train(",
+        "views.credit(",
+    )
+    source.cells = [
+        one for one in source.cells if one.cell_type == "code" and any(map(one.source.count, kept))
+    ]
+    source.cells[
+        1
+    ].source += f"\npreset, baseline = 'smoke', None\nprogress = False\nruns_dir = {str(home / 'runs')!r}"
+    nbformat.write(source, home / "edited.ipynb")
+    page.set_viewport_size({"width": 1400, "height": 3000})
+    page.goto(f"{address}/lab/tree/edited.ipynb?token=test&reset")
+    expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible(timeout=PATIENCE)
+    rule, example, _, explorer = (page.locator(".jp-Cell").nth(index) for index in range(2, 6))
+
+    def run_all(name):
+        page.evaluate("() => jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
+        expect(explorer.locator(".view .note").first).to_contain_text(f"{name}, seed 0")
+        return lines(plot_in(example))[name]["y"], set(controls.colours(settled(explorer)))
+
+    pushes, colours = run_all("dr_grpo")
+    expect(rule).to_contain_text("Unedited")
+    assert pushes == [1, -0.5, -0.5] and any(colour.startswith(controls.ORANGE) for colour in colours)
+    rule.locator(".cm-line", has_text="return batch.reward - ").click()
+    for key in ("End", "Shift+Home", "Delete"):
+        page.keyboard.press(key)
+    page.keyboard.insert_text("return batch.reward + 1")
+    pushes, colours = run_all("dr_grpo_edited")
+    assert pushes == [1, 0.5, 0.5] and all(colour.startswith(controls.BLUE) for colour in colours)

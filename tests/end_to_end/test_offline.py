@@ -1,6 +1,7 @@
 """Views in an HTML file, with the network blocked."""
 
 import shutil
+
 import pandas as pd
 import pytest
 from playwright.sync_api import expect

@@ -68,7 +68,7 @@ def test_pass_at_k_agrees_with_the_comparison_and_splits_by_category(six_runs):
         .groupby("category")
         .correct.mean()
     )
-    assert drawn(view.figures["pass@1 by category"])["nsr"]["x"] == near(last)
+    assert drawn(view.figures["pass@1 by category, at the end"])["nsr"]["x"] == near(last)
     for category, share in last.items():
         curve = drawn(moved(view, "Category", category).figures["Any of k is right"])["nsr"]
         assert curve["y"][0] == pytest.approx(share)

@@ -141,7 +141,8 @@ def axis_of(chart: Chart, which: str) -> dict[str, Any]:
         "hoverformat": _number_format(given),
         "gridcolor": _GRID,
         "zerolinecolor": INK if has_rows(chart) else _GRID,
-        "automargin": True,
+        # Making room lays the figure out twice, and only names can need it.
+        "automargin": bool(given.get("names")),
         "ticklabelstandoff": 3,
     }
     if names := given.get("names"):

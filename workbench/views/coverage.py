@@ -37,7 +37,6 @@ class Coverage(Stack):
         self.evaluations = Evaluations(runs)
         self.arms, steps = arms(self.evaluations.runs), self.evaluations.steps
         self.styles = styles([UNTRAINED, *(arm.label for arm in self.arms)])
-        self._parts_at = functools.lru_cache(16)(self._curves)
         if not steps:
             super().__init__(text.heading(_TITLE, _NOTHING))
             return
@@ -53,13 +52,17 @@ class Coverage(Stack):
             Control("Category", ["all", *self.categories], is_menu=True, embedded=_MOST_CATEGORIES + 1),
         )
         problems = ProblemMap(self.evaluations, self.categories)
-        super().__init__(text.heading(_TITLE, note), Plot(self._draw, *controls), problems)
+        by_category = self._by_category(steps[-1]) if self.categories else None
+        super().__init__(text.heading(_TITLE, note), Plot(self._draw, *controls), by_category, problems)
 
     def _draw(self, at: int, category: int) -> Frame:
-        parts = self._parts_at(self.evaluations.steps[at])
-        within = f"In the category {self.categories[category - 1]}, " if category else ""
-        findings = text.bullets([within + sentence for sentence in parts[category]["findings"]])
-        return Frame([*parts[category]["charts"], *_by_category(parts[1:])], findings)
+        seeds, remarks = self._seeds(self.evaluations.steps[at])
+        problems, within = _shared_problems(seeds), ""
+        if category:
+            name = self.categories[category - 1]
+            problems, within = problems[problems.category == name], f"In the category {name}, "
+        charts, findings = self._measured(seeds, remarks, problems.index)
+        return Frame(charts, lambda: text.bullets([within + sentence for sentence in findings]))
 
     def _seeds(self, step: int) -> tuple[dict[str, list[Evaluation]], dict[str, str]]:
         """Give each arm's latest evaluations up to `step`, and words for how far those are."""
@@ -83,19 +86,28 @@ class Coverage(Stack):
         sizes = categories[categories != ""].value_counts()
         return sorted(sizes.index[:_MOST_CATEGORIES]) if len(sizes) > 1 else []
 
-    def _curves(self, step: int) -> list[dict[str, Any]]:
-        """Measure all the problems, and then each category."""
-        seeds, remarks = self._seeds(step)
+    def _by_category(self, step: int) -> Plot:
+        """Draw pass@1 and pass@n, with a row for each category."""
+        seeds, _ = self._seeds(step)
         problems = _shared_problems(seeds)
-        subsets = {name: problems.index[problems.category == name] for name in self.categories}
-        return [
-            self._part(seeds, remarks, subset) | {"category": name}
-            for name, subset in (("", problems.index), *subsets.items())
-        ]
+        subsets = [problems.index[problems.category == name] for name in self.categories]
+        rows = {"names": [f"{name} ({len(own)})" for name, own in zip(self.categories, subsets, strict=True)]}
+        charts = []
+        for k in sorted({1, next(iter(seeds.values()))[0].ks[-1]}):
+            series = []
+            for label, own in seeds.items():
+                found = pd.concat(
+                    coverage.curve(coverage.stacked(own, "passes", subset)[:, :, [k - 1]])
+                    for subset in subsets
+                )
+                dots = {"x": found["mean"], "y": range(len(subsets)), "low": found.low, "high": found.high}
+                series.append(self.styles[label] | dots | {"mark": "dots"})
+            charts.append(chart(series, title=f"pass@{k} by category, at the end", x=_SOLVED, y=rows))
+        return Plot.of(charts)
 
-    def _part(
+    def _measured(
         self, seeds: dict[str, list[Evaluation]], remarks: dict[str, str], problems: pd.Index
-    ) -> dict[str, Any]:
+    ) -> tuple[list[Chart], list[str]]:
         ks = next(iter(seeds.values()))[0].ks
         passes = {label: coverage.stacked(own, "passes", problems) for label, own in seeds.items()}
         start = passes.get(UNTRAINED)
@@ -115,19 +127,16 @@ class Coverage(Stack):
         axes: Any = {"x": {"label": "k (samples per problem)", "log": 2}, "y": _SOLVED}
         at_ks = (series(label, values[:, :, np.array(ks) - 1]) for label, values in passes.items())
         votes = (series(label, coverage.stacked(own, "votes", problems)) for label, own in seeds.items())
-        return {
-            "count": len(problems),
-            "charts": [
-                chart(at_ks, title="Any of k is right", rules=rules, **axes),
-                chart(votes, title="The majority of k is right", **axes),
-            ],
-            "findings": [
-                f"{label} {_alone(passes[label])}"
-                if start is None
-                else f"{label} ({remark}) {_against(passes[label], start, crossings[label], len(remarks))}"
-                for label, remark in remarks.items()
-            ],
-        }
+        charts = [
+            chart(at_ks, title="Any of k is right", rules=rules, **axes),
+            chart(votes, title="The majority of k is right", **axes),
+        ]
+        return charts, [
+            f"{label} {_alone(passes[label])}"
+            if start is None
+            else f"{label} ({remark}) {_against(passes[label], start, crossings[label], len(remarks))}"
+            for label, remark in remarks.items()
+        ]
 
 
 def _shared_problems(seeds: dict[str, list[Evaluation]]) -> pd.DataFrame:
@@ -161,24 +170,3 @@ def _against(trained: np.ndarray, untrained: np.ndarray, crossing: int | None, c
         else ", but that is within the noise"
     )
     return f"{sentence} The untrained model leads from k = {crossing}{doubt}."
-
-
-def _by_category(parts: list[dict[str, Any]]) -> list[Chart]:
-    """pass@1 and pass@n, with a row for each category."""
-    if not parts:
-        return []
-    rows = {"names": [f"{part['category']} ({part['count']})" for part in parts]}
-    methods = list(zip(*(part["charts"][0]["series"] for part in parts), strict=True))
-    ks, charts = methods[0][0]["x"], []
-    for index in sorted({0, len(ks) - 1}):
-        series = [
-            curves[0]
-            | {"mark": "dots", "y": list(range(len(parts)))}
-            | {
-                to: [curve[key].iloc[index] for curve in curves]
-                for to, key in (("x", "y"), ("low", "low"), ("high", "high"))
-            }
-            for curves in methods
-        ]
-        charts.append(chart(series, title=f"pass@{ks[index]} by category", x=_SOLVED, y=rows))
-    return charts

@@ -21,7 +21,12 @@ from workbench.views.view import Stack, View
 from workbench.views.watch import Watch
 
 _SECONDS_BETWEEN_LOOKS = 2
-_FORMATS = {"Held-out pass@1": "{:.1%}", "Change": "{:+.1%}", "Entropy": "{:.3g}", "Started (UTC)": "{:.16}"}
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "Held-out pass@1": "{:.1%}".format,
+    "Change": lambda gain: f"{100 * gain:+.1f}",
+    "Entropy": "{:.3g}".format,
+    "Started (UTC)": lambda time: time[:16].replace("T", " "),
+}
 _NEWEST = "the newest"
 # Only a folder's latest dashboard follows it, so that running a cell again leaves nothing behind.
 _timers: dict[Path, asyncio.TimerHandle] = {}
@@ -165,12 +170,10 @@ def _field(kind: Any, name: str, width: int = 220, **options: Any) -> Any:
 
 
 def _as_text(table: pd.DataFrame) -> text.Text:
-    def cell(column: str, value: Any) -> str:
-        if column == "Method":
-            return text.named(value, colour(value))
-        shown = "n/a" if pd.isna(value) else _FORMATS.get(column, "{}").format(value)
-        return shown.replace("T", " ") if column == COLUMNS[-1] else shown
-
-    rows = ([cell(*pair) for pair in zip(COLUMNS, row, strict=True)] for row in table.itertuples(index=False))
-    lines = (f"{row.Index}: {row.Status}, {row.Steps} steps" for row in table[:20].itertuples())
-    return text.table(COLUMNS, rows, "\n".join(lines))
+    rows, lines = [], []
+    for folder, row in table.iterrows():
+        method = text.named(row.Method, colour(row.Method))
+        cells = ("n/a" if pd.isna(row[name]) else _FORMATS.get(name, str)(row[name]) for name in COLUMNS[1:])
+        rows.append([Markup('<span title="{}">{}</span>').format(folder, method), *cells])
+        lines.append(f"{folder}: {row.Status}, {row.Steps} steps")
+    return text.table(COLUMNS, rows, "\n".join(lines[:20]))

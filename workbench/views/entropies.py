@@ -85,15 +85,12 @@ class Entropy(Stack):
             x={"label": "position in the response", "whole": True},
             y={"label": "nats per token", "zero": True},
         )
-        rows = [
-            [text.named(style["name"], style["colour"]), _chips(pd.concat(seeds))]
-            for style, seeds in drawn[1:]
-            if seeds
-        ]
         note = f"At step {step}, the most frequent tokens among the fifth with the highest entropy."
         if elsewhere:
             note += f" A run that did not log it shows its nearest: {', '.join(map(str, sorted(elsewhere)))}."
-        return Frame([spread_chart, position_chart], text.paragraph(note) + text.table([], rows))
+        return Frame(
+            [spread_chart, position_chart], lambda: text.paragraph(note) + _forking_tokens(drawn[1:])
+        )
 
     @functools.cached_property
     def _first(self) -> tuple[dict[str, Any], list[pd.DataFrame]]:
@@ -124,6 +121,15 @@ class Entropy(Stack):
                 series.append(self.curves.styles[label] | path)
         title = "Accuracy against entropy, from ○ to ●"
         return chart(series, title=title, x={"label": "entropy (nats per token)"}, y=axis_of("accuracy"))
+
+
+def _forking_tokens(drawn: list[tuple[dict[str, Any], list[pd.DataFrame]]]) -> text.Text:
+    rows = [
+        [text.named(style["name"], style["colour"]), _chips(pd.concat(seeds))]
+        for style, seeds in drawn
+        if seeds
+    ]
+    return text.table([], rows)
 
 
 def _chips(tokens: pd.DataFrame) -> Markup:

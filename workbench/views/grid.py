@@ -12,7 +12,7 @@ from workbench.views.theme import INK
 Figure = dict[str, Any]
 CLEAR = "rgba(0,0,0,0)"
 # In pixels.
-_HEIGHT, _BETWEEN_ROWS, _TITLE, _CAPTION, _AXIS, _LEGEND_ROW = 200, 84, 28, 28, 46, 20
+_HEIGHT, _BETWEEN_ROWS, _TITLE, _CAPTION, _AXIS, _LEGEND_ROW = 200, 84, 28, 28, 50, 20
 _LEGEND_CHARACTERS = 90
 _COLUMNS = ([0, 0.445], [0.555, 1])
 
@@ -44,7 +44,7 @@ def figure_of(charts: Sequence[Chart], caption: str = "", *, headroom: int = 0) 
         "template": {},
         "title": {"text": literal(caption), "x": 0.005, "y": 1, "yanchor": "top", "pad": {"t": 8}},
         "height": above + max(whole, 0) + below,
-        "margin": {"l": 56, "r": 16, "t": above, "b": below},
+        "margin": {"l": 64, "r": 16, "t": above, "b": below},
         "font": {"color": INK, "size": 12, "family": "system-ui, sans-serif"},
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,

@@ -86,6 +86,7 @@ def _for_paper(drawn: Chart) -> Figure:
         "paper_bgcolor": "white",
     }
     for axis in ("xaxis", "yaxis"):
+        layout[axis]["automargin"] = True
         layout[axis]["title"]["font"]["size"] = _TYPE
     layout["legend"] |= {"maxheight": below, "xref": "container"}
     return figure

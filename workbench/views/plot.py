@@ -6,6 +6,7 @@ a busy kernel cannot part the label from what is drawn.
 """
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -42,10 +43,13 @@ class Control(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """What one position of the controls shows. Every position has the same axes."""
+    """What one position of the controls shows. Every position has the same axes.
+
+    `text` is called once the figure has been sent, so that the browser draws meanwhile.
+    """
 
     charts: Sequence[Chart]
-    text: Text | None = None
+    text: Callable[[], Text] | None = None
 
 
 class Plot(View):
@@ -66,7 +70,7 @@ class Plot(View):
 
     def summary(self) -> str:
         charts, text = self.frame(*self.position)
-        return text.plain if text else "\n".join(line for chart in charts for line in ends(chart))
+        return text().plain if text else "\n".join(line for chart in charts for line in ends(chart))
 
     def titled_figures(self) -> Iterator[tuple[str, "go.Figure"]]:
         import plotly.graph_objects as go
@@ -126,7 +130,7 @@ class Plot(View):
 
     def _renewed_text(self) -> bool:
         if text := self.frame(*self.position).text:
-            self._text.become(text)
+            self._text.become(text())
         return text is not None
 
     def _figure(self, position: Position, headroom: int = 0) -> Figure:
@@ -222,8 +226,17 @@ def _bundle(figure: Figure) -> dict[str, Any]:
     import plotly.io
 
     figure = plain(figure, _DIGITS)
-    page = plotly.io.to_html(figure, dict(_CONFIG), include_plotlyjs="cdn", full_html=False, validate=False)
-    return {"application/vnd.plotly.v1+json": figure | {"config": _CONFIG}, "text/html": page}
+    page = plotly.io.to_html(figure, dict(_CONFIG), include_plotlyjs=False, full_html=False, validate=False)
+    return {"application/vnd.plotly.v1+json": figure | {"config": _CONFIG}, "text/html": _plotly_tag() + page}
+
+
+@functools.cache
+def _plotly_tag() -> str:
+    """Give the tag that fetches plotly.js. Its hash of 5 MB is too slow to take for each figure."""
+    import plotly.io
+
+    page = plotly.io.to_html({}, include_plotlyjs="cdn", full_html=False, validate=False)
+    return str(re.findall(r"<script[^>]* src=.*?</script>", page)[0])
 
 
 def charts_view(title: str, note: str, charts: Sequence[Chart] = ()) -> Stack:
