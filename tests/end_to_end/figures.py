@@ -31,7 +31,8 @@ def caption(plot):
 def pixel(plot, x, y):
     """Where a point of the first chart is on the page."""
     script = """(plot, [x, y]) => {
-        const { xaxis, yaxis } = plot._fullLayout, { left, top } = plot.querySelector('.main-svg').getBoundingClientRect();
+        const { xaxis, yaxis } = plot._fullLayout;
+        const { left, top } = plot.querySelector('.main-svg').getBoundingClientRect();
         return [left + xaxis._offset + xaxis.d2p(x), top + yaxis._offset + yaxis.d2p(y)];
     }"""
     return plot.evaluate(script, [x, y])

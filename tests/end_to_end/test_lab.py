@@ -19,6 +19,7 @@ from tests.end_to_end.figures import caption, hovered, lines, pick, plot_in, sli
 from tests.helpers import ROOT, python, workbench
 
 pytestmark = pytest.mark.slow
+SESSION = "jupyterapp.shell.currentWidget.sessionContext"
 FROM_ANYWHERE = {"Access-Control-Allow-Origin": "*"}
 expect.set_options(timeout=30_000)
 
@@ -168,7 +169,7 @@ def test_while_the_kernel_is_busy_a_label_still_names_what_is_drawn(show, page, 
     before = lines(plot), explorer.locator(".rollouts").inner_text()
     wait = f"import os, time\nwhile not os.path.exists({str(flag)!r}): time.sleep(0.05)"
     page.evaluate(
-        "code => void jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code})",
+        f"code => void {SESSION}.session.kernel.requestExecute({{code}})",
         wait,
     )
     slide(view, plot, "Home")
@@ -183,7 +184,7 @@ def test_while_the_kernel_is_busy_a_label_still_names_what_is_drawn(show, page, 
 
 @pytest.mark.parametrize("fresh", [False, True])
 def test_training_shows_itself_and_its_advice_works_after_an_interrupt(live, page, tmp_path, fresh):
-    cell = f"wb.train(preset='smoke', steps=100_000, checkpoint_every=5, fresh={fresh}, runs_dir={str(tmp_path)!r})"
+    cell = f"wb.train(preset='smoke', steps=99_999, checkpoint_every=5, {fresh=}, runs_dir='{tmp_path}')"
     view = page.locator(".jp-Cell-outputArea")
 
     def interrupted_after(steps):
@@ -243,7 +244,7 @@ def test_a_notebook_that_was_saved_shows_its_figures_with_no_kernel(page, addres
     view = notebook.show("import workbench as wb\nwb.views.entropy(wb.recorded_run())")
     slide(view, plot_in(view, 1), "Home", "Step: 1")
     page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.evaluate(f"{SESSION}.shutdown()")
     assert (home / "saved.ipynb").stat().st_size < 400_000
     open_without_a_kernel(page, address, "saved.ipynb")
     assert lines(plot_in(view))["grpo"]["y"] == pytest.approx(
@@ -276,7 +277,7 @@ def test_a_view_outlives_the_page_and_then_its_kernel(page, address, home, endin
     page.evaluate("jupyterapp.shell.currentWidget.context.save()")
     page.reload()
     expect(control(view, "Step")).to_have_attribute("max", str(run.tokens.step.nunique() - 1))
-    page.evaluate(f"void jupyterapp.shell.currentWidget.sessionContext.{ENDINGS[ending]}")
+    page.evaluate(f"void {SESSION}.{ENDINGS[ending]}")
     expect(view.locator(".sampled")).to_contain_text("This is an embedded sample")
     if ending == "crash":
         page.locator(".jp-Dialog").get_by_role("button", name="Ok").click()
@@ -322,7 +323,7 @@ def test_a_batch_notebook_needs_no_kernel_and_no_network(page, address, home, mo
     assert not page.locator(".view").count() and "grpo" in lines(plot_in(last))
 
     assert python("-m", "nbconvert", "--to", "html", executed, cold=True).returncode == 0
-    # nbconvert's template asks for MathJax and require.js, which get an empty answer here, and we for plotly.js.
+    # The page asks for plotly.js, and nbconvert's template for MathJax and require.js, which are left empty.
     page.route(re.compile("^https://"), lambda route: route.fulfill(body="", content_type="text/javascript"))
     plotly = {"body": get_plotlyjs(), "content_type": "text/javascript; charset=utf-8"}
     page.route(re.compile("^https://.*plotly"), lambda route: route.fulfill(**plotly, headers=FROM_ANYWHERE))

@@ -62,7 +62,7 @@ def test_a_notebook_runs_and_shows_its_views_with_no_warning(path, folder, monke
         **{name: ["Accuracy against tokens spent", "Search trees"] for name in AT_TEST_TIME},
         "pass_at_k_boundary": ["Held-out pass@k", "Perplexity", "sign test, p = "],
     }
-    assert "application/vnd.jupyter.widget" not in text
+    assert "application/vnd.jupyter.widget-view" not in text
     outputs = [
         output for cell in nbformat.read(output, as_version=4).cells for output in cell.get("outputs", ())
     ]

@@ -55,7 +55,9 @@ def test_each_number_in_the_answer_and_the_findings_is_its_own_methods(report):
             "untrained" if "untrained" in sentence else "grpo",
             "pass@4" if "pass@4" in sentence else "pass@1",
         )
-        table = wb.compare(runs, base).query("metric == @metric").set_index("method").dropna(subset="verdict")
+        table = (
+            wb.compare(runs, base).query(f"metric == {metric!r}").set_index("method").dropna(subset="verdict")
+        )
         points = 100 * table.filter(regex="difference|detectable")
         checks = {
             rf"(\w+) against .*?: ({NUMBER}) points \(({NUMBER}) to ({NUMBER})\)": lambda name, p=points: (

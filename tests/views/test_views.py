@@ -68,7 +68,7 @@ def test_pass_at_k_agrees_with_the_comparison_and_splits_by_category(six_runs):
         .groupby("category")
         .correct.mean()
     )
-    assert drawn(view.figures["pass@1 by category, at the end"])["nsr"]["x"] == near(last)
+    assert drawn(view.figures["Final pass@1"])["nsr"]["x"] == near(last)
     for category, share in last.items():
         curve = drawn(moved(view, "Category", category).figures["Any of k is right"])["nsr"]
         assert curve["y"][0] == pytest.approx(share)
@@ -124,7 +124,7 @@ def test_a_tables_column_has_its_methods_colour_or_else_one_of_its_own():
     assert traces[0].line.dash != traces[1].line.dash
 
 
-def test_a_slider_is_an_ipywidget_that_calls_the_function():
+def test_a_slider_keeps_the_zoom_and_is_not_upset_by_later_cells():
     scale = 2
     view = wb.views.slider(
         lambda a: {"y": [a, scale * a]}, [1, 2, 3], start=2, name="a", x=["p", "q"], title="t"
@@ -134,11 +134,11 @@ def test_a_slider_is_an_ipywidget_that_calls_the_function():
     figure.layout.xaxis.range, scale = (0, 1), 10
     controls.children[0].value = 2
     assert (figure.data[0].y, figure.layout.title.text, figure.layout.xaxis.range) == (
-        (3, 30),
+        (3, 6),
         "a: 3",
         (0, 1),
     )
-    assert drawn(view.figures["t"])["y"]["y"] == [3, 30]
+    assert drawn(view.figures["t"])["y"]["y"] == [3, 6]
 
 
 def test_a_spike_is_drawn_as_logged_however_long_the_run(tmp_path):

@@ -87,7 +87,7 @@ class Part:
         sources = []
         for member in vars(type(self.stage)).values():
             with suppress(AttributeError, OSError, TypeError):
-                function = inspect.unwrap(member.fget if isinstance(member, property) else member)
+                function = inspect.unwrap(getattr(member, "fget", member))
                 sources += (
                     [_source_of(function)] if function.__module__ == type(self.stage).__module__ else []
                 )

@@ -29,7 +29,7 @@ def chart(
     title: str = "",
     rules: Iterable[dict[str, Any]] = (),
 ) -> Chart:
-    """`rules` are vertical lines, each with `x`, `label`, and optionally `colour`."""
+    """`rules` are vertical lines, each with `x`, `label`, and optionally `colour` and `below`."""
     return {"title": title, "x": x, "y": y, "series": list(series), "rules": list(rules)}
 
 
@@ -88,7 +88,7 @@ def _look(mark: str, series: dict[str, Any], count: int) -> dict[str, Any]:
         case "bars":
             return {"type": "bar", "marker": marker}
         case "dots":
-            return {"mode": "markers", "marker": marker | {"size": 8}}
+            return {"mode": "markers", "marker": marker | {"size": 9, "line": {"color": "white", "width": 1}}}
         case "seeds":
             seeds = {"size": 6, "symbol": "circle-open"}
             return {"mode": "markers", "marker": marker | seeds, "showlegend": False}
@@ -177,11 +177,20 @@ def shapes_of(chart: Chart, suffix: str) -> Iterator[dict[str, Any]]:
     """Draw the chart's rules, on the axes whose names end in `suffix`."""
     for place, rule in enumerate(chart["rules"]):
         colour = rule.get("colour", INK)
-        label = {"text": "<br>" * place + literal(rule["label"]), "font": {"color": colour, "size": 11}}
+        label: dict[str, Any] = {
+            "text": literal(rule["label"]),
+            "font": {"color": colour, "size": 11},
+            "textangle": 0,
+        }
+        if rule.get("below"):  # To the right of its foot, one above another.
+            label |= {"textposition": "start", "xanchor": "left", "yanchor": "bottom"}
+            label["text"] += "<br> " * place
+        else:
+            label |= {"textposition": "end", "xanchor": "right", "yanchor": "top"}
         yield {
             "type": "line",
             **{"xref": f"x{suffix}", "x0": rule["x"], "x1": rule["x"]},
             **{"yref": f"y{suffix} domain", "y0": 0, "y1": 1},
             "line": {"color": colour, "width": 1.2, "dash": "dot"},
-            "label": label | {"textposition": "end", "textangle": 0, "xanchor": "right", "yanchor": "top"},
+            "label": label,
         }

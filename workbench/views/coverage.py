@@ -16,7 +16,7 @@ from workbench.views import text
 from workbench.views.charts import Chart, chart
 from workbench.views.plot import Control, Frame, Plot
 from workbench.views.problems import Evaluations, ProblemMap
-from workbench.views.theme import styles
+from workbench.views.theme import colour, styles
 from workbench.views.view import Stack, View
 
 _TITLE = "Held-out pass@k"
@@ -102,7 +102,7 @@ class Coverage(Stack):
                 )
                 dots = {"x": found["mean"], "y": range(len(subsets)), "low": found.low, "high": found.high}
                 series.append(self.styles[label] | dots | {"mark": "dots"})
-            charts.append(chart(series, title=f"pass@{k} by category, at the end", x=_SOLVED, y=rows))
+            charts.append(chart(series, title=f"Final pass@{k}", x=_SOLVED, y=rows))
         return Plot.of(charts)
 
     def _measured(
@@ -115,7 +115,7 @@ class Coverage(Stack):
             label: None if start is None else coverage.crossover(passes[label], start) for label in remarks
         }
         rules = [
-            {"x": k, "label": f"{label} crosses at k = {k}", "colour": self.styles[label]["colour"]}
+            {"x": k, "label": f"{label} crosses at k = {k}", "colour": colour(label), "below": True}
             for label, k in crossings.items()
             if k and len(crossings) <= _MOST_RULES
         ]

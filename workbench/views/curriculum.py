@@ -16,7 +16,7 @@ from workbench.views.charts import Chart, chart
 from workbench.views.curves import NO_STEPS, STEP_AXIS, Curves
 from workbench.views.plot import charts_view
 from workbench.views.responses import abridged, spread
-from workbench.views.theme import GREY, PALETTE, colour
+from workbench.views.theme import GREY, PALETTE, colour, free_colours
 from workbench.views.view import Stack, View
 
 _MOST_CATEGORIES, _MOST_ROWS, _MOST_MARKS, _MOST_CHARACTERS, _STRETCHES = 8, 10, 8, 400, 12
@@ -39,7 +39,7 @@ def curriculum(runs: Runs) -> View:
     shares = pd.crosstab(stretch, table.category, normalize="index")
     series = [
         {"name": name, "colour": shade, "x": shares.index, "y": shares[name]}
-        for name, shade in zip(shares, PALETTE * _MOST_CATEGORIES, strict=False)
+        for name, shade in zip(shares, _other_colours(loaded), strict=False)
     ]
     charts = [
         chart(series, title=f"Problems of {loaded[0].name}", x=STEP_AXIS, y={"label": "share"} | _SHARE)
@@ -63,9 +63,10 @@ def guidance(runs: Runs) -> View:
     # Levels of one tier are counted together. Each row below gives its own.
     kinds = outcome.str.replace(r" \d+$", "", regex=True)
     counts = pd.crosstab(helped.category, kinds).sort_index(axis=1, key=lambda one: one == "none worked")
-    given = [(kind, shade, counts[kind]) for kind, shade in zip(counts, PALETTE * 4, strict=False)]
+    shades = _other_colours(loaded)
+    given = [(kind, next(shades), counts[kind]) for kind in counts]
     sets = [
-        ("rescued", PALETTE[-1], helped[helped.rescued]),
+        ("rescued", next(shades), helped[helped.rescued]),
         ("not rescued", GREY, helped[~helped.rescued]),
     ]
     for (label, _), own in list(zip(run_names(loaded), failed, strict=True))[1:2]:
@@ -103,7 +104,7 @@ def variants(runs: Runs) -> View:
     means = table.pivot_table(index="depth", columns=origins.fillna("other"), values="success")
     series = [
         {"name": name, "colour": shade, "x": means.index, "y": means[name]}
-        for name, shade in zip(means, PALETTE * _MOST_CATEGORIES, strict=False)
+        for name, shade in zip(means, _other_colours(loaded), strict=False)
     ]
     x, y = {"label": "depth in the tree", "whole": True}, {"label": "share correct"} | _SHARE
     largest = table.groupby("root").problem_id.nunique().nlargest(2).index
@@ -120,6 +121,10 @@ def _visits(run: Run) -> pd.DataFrame:
     table = visits(run)
     common = table.category.isin(table.category.value_counts().index[:_MOST_CATEGORIES])
     return table.assign(category=table.category.replace("", "all").where(common, "other"))
+
+
+def _other_colours(runs: list[Run]) -> Iterator[str]:
+    return free_colours({colour(label) for label, _ in run_names(runs)})
 
 
 def _note(runs: list[Run]) -> str:

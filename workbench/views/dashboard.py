@@ -165,7 +165,10 @@ class Dashboard(Stack):
 
 def _field(kind: Any, name: str, width: int = 220, **options: Any) -> Any:
     return kind(
-        description=name, style={"description_width": "initial"}, layout={"width": f"{width}px"}, **options
+        description=name,
+        style={"description_width": "initial"},
+        layout={"width": f"{width}px", "max_width": "95%"},
+        **options,
     )
 
 

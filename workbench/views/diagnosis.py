@@ -115,4 +115,4 @@ def _evidence(run: Run, label: str, symptom: Symptom) -> Chart:
     drawn["y"] |= {"zero": True} | ({"label": ""} if others else {})
     if first == "grad_norm":
         drawn["y"] |= {"log": 10, "zero": False}
-    return drawn | {"title": "", "name": symptom.title, "height": 130}
+    return drawn | {"title": "" if others else drawn["title"], "name": symptom.title, "height": 130}

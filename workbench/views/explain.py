@@ -50,7 +50,7 @@ def slider(
 ) -> View:
     """A figure with a slider over `values`. `draw(value)` gives each series' numbers, one per entry of `x`.
 
-    With a kernel, each move of the slider calls `draw`. Text in `x` gives bars.
+    All are drawn now, since later cells may rebind the variables that `draw` reads. Text in `x` gives bars.
     """
     values, x = list(values), x.tolist() if hasattr(x, "tolist") else list(x)
     bars = isinstance(x[0], str)
@@ -62,8 +62,9 @@ def slider(
                 raise WorkbenchError(f"The series {label!r} has {len(series)} numbers, but x has {len(x)}.")
         return drawn
 
+    frames = list(map(numbers, values))
     # One range for all positions, so that what moves is the curve and not its axis.
-    everything = np.array([0, *(y for value in values for series in numbers(value).values() for y in series)])
+    everything = np.array([0, *(y for drawn in frames for series in drawn.values() for y in series)])
     everything = everything[np.isfinite(everything)]
     axes: Any = {
         "x": {"label": x_title, "names": x if bars else None},
@@ -72,7 +73,7 @@ def slider(
     shape = {"x": list(range(len(x))) if bars else x, "mark": "bars" if bars else "line"}
 
     def frame(at: int) -> Frame:
-        drawn = numbers(values[at])
+        drawn = frames[at]
         looks = column_styles(list(drawn))
         # Dashes show a line that lies on another.
         series = [

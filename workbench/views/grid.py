@@ -1,6 +1,7 @@
 """Charts as one plotly figure: one or two to a row, over one legend."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -12,9 +13,11 @@ from workbench.views.theme import INK
 Figure = dict[str, Any]
 CLEAR = "rgba(0,0,0,0)"
 # In pixels.
-_HEIGHT, _BETWEEN_ROWS, _TITLE, _CAPTION, _AXIS, _LEGEND_ROW = 200, 84, 28, 28, 50, 20
+_HEIGHT, _BETWEEN_ROWS, _TITLE, _CAPTION, _AXIS, _LEGEND_ROW = 200, 92, 28, 28, 50, 20
 _LEGEND_CHARACTERS = 90
-_COLUMNS = ([0, 0.445], [0.555, 1])
+_COLUMNS = ([0, 0.43], [0.57, 1])
+# Plotly cannot wrap a title to the room that it has, and half of a narrow notebook holds about this much.
+_TITLE_CHARACTERS, _TITLE_LINE = 25, 15
 
 
 def figure_of(charts: Sequence[Chart], caption: str = "", *, headroom: int = 0) -> Figure:
@@ -33,12 +36,13 @@ def figure_of(charts: Sequence[Chart], caption: str = "", *, headroom: int = 0) 
             layout[f"xaxis{suffix}"] = axis_of(chart, "x") | {"anchor": f"y{suffix}", "domain": across}
             layout[f"yaxis{suffix}"] = axis_of(chart, "y") | {"anchor": f"x{suffix}", "domain": down}
             layout[f"yaxis{suffix}"]["showticklabels"] = not (column and has_rows(chart))
-            layout["annotations"].append(_title(chart["title"], across[0], down[1]))
+            layout["annotations"].append(_title(_lines(chart, len(rows[0])), across[0], down[1]))
             layout["shapes"] += shapes_of(chart, suffix)
             traces += (trace | {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"} for trace in traces_of(chart))
     names = _listed_once(traces)
     per_row = max(1, _LEGEND_CHARACTERS // (8 + max(map(len, names), default=0)))
-    above = _TITLE + _CAPTION * bool(caption) + headroom
+    lines = max((len(_lines(chart, len(rows[0]))) for chart in charts[:2]), default=1)
+    above = _TITLE + _TITLE_LINE * max(lines - 1, 0) + _CAPTION * bool(caption) + headroom
     below = _AXIS + _LEGEND_ROW * math.ceil(len(names) / per_row) + 10 * bool(names)
     layout |= {
         "template": {},
@@ -79,9 +83,16 @@ def _height(chart: Chart) -> int:
     return max(60, len(chart["y"]["names"]) * max(26, 8 * peers + 12))
 
 
-def _title(text: str, left: float, top: float) -> dict[str, Any]:
+def _lines(chart: Chart, columns: int) -> list[str]:
+    return textwrap.wrap(
+        chart["title"], _TITLE_CHARACTERS * (1 if columns > 1 else 4), max_lines=2, placeholder="…"
+    )
+
+
+def _title(lines: list[str], left: float, top: float) -> dict[str, Any]:
     place = {"xref": "paper", "yref": "paper", "x": left, "y": top, "xanchor": "left", "yanchor": "bottom"}
-    return place | {"text": literal(text), "showarrow": False, "font": {"size": 13, "weight": 600}}
+    look = {"showarrow": False, "align": "left", "font": {"size": 12, "weight": 600}}
+    return place | look | {"text": "<br>".join(map(literal, lines))}
 
 
 def _listed_once(traces: list[dict[str, Any]]) -> list[str]:

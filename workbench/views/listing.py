@@ -8,6 +8,7 @@ import pandas as pd
 from workbench.analysis.estimators import BY_PROBLEM
 from workbench.analysis.findings import setting_of
 from workbench.core.errors import WorkbenchError
+from workbench.core.privacy import shortened
 from workbench.core.progress import counted
 from workbench.runs.run import MANIFEST, Run
 
@@ -39,7 +40,7 @@ class Listing:
                 rows[manifest.parent.name] = self._row(manifest.parent)
             except (WorkbenchError, OSError):
                 unreadable.append(manifest.parent.name)
-        note = f"{counted(len(rows), 'run') if rows else 'No runs'} in {self.folder}"
+        note = f"{counted(len(rows), 'run') if rows else 'No runs'} in {shortened(str(self.folder))}"
         note += f", of which the newest {_MOST_ROWS} are listed." if len(rows) > _MOST_ROWS else "."
         note += f" These do not open: {', '.join(sorted(unreadable))}." if unreadable else ""
         table = pd.DataFrame(list(rows.values()), list(rows), COLUMNS).sort_index()

@@ -153,7 +153,7 @@ class Plot(View):
                 )
             else:
                 widget = ipywidgets.IntSlider(max=len(control.labels) - 1, readout=False, **shared)
-                widget.layout.width = "420px"
+                widget.layout = {"width": "420px", "max_width": "95%"}
             widget.observe(lambda _: self.move_to(tuple(one.value for one in widgets)), "value")
             widgets.append(widget)
         offered = [

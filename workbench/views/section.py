@@ -92,10 +92,10 @@ class Section:
         """The figure that shows the answer, and beside it the curves, unless they are too many to read."""
         charts = []
         if self.base and self.verdicts:
-            title = f"pass@1 against {name_of(self.base)}, with 95% intervals"
+            title = "pass@1, 95% intervals"
             charts.append(forest_chart(self.results, "pass@1") | {"title": title})
         if len(self.costs) and self.costs.step.max() > 0 and self.costs.method.nunique() <= _MOST_CURVES:
-            charts.append(cost_chart(self.costs, "step") | {"title": "During training; bands span the seeds"})
+            charts.append(cost_chart(self.costs, "step") | {"title": "In training, over seeds"})
         return Plot.of(charts) if charts else None
 
     @functools.cached_property

@@ -9,7 +9,10 @@ from workbench.views.view import Outputs, View
 
 # Inline, since a notebook has no style sheet of ours, and in greys that suit either theme.
 MUTED = "opacity: 0.75"
-MONO = "font: 12px/1.6 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere"
+MONO = (
+    "font: 12px/1.6 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere; "
+    "display: inline-block; min-width: 8em"
+)
 _CELL = "text-align: left; vertical-align: top; padding: 3px 14px 3px 0; border-bottom: 1px solid #8884"
 
 
@@ -37,9 +40,7 @@ class Text(View):
 
     def html(self, budget: int = 0) -> Markup:
         # The classes keep JupyterLab from reading dollars as maths.
-        wrapper = (
-            '<div class="tex2jax_ignore mathjax_ignore" style="width: 100%; overflow-wrap: anywhere">{}</div>'
-        )
+        wrapper = '<div class="tex2jax_ignore mathjax_ignore" style="width: 100%; overflow-wrap: break-word">{}</div>'
         return Markup(wrapper).format(self.markup)
 
     def make_widget(self) -> Any:
@@ -75,7 +76,12 @@ def named(name: str, colour: str) -> Markup:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], plain: str = "") -> Text:
     def row(tag: str, cells: Sequence[str]) -> Markup:
-        made = (Markup('<{0} style="{1}">{2}</{0}>').format(tag, _CELL, cell) for cell in cells)
+        # Without headings, a row's first cell is its label.
+        styles = [_CELL + "; width: 1%; white-space: nowrap" * (not headings), *[_CELL] * len(cells)]
+        made = (
+            Markup('<{0} style="{1}">{2}</{0}>').format(tag, *pair)
+            for pair in zip(styles, cells, strict=False)
+        )
         return Markup('<tr style="background: none">{}</tr>').format(Markup("").join(made))
 
     frame = Markup(

@@ -2,8 +2,8 @@
 
 import colorsys
 import functools
-from collections.abc import Iterable, Sequence
-from itertools import product
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import count, product
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,11 @@ def _further() -> list[str]:
     return ordered
 
 
+def free_colours(taken: Collection[str]) -> Iterator[str]:
+    """Yield colours for what is no method, such as a category, in a figure whose methods have `taken`."""
+    return (one for one in map(nth_colour, count()) if one not in taken)
+
+
 def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
     """Give the start of each label's series."""
     return {label: {"name": label, "colour": colour(label)} for label in labels}
@@ -59,9 +64,9 @@ def column_styles(labels: Sequence[str]) -> dict[str, dict[str, Any]]:
     """
     subjects = [label.partition(",")[0] for label in labels]
     colours = {subject: colour(subject) for subject in subjects if subject in (UNTRAINED, *_places)}
-    free = (one for one in map(nth_colour, range(len(labels))) if one not in colours.values())
+    free = free_colours(set(colours.values()))
     for subject in subjects:
-        colours[subject] = colours.get(subject) or next(free, GREY)
+        colours[subject] = colours.get(subject) or next(free)
     return {
         label: {"name": label, "colour": colours[subject], "dash": subjects[:place].count(subject) % _DASHES}
         for place, (label, subject) in enumerate(zip(labels, subjects, strict=True))

@@ -59,7 +59,7 @@ class Watch(Stack):
         names = self._names()
         curves = Curves({name: [self._metrics[run]] for run, name in zip(self.runs, names, strict=True)})
         charts = [curves.chart(name) for name in _PANELS]
-        charts[0]["title"] = "Training accuracy, and held-out pass@1 (●)"
+        charts[0]["title"] = "Accuracy (● held out)"
         for run, name in zip(self.runs, names, strict=True):
             held_out = self._rows(run, "evaluations", ["step", "correct"]).groupby("step").correct.mean()
             dots = {"mark": "dots", "x": held_out.index, "y": held_out, "notes": ["held out"] * len(held_out)}
@@ -108,8 +108,9 @@ class Watch(Stack):
         group = episodes[episodes.group == episodes.group.iloc[0]]
         rows = [
             [
-                "! not judged" if one["error"] else "✓ correct" if one["correct"] else "✗ wrong",
-                ("cut off " if one["truncated"] else "") + f"×{one['count']}",
+                ("! not judged" if one["error"] else "✓ correct" if one["correct"] else "✗ wrong")
+                + ", cut off" * one["truncated"]
+                + f" ×{one['count']}",
                 text.span(one["response"], text.MONO),
             ]
             for one in distinct(responses_in(group), 4, longest=1200)
