@@ -19,8 +19,9 @@ def plot_in(view, index=0):
 
 def lines(plot):
     """The first visible trace of each name, other than bands."""
-    script = """(plot) => plot.data.filter((one) => one.visible !== false && one.hoverinfo !== 'skip')
-        .map((one) => [one.name, {x: one.x, y: one.y, colour: (one.line ?? one.marker).color}])"""
+    script = """(plot) => plot._fullData.filter((one) => one.visible !== false && one.hoverinfo !== 'skip')
+        .map((one) => [plot.data[one.index].name,
+            {x: [...one.x], y: [...one.y], colour: (one.line ?? one.marker).color}])"""
     return dict(reversed(plot.evaluate(script)))
 
 

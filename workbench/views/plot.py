@@ -5,11 +5,13 @@ are plotly's own, over a sample of the positions. Either way the figure's captio
 a busy kernel cannot part the label from what is drawn.
 """
 
+import base64
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from markupsafe import Markup
 
 from workbench.core.progress import has_live_front_end
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     import plotly.graph_objects as go
 
 Position = tuple[int, ...]
-_DIGITS, _HEADROOM, _MOST_BUTTONS = 6, 52, 3
+_DIGITS, _HEADROOM, _MOST_BUTTONS, _LONGEST_LIST = 6, 52, 3, 4
 # No button may upload a figure.
 _CONFIG = {"displaylogo": False, "showSendToCloud": False, "modeBarButtonsToRemove": ["select2d", "lasso2d"]}
 # What may differ between two positions' layouts. The axes are left alone, and with them a person's zoom.
@@ -153,7 +155,7 @@ class Plot(View):
                 )
             else:
                 widget = ipywidgets.IntSlider(max=len(control.labels) - 1, readout=False, **shared)
-                widget.layout = {"width": "420px", "max_width": "95%"}
+                widget.layout = {"width": "420px", "max_width": "95%", "margin": "2px 24px 2px 2px"}
             widget.observe(lambda _: self.move_to(tuple(one.value for one in widgets)), "value")
             widgets.append(widget)
         offered = [
@@ -225,9 +227,22 @@ def _bundle(figure: Figure) -> dict[str, Any]:
     """JupyterLab draws the first of these with its own copy of plotly.js. nbconvert takes the second."""
     import plotly.io
 
-    figure = plain(figure, _DIGITS)
+    figure = plain(figure | {"data": list(map(_packed, figure["data"]))}, _DIGITS)
     page = plotly.io.to_html(figure, dict(_CONFIG), include_plotlyjs=False, full_html=False, validate=False)
     return {"application/vnd.plotly.v1+json": figure | {"config": _CONFIG}, "text/html": _plotly_tag() + page}
+
+
+def _packed(trace: dict[str, Any]) -> dict[str, Any]:
+    """Put arrays in plotly's binary form, since a notebook's file gives each number of a list a line."""
+    return trace | {
+        name: {
+            "dtype": "f4",
+            "shape": ",".join(map(str, values.shape)),
+            "bdata": base64.b64encode(values.astype("<f4").tobytes()).decode(),
+        }
+        for name, values in trace.items()
+        if isinstance(values, np.ndarray) and values.size > _LONGEST_LIST
+    }
 
 
 @functools.cache

@@ -40,8 +40,8 @@ class Text(View):
 
     def html(self, budget: int = 0) -> Markup:
         # The classes keep JupyterLab from reading dollars as maths.
-        wrapper = '<div class="tex2jax_ignore mathjax_ignore" style="width: 100%; overflow-wrap: break-word">{}</div>'
-        return Markup(wrapper).format(self.markup)
+        wrapper = Markup('<div class="tex2jax_ignore mathjax_ignore" style="{}">{}</div>')
+        return wrapper.format("width: 100%; overflow-wrap: break-word", self.markup)
 
     def make_widget(self) -> Any:
         return self._outputs.widget(self._bundle())

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     import ipywidgets
     import plotly.graph_objects as go
 
-# What a view may embed for use without a kernel. A notebook with eight full views stays under 2 MB.
-NOTEBOOK_BYTES = 130_000
+# What a view may embed for use without a kernel. The tour, with JupyterLab's pictures, stays under 2 MB.
+NOTEBOOK_BYTES = 80_000
 
 
 class View:
