@@ -6,6 +6,7 @@ import runpy
 import shlex
 import shutil
 
+import ipywidgets
 import pytest
 import typer
 
@@ -14,6 +15,7 @@ from tests.helpers import ROOT, python, write_jsonl
 from tests.sweeps.helpers import items
 from tests.test_docs import PAGES
 from workbench.cli.commands import app
+from workbench.launch.notebook import Experiment
 from workbench.tasks.presets import PRESETS
 
 
@@ -23,7 +25,7 @@ def samples(language, pages=PAGES):
 
 
 def executed(page, folder, **given):
-    (code,) = samples("python", [page])
+    code = "\n".join(samples("python", [page]))
     (folder / "sample.py").write_text(code)
     return runpy.run_path(str(folder / "sample.py"), given)
 
@@ -47,8 +49,17 @@ def test_the_readmes_comparison(brief_presets, tmp_path):
     assert set(wb.compare(executed("README.md", tmp_path)["runs"]).seeds) == {3}
 
 
-def test_the_what_if(six_runs, tmp_path):
-    rule = executed("docs/views.md", tmp_path, wb=wb, run=six_runs[0])["by_surprise"]
+def test_the_edited_rule(tmp_path, monkeypatch):
+    monkeypatch.setattr(wb, "experiment", lambda: Experiment.from_parameters({"method": "dr_grpo"}))
+    method = executed("docs/rules.md", tmp_path, wb=wb)["experiment"].method
+    assert method.stage("credit")(wb.Batch.of([1, 0])).tolist() == [0.75, -0.25]
+
+
+def test_the_figures_and_the_what_if(six_runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made = executed("docs/views.md", tmp_path, wb=wb, ipywidgets=ipywidgets, run=six_runs[0], runs=six_runs)
+    assert '"width":500' in (tmp_path / "entropy.html").read_text() and len(made["tabs"].children) == 2
+    rule = made["by_surprise"]
     assert "by_surprise" in wb.what_if(six_runs[0], rule).html(0)
 
 

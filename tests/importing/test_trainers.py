@@ -107,7 +107,7 @@ def test_samples_that_trl_logged_while_evaluating_are_not_taken_for_training(tmp
 def test_a_run_that_was_never_evaluated_has_a_report(tmp_path):
     run = import_run(Request(trl_folder(tmp_path / "run", solved=[1.0, 0.0])), tmp_path)
     page = wb.views.report(run, tmp_path / "report.html").read_text()
-    assert "Imported. 4 samples judged" in page and "with at least" not in page
+    assert "Imported. 4 samples judged" in page and "problems with at least" not in page
 
 
 def test_a_folder_without_generations_says_how_to_get_them(tmp_path):

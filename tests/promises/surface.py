@@ -1,11 +1,14 @@
 """The names that the manual shows, one fact a line. Run as a module, it pins the new ones."""
 
+import ast
 import inspect
 from pathlib import Path
 
+import nbformat
 import typer
 
 import workbench as wb
+from tests.helpers import NOTEBOOKS
 from workbench.cli.commands import app
 from workbench.core.method import ROLES, Method
 from workbench.core.settings import Settings
@@ -24,8 +27,8 @@ PINNED = Path(__file__).with_suffix(".txt")
 # The functions and properties that the manual lists, of classes that have others too.
 MEMBERS = {
     Run: "status checkpoint_steps incidents metrics episodes turns tokens evaluations parts results read",
-    Method: "hyperparameters replace configure stage stages __add__",
-    Experiment: "train",
+    Method: "hyperparameters replace configure stage stages procedure __add__",
+    Experiment: "train use",
     wb.Batch: "of group_mean group_std group_size groups replace per_token marked mark log turns context"
     " __add__",
     Turns: "info mean per_token at_ends following returns",
@@ -40,12 +43,14 @@ def arguments(name, function):
     yield f"{name} requires ({', '.join(one.name for one in needed)})"
     for place, one in enumerate(parameters):
         where = f" at {place}" * ("POSITIONAL" in one.kind.name)
-        yield f"{name} takes {one.replace(annotation=one.empty)}{where}"
+        default = ... if inspect.isfunction(one.default) else one.default
+        yield f"{name} takes {one.replace(annotation=one.empty, default=default)}{where}"
 
 
 def in_python():
     public = {f"wb.{name}": getattr(wb, name) for name in wb.__all__}
     public |= {f"wb.views.{name}": getattr(wb.views, name) for name in wb.views.__all__}
+    public |= {f"wb.rules.{name}": getattr(wb.rules, name) for name in wb.rules.__all__}
     for kind, names in MEMBERS.items():
         public |= {f"{kind.__name__}.{name}": getattr(kind, name) for name in names.split()}
     for name, value in public.items():
@@ -83,8 +88,17 @@ def in_methods():
         yield from (f"method {name} takes {key}={value!r}" for key, value in method.hyperparameters.items())
 
 
+def in_rules():
+    """A person's copy of a notebook names these to `experiment.use`."""
+    for path in NOTEBOOKS:
+        for cell in nbformat.read(path, 4).cells:
+            if "rule" in cell.metadata.get("tags", ()):
+                name, *definitions = ast.parse(cell.source).body[-1].value.args
+                yield from (f"{name.value} lets a notebook define {one.id}" for one in definitions)
+
+
 def current():
-    return {*in_python(), *in_commands(), *in_settings(), *in_methods()}
+    return {*in_python(), *in_commands(), *in_settings(), *in_methods(), *in_rules()}
 
 
 def pinned():

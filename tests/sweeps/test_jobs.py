@@ -81,7 +81,7 @@ def test_method_notebooks_have_the_same_parts_in_the_same_order(notebook):
     parts = [
         "**Claim",
         "# Parameters",
-        "views.source(",
+        "experiment.use(",
         "views.slider(",
         "experiment.train(",
         "views.claim(",

@@ -60,10 +60,11 @@ def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
 def column_styles(labels: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Style a table's columns by what precedes any comma. Dashes part the columns of one subject.
 
-    A subject that is a method's name has that method's colour, and any other takes a free one.
+    Beside a known method, a single word is a method too, and has its colour. The others take free ones.
     """
     subjects = [label.partition(",")[0] for label in labels]
-    colours = {subject: colour(subject) for subject in subjects if subject in (UNTRAINED, *_places)}
+    has_methods = any(subject in (UNTRAINED, *_places) for subject in subjects)
+    colours = {subject: colour(subject) for subject in subjects if has_methods and " " not in subject}
     free = free_colours(set(colours.values()))
     for subject in subjects:
         colours[subject] = colours.get(subject) or next(free)
