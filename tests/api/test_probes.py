@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 import workbench as wb
 from tests.helpers import ENUMERABLE, assert_same_run, edit_json, plain_log_probs, start
 from tests.training.test_fit import SKETCHES
-from tests.views.odd import answer, embedded
+from tests.views.odd import answer, drawn, embedded
 from workbench.analysis.audit import CEILING, HALVES, POSITION, SHUFFLED, advantages, scores, true_advantage
 from workbench.launch.restore import training_turn
 
@@ -235,7 +235,7 @@ def test_the_audit_shares_no_draws_with_the_methods_that_it_scores(run):
     assert "without its select stage" in repr(wb.audit(run, "dapo", problems=2, samples=2))
     shown = answer(beside, "response", 0, 0)
     assert [row["name"] for row in shown["rows"][:-1]] == ["true advantage", "grpo", "peeks", "rloo"]
-    assert len(shown["chart"]["series"][0]["y"]) == len(shown["tokens"]) + 1
+    assert len(drawn(list(beside.figures.values())[2])[""]["y"]) == len(shown["tokens"]) + 1
 
 
 def test_long_responses_are_cut_at_a_few_points(run):

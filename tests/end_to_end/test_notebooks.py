@@ -49,7 +49,7 @@ def test_a_notebook_runs_and_shows_its_views_with_no_warning(path, folder, monke
     own = {
         "your_task": [*usual, "The model reads", "groups are tied", "report.html"],
         "index": ["Entropy collapses", "../notebooks/entropy_and_credit/clip_cov.ipynb", "interpretation"],
-        "explore": ["Start a run"],
+        "explore": ["Runs", "Held-out pass@1"],
         "compare": ["Verdicts against", "compared.html"],
         "staleness": ["Accuracy as the sampler lags", "Verdicts against", "no_brake"],
         "credit_audit": [

@@ -115,7 +115,7 @@ class Section:
             spent = [
                 f"{_range(known)} {words}"
                 for name, words in (("steps", "steps"), ("tokens", "generated tokens"))
-                if len(known := self.seeds[name].dropna())
+                if name in self.seeds and len(known := self.seeds[name].dropna())
             ]
             facts["Budget"] = f"{' and '.join(spent)} for each run."
         return facts
