@@ -66,6 +66,8 @@ class Curves:
         return found
 
     def smoothed(self, values: pd.DataFrame) -> pd.DataFrame:
+        if values.empty:
+            return values
         every_step = values.reindex(range(values.index.min(), values.index.max() + 1))
         return every_step.rolling(self.window, center=True, min_periods=1).mean().loc[values.index]
 
