@@ -44,7 +44,8 @@ class Entropy(Stack):
         self.logged = {run: _sampled_steps(run) for arm in self.arms for run in arm.runs}
         every_step = max(self.logged.values(), key=lambda steps: (steps[-1:], len(steps)))
         self.steps = sorted(spread(every_step, _MOST_STEPS))
-        over_training = self.curves.plot(self._over_training) if self._over_training(False) else None
+        charts = functools.cache(self._over_training)
+        over_training = self.curves.plot(charts) if charts(False) else None
         super().__init__(text.heading(_TITLE, self.curves.note(runs)), over_training)
         if self.steps:
             embedded = max(2, min(_MOST_EMBEDDED, _MOST_READS // len(runs)))

@@ -46,21 +46,34 @@ def figure_of(charts: Sequence[Chart], caption: str = "", *, headroom: int = 0) 
     below = _AXIS + _LEGEND_ROW * math.ceil(len(names) / per_row) + 10 * bool(names)
     layout |= {
         "template": {},
-        "title": {"text": literal(caption), "x": 0.005, "y": 1, "yanchor": "top", "pad": {"t": 8}},
+        "title": {
+            "text": literal(caption),
+            "x": 0.005,
+            "y": 1,
+            "yanchor": "top",
+            "pad": {"t": 8},
+            "font": {"size": 13, "weight": 600},
+        },
         "height": above + max(whole, 0) + below,
         "margin": {"l": 64, "r": 16, "t": above, "b": below},
         "font": {"color": INK, "size": 12, "family": "system-ui, sans-serif"},
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
         "showlegend": bool(names),
-        "legend": {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 0,
+            "yref": "container",
+            "yanchor": "bottom",
+            "tracegroupgap": 0,
+            "maxheight": below,
+        },
         "modebar": {"bgcolor": CLEAR, "color": INK, "activecolor": INK},
         "hoverdistance": 60,
         # While this stays the same, plotly keeps a person's zoom and hidden series through each redrawing.
         "uirevision": "kept",
     }
-    layout["title"]["font"] = {"size": 13, "weight": 600}
-    layout["legend"] |= {"tracegroupgap": 0, "maxheight": max(below, 2)}
     return {"data": traces, "layout": layout}
 
 

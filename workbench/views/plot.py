@@ -168,7 +168,7 @@ class Plot(View):
         start, headroom = self.position, _HEADROOM * any(control.labels[1:] for control in self.controls)
         figures = {start: self._figure(start, headroom)}
         for index, control in enumerate(self.controls):
-            room = budget / len(self.controls) if self.embeds else float("inf")
+            room = budget / len(self.controls) if self._computes else float("inf")
             for at in spread(range(len(control.labels)), control.embedded):
                 if room > 0 and (position := (*start[:index], at, *start[index + 1 :])) not in figures:
                     figures[position] = self._figure(position, headroom)
