@@ -200,8 +200,8 @@ def test_training_shows_itself_and_its_advice_works_after_an_interrupt(live, pag
 
     live.start(cell)
     stopped = interrupted_after(5)
-    assert lines(plot_in(view))["grpo"]["y"] == pytest.approx(list(stopped.accuracy), abs=1e-5)
     expect(view).to_contain_text(f"Samples from step {len(stopped)}")
+    assert lines(plot_in(view))["grpo"]["y"] == pytest.approx(list(stopped.accuracy), abs=1e-5)
     advice = view.locator("p", has_text="To go on")
     assert advice.inner_text().endswith("run this cell again.") != fresh
     live.start(advice.locator("code").inner_text() if fresh else cell)

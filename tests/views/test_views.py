@@ -20,7 +20,7 @@ from tests.views.odd import (
     moved,
     opening,
 )
-from workbench.views import theme
+from workbench.views import text, theme
 from workbench.views.theme import colour, styles
 from workbench.views.view import NOTEBOOK_BYTES
 
@@ -280,3 +280,16 @@ def test_on_stored_responses_views_open_where_there_is_something_to_see(train):
     assert control_of(entropy, "Step")[2].labels == list(map(str, sampled)) and len(sampled) < 4
     assert cells(entropy)
     assert opening(wb.views.credit(run, colour="implicit_reward"))["start"]["step"] == 4
+
+
+def test_words_that_an_interrupt_kept_from_the_page_are_sent_again(monkeypatch):
+    def interrupt(bundle):
+        raise KeyboardInterrupt
+
+    status = text.paragraph("Step 1")
+    widget = status.widget
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(status._outputs, "update", interrupt)
+        status.become(text.paragraph("Step 2"))
+    status.become(text.paragraph("Step 2"))
+    assert widget.outputs[0]["data"]["text/plain"] == "Step 2"

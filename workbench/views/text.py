@@ -29,8 +29,9 @@ class Text(View):
     def become(self, other: "Text") -> None:
         """Take another text's words, wherever this one is shown."""
         if other.markup != self.markup:
+            # Sent first, so that words which an interrupt kept from the page are sent by the next call.
+            self._outputs.update(other._bundle())
             self.markup, self.plain = other.markup, other.plain
-            self._outputs.update(self._bundle())
 
     def summary(self) -> str:
         return self.plain
