@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from workbench.sweeps import skip_unused_grammar
+
+skip_unused_grammar()
 # Read when the Hub client is imported. The one test that downloads a model does so in its own process.
 os.environ["HF_HUB_OFFLINE"] = "1"
 # The fixtures of tests that train whole runs.
@@ -52,7 +55,7 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_folders(tmp_path_factory):
+def own_folders(tmp_path_factory, pytestconfig):
     """Tests never touch the user's cache or runs."""
     import torch
     import transformers.models.llama.modeling_llama  # noqa: F401
@@ -64,12 +67,23 @@ def own_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # Or `auto` would be bf16 on some processors. Tests of bf16 ask for it.
         patch.setattr(hardware, "has_bf16", lambda kind: False)
-        patch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("WORKBENCH_CACHE", str(cache := tmp_path_factory.mktemp("cache")))
         patch.setenv("WORKBENCH_RUNS_DIR", str(tmp_path_factory.mktemp("runs")))
         patch.setattr(os, "fsync", lambda file: None)  # No test cuts the power.
         fill_cache()
         gc.freeze()  # Or each full collection would walk all that torch and transformers define.
+        # Compiled kernels are named by a hash of their source, so those of earlier test runs are sound.
+        copy_kernels(kept := pytestconfig.cache.mkdir("kernels"), cache)
         yield
+        copy_kernels(cache, kept)
+
+
+def copy_kernels(source, target):
+    from workbench.core.files import atomic
+
+    for library in source.glob("kernels-*.so"):
+        with atomic(target / library.name) as scratch:
+            shutil.copy(library, scratch)
 
 
 @pytest.fixture(scope="session")

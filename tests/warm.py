@@ -104,5 +104,6 @@ def use_kernels_of(address):
 
 
 if __name__ == "__main__":
+    importlib.import_module("workbench.sweeps").skip_unused_grammar()
     use_kernels_of(sys.argv.pop(1))
     runpy.run_module("workbench", run_name="__main__")

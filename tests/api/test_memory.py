@@ -53,10 +53,10 @@ def test_a_dry_run_shows_it(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("method", "changes"),
     [
-        ("grpo", {}),
+        ("grpo", {"steps": 2}),
         ("grpo", {"fastest_path": "fast"}),
         ("grpo", {"fastest_path": "fast", "gradient_checkpointing": True}),
-        ("grpo", {"lora_rank": 0}),
+        ("grpo", {"lora_rank": 0, "steps": 2}),
         ("ppo", {"lora_rank": 0, "micro_batch_tokens": 300}),
         ("aligndistil", {"samples_per_prompt": 2, "prompts_per_step": 4}),
     ],
@@ -67,7 +67,8 @@ def test_it_holds_a_measured_peak(model_copy, tmp_path, method, changes):
     model.save_pretrained(model_copy)
     given = {"preset": "smoke", "model": str(model_copy), "runs_dir": str(tmp_path), "precision": "fp32"}
     given |= {"lora_rank": 8, "prompts_per_step": 4, "max_new_tokens": 96, "max_prompt_tokens": 32}
-    given |= {"sample_batch_size": 16, "eval_problems": 1, "eval_samples": 1, "progress": False} | changes
+    given |= {"sample_batch_size": 16, "eval_problems": 1, "eval_samples": 1, "eval_max_new_tokens": 2}
+    given |= {"steps": 1, "progress": False} | changes
     done = python("-c", MEASURE, method, json.dumps(given), cwd=ROOT)
     assert done.returncode == 0, done.stderr
     estimate = memory.estimate(

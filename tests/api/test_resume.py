@@ -33,17 +33,19 @@ def interrupted(train, tmp_path, monkeypatch):
 
 
 def assert_resumes_exactly(train, interrupted, method, at, extra):
-    stopped = interrupted(method, at, **OPTIONS, **extra)
+    options = OPTIONS | extra
+    stopped = interrupted(method, at, **options)
     assert stopped.status == "interrupted" and len(stopped.metrics) == at - 1
     assert (stopped.checkpoint_steps[-1] == at - 1) != ("spike_memory_mb" in extra)
-    resumed = train(method, **OPTIONS, **extra)
+    resumed = train(method, **options)
     assert resumed.path == stopped.path and resumed.status == "finished"
-    assert_same_run(resumed, train(method, fresh=True, **OPTIONS, **extra))
+    assert_same_run(resumed, train(method, fresh=True, **options))
 
 
 @pytest.mark.parametrize("method", method_cases(STAGED))
 def test_stop_and_resume_equals_an_unbroken_run(train, interrupted, method):
-    assert_resumes_exactly(train, interrupted, method, 4, {"eval_problems": 2} | HOME.get(method, {}))
+    brief = {"steps": 4, "checkpoint_every": 0, "eval_every": 0, "eval_problems": 2}
+    assert_resumes_exactly(train, interrupted, method, 3, brief | HOME.get(method, {}))
 
 
 @pytest.mark.slow

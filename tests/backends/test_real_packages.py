@@ -84,9 +84,13 @@ def defaults_of(function):
     return {one.name: None if one.default is one.empty else one.default for one in parameters}
 
 
-def test_the_fake_unsloth_has_the_gpu_classes_names_and_defaults(unsloth, tmp_path):
+def test_real_unsloth_finds_the_self_tests_pad_token_and_has_the_fakes_names_and_defaults(unsloth, tmp_path):
+    random_model(load_task("countdown_easy"), tmp_path)
     code = """
-import inspect, json, unsloth
+import inspect, json, transformers, unsloth
+from unsloth_zoo.pad_token import fix_pad_token
+tokenizer = transformers.AutoTokenizer.from_pretrained(".")
+assert not fix_pad_token(tokenizer, model_config=transformers.AutoConfig.from_pretrained("."))["changed"]
 from unsloth.models.llama import FastLlamaModel
 from unsloth_zoo.vllm_utils import load_lora, load_vllm
 assert {"max_logprobs", "max_num_seqs"} <= set(inspect.getfullargspec(load_vllm).args)
@@ -162,21 +166,6 @@ def test_the_fake_vllm_has_the_wheels_names_and_defaults(vllm):
             name in wheel.read("vllm/envs.py")
             for name in (b"VLLM_NO_USAGE_STATS", b"VLLM_ENABLE_V1_MULTIPROCESSING")
         )
-
-
-def test_unsloth_finds_a_pad_token_in_the_self_tests_model(tmp_path):
-    random_model(load_task("countdown_easy"), tmp_path)
-    code = """
-import transformers, unsloth
-from unsloth_zoo.pad_token import fix_pad_token
-tokenizer = transformers.AutoTokenizer.from_pretrained(".")
-config = transformers.AutoConfig.from_pretrained(".")
-print(fix_pad_token(tokenizer, model_config=config)["changed"])
-"""
-    done = in_unsloths_environment(
-        "-c", code, cwd=tmp_path, UNSLOTH_ALLOW_CPU="1", UNSLOTH_DISABLE_STATISTICS="1"
-    )
-    assert done.stdout.split()[-1] == "False"
 
 
 @pytest.mark.parametrize(

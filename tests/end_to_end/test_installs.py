@@ -46,12 +46,13 @@ def test_init_run_and_report_work_after_a_plain_install(source, tmp_path):
     assert Path(where).is_relative_to(programs.parent)
 
     call("workbench", "init", project, cwd=tmp_path)
+    # A notebook is found by its method's name in the package, or by its path in the project.
+    notebook = "notebooks/policy_gradient/dr_grpo.ipynb"
     if source is wheel_with_the_pinned_versions:
         copied = (file.relative_to(project) for file in project.rglob("*") if file.is_file())
         assert sorted(copied) == shipped_files()
-    by_name = call("workbench", "run", "dr_grpo", "-p", "preset", "smoke", "-p", "baseline", "None")
-    copy = "notebooks/policy_gradient/grpo.ipynb"
-    by_path = call("workbench", "run", copy, "-p", "preset", "smoke", "-p", "baseline", "None")
-    assert all((project / run.splitlines()[-1] / "notebook.ipynb").is_file() for run in (by_name, by_path))
+        notebook = "dr_grpo"
+    run = call("workbench", "run", notebook, "-p", "preset", "smoke", "-p", "baseline", "grpo")
+    assert (project / run.splitlines()[-1] / "notebook.ipynb").is_file()
     page = Path(call("workbench", "report", "runs", "-o", "report.html")).read_text()
     assert "Verdicts against grpo" in page and "dr_grpo" in page

@@ -18,9 +18,8 @@ def smollm2():
 
 def test_on_tiny_countdown_grpo_raises_pass_at_1_and_lowers_entropy_on_each_seed(train):
     for seed in range(3):
-        results = wb.compare(train(preset="tiny", seed=seed, eval_every=0, token_log_budget=0)).pivot(
-            index="metric", columns="method", values="mean"
-        )
+        run = train(preset="tiny", seed=seed, steps=60, eval_every=0, eval_samples=16, token_log_budget=0)
+        results = wb.compare(run).pivot(index="metric", columns="method", values="mean")
         assert 0.2 < results.untrained["pass@1"] < results.grpo["pass@1"]
         assert results.grpo["entropy"] < results.untrained["entropy"]
     folder = tiny_folder("tiny", load_task("countdown"))

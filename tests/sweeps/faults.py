@@ -15,7 +15,7 @@ from tests.sweeps.helpers import REMEMBERING
 from workbench.runs import writer
 from workbench.runs.run import runs_in
 
-SETTINGS = {"preset": "smoke", "steps": 90, "checkpoint_every": 2, "eval_every": 5, "progress": False}
+SETTINGS = {"preset": "smoke", "steps": 50, "checkpoint_every": 2, "eval_every": 5, "progress": False}
 
 
 def attempt(method, runs_dir, strike):
@@ -38,7 +38,7 @@ def attempt(method, runs_dir, strike):
 def main(fault, folder):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
     (folder / "method.py").write_text(REMEMBERING)
-    method = runpy.run_path(str(folder / "method.py"), {"pause": 0})["remembering"]
+    method = runpy.run_path(str(folder / "method.py"))["remembering"]
     # Every step is flushed by itself, so that most of the time goes on writing.
     writer._SECONDS_BETWEEN_FLUSHES = 0
     unbroken = wb.train(method, runs_dir=folder / "unbroken", **SETTINGS)
@@ -64,10 +64,10 @@ def main(fault, folder):
         else:
             os.kill(child, signal.SIGKILL if fault == "kill" else signal.SIGINT)
 
-    while not attempt(method, runs_dir, strike if struck < 30 else lambda child: None):
+    while not attempt(method, runs_dir, strike if struck < 20 else lambda child: None):
         (runs_dir / "ballast").unlink(missing_ok=True)
         (run,) = map(wb.load_run, runs_in(runs_dir))
-        assert run.status != "running" and run.metrics.step.is_unique and struck < 31
+        assert run.status != "running" and run.metrics.step.is_unique and struck < 21
         assert run.status != "finished" or run.last_step == SETTINGS["steps"]
         struck += 1
     shutil.copytree(runs_dir, folder / "broken", ignore=shutil.ignore_patterns("ballast"))

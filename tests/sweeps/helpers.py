@@ -8,10 +8,9 @@ import yaml
 from workbench.sweeps.file import read_sweep
 from workbench.sweeps.items import items_of
 
-# A method whose result depends on every earlier step. The pause leaves time to be killed in.
+# A method whose result depends on every earlier step.
 REMEMBERING = """
 import dataclasses
-from time import sleep
 import workbench as wb
 
 @dataclasses.dataclass
@@ -20,7 +19,6 @@ class RunningBaseline:
         self.means = [0.0]
 
     def __call__(self, batch):
-        sleep(pause)
         self.means.append(0.9 * self.means[-1] + 0.1 * float(batch.reward.mean()))
         return batch.reward - sum(self.means) / len(self.means)
 
@@ -34,9 +32,20 @@ def notebook(path, parameters, *cells):
     return str(path)
 
 
-def remembering_notebook(folder, pause=0.03):
-    train = 'wb.experiment(own=["pause"]).train(remembering)'
-    return notebook(folder / "remembering.ipynb", f"# Parameters.\npause = {pause}", REMEMBERING, train)
+def remembering_notebook(folder, pause=0.0):
+    """Each step pauses, to leave time to be killed in, until the folder holds a file `hurry`."""
+    slowed = f"""
+import os, time
+from workbench.training import loop
+
+def slowed(context, step=loop.train_step):
+    time.sleep(0 if os.path.exists({str(folder / "hurry")!r}) else {pause})
+    return step(context)
+
+loop.train_step = slowed
+"""
+    train = "wb.experiment().train(remembering)"
+    return notebook(folder / "remembering.ipynb", "# Parameters.", REMEMBERING, slowed, train)
 
 
 def sweep_file(folder, text=None, **keys):

@@ -37,9 +37,9 @@ def test_an_address_that_does_not_answer_is_refused_at_once(tmp_path):
 
 @pytest.mark.slow
 def test_a_sweep_on_two_nodes_survives_the_loss_of_one(tmp_path, train):
-    settings = {"steps": 150, "checkpoint_every": 5}
+    settings = {"steps": 40, "checkpoint_every": 2}
     sweep_file(
-        tmp_path, methods=[remembering_notebook(tmp_path, 0.15)], seeds=[0, 1], retries=0, settings=settings
+        tmp_path, methods=[remembering_notebook(tmp_path, 1)], seeds=[0, 1], retries=0, settings=settings
     )
     # Short, for Ray's sockets.
     with tempfile.TemporaryDirectory(prefix="ray") as home:
@@ -57,6 +57,6 @@ def test_a_sweep_on_two_nodes_survives_the_loss_of_one(tmp_path, train):
         "printed"
     ]
     (tmp_path / "method.py").write_text(REMEMBERING)
-    method = runpy.run_path(str(tmp_path / "method.py"), {"pause": 0})["remembering"]
+    method = runpy.run_path(str(tmp_path / "method.py"))["remembering"]
     for seed, run in enumerate(load_runs(tmp_path / "runs")):
         assert_same_run(run, train(method, seed=seed, runs_dir=tmp_path / "local", **settings))

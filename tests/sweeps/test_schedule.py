@@ -28,8 +28,7 @@ class InProcess:
     def start(self, order, settings):
         self.orders.append(order)
         if (result := self.fate(order)) is None:
-            given = {name: value for name, value in order.parameters.items() if name != "pause"}
-            (run,) = Experiment.from_parameters(given | {"progress": False}).train()
+            (run,) = Experiment.from_parameters(order.parameters | {"progress": False}).train()
             self.edit(run)
             (run.path / "job.json").write_text(json.dumps(order._asdict() | {"seconds": 100}))
             result = Result("finished", str(run.path))

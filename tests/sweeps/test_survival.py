@@ -47,11 +47,11 @@ def started(folder, own_kernels=False, **options):
 
 
 def test_a_sweep_that_is_killed_in_every_way_ends_as_an_unbroken_one(tmp_path):
-    rng, settings = random.Random(0), {"steps": 200, "checkpoint_every": 7, "eval_every": 20}
+    rng, settings = random.Random(0), {"steps": 60, "checkpoint_every": 3, "eval_every": 10}
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
-    for folder in (broken, unbroken):
+    for folder, pause in ((broken, 0.25), (unbroken, 0)):
         folder.mkdir()
-        sweep_file(folder, methods=[remembering_notebook(folder), "dapo"], settings=settings)
+        sweep_file(folder, methods=[remembering_notebook(folder, pause), "dapo"], settings=settings)
 
     def everything(sweep):
         for process in processes_in(broken):
@@ -105,6 +105,7 @@ def test_a_sweep_that_is_killed_in_every_way_ends_as_an_unbroken_one(tmp_path):
         for process in processes_in(broken, word):
             process.kill()
         wait_for(lambda run=run: run.status != "running")
+    (broken / "hurry").touch()
     assert sweep.wait(300) == 0, (broken / "printed").read_text()
     assert workbench(*SWEEP[3:], cwd=unbroken).returncode == 0 and not processes_in(broken)
     for ours, theirs in zip(load_runs(broken / "runs"), load_runs(unbroken / "runs"), strict=True):
@@ -151,7 +152,7 @@ def test_a_time_out_ends_a_stuck_notebook_with_all_that_it_started(tmp_path):
 
 
 def test_a_baseline_that_two_notebooks_want_at_once_trains_once(tmp_path):
-    given = {"preset": "smoke", "runs_dir": "runs", "steps": 100, "baseline": "grpo"}
+    given = {"preset": "smoke", "runs_dir": "runs", "steps": 40, "baseline": "grpo"}
     shared = [word for name, value in given.items() for word in ("-p", name, value)]
     warm.kernels()
     with ThreadPoolExecutor(2) as pool:

@@ -43,6 +43,7 @@ def main(folder):
             [one.get(name) for name in ("RAY_RAYLET_PID", "CUDA_VISIBLE_DEVICES")] for one in kernels
         ]
         cluster.remove_node(second, allow_graceful=False)
+        (folder / "hurry").touch()
         seen["printed"], seen["code"] = sweep.communicate(timeout=400)[1], sweep.returncode
         seen["left"] = len(processes_in(folder, "ipykernel") + processes_in(folder, "sweeps.worker"))
     finally:

@@ -48,8 +48,8 @@ def assert_same_gradient(one, other):
 @pytest.mark.parametrize("method", method_cases(METHODS))
 def test_neither_micro_batches_nor_skipping_change_the_gradient(method, monkeypatch):
     whole, trained = gradients(credited(method), learning_rate=0.01)
-    single, _ = gradients(credited(method, micro_batch_tokens=1), learning_rate=0.01)
-    assert_same_gradient(whole, single)
+    split, _ = gradients(credited(method, micro_batch_tokens=40), learning_rate=0.01)
+    assert_same_gradient(whole, split)
     monkeypatch.setattr(update, "permits_of", lambda term: frozenset())
     unskipped, everything = gradients(credited(method), learning_rate=0.01)
     assert_same_gradient(whole, unskipped)

@@ -1,5 +1,7 @@
 """The `workbench` command. Subcommands import what they need, so `--help` and `list` answer at once."""
 
+import atexit
+import gc
 import json
 import os
 import shlex
@@ -15,6 +17,7 @@ from rich.table import Table
 from workbench.core.errors import WorkbenchError
 from workbench.core.progress import counted
 from workbench.core.project import TOUR, copy_project, editable_project
+from workbench.sweeps import skip_unused_grammar
 
 app = typer.Typer(
     help="Train, explore and compare RL post-training methods.",
@@ -306,6 +309,8 @@ def _target_and_parameters(words: list[str], kind: str) -> tuple[str, dict[str, 
 
 
 def main() -> None:
+    skip_unused_grammar()
+    atexit.register(gc.freeze)  # Or the last collections would take a second, to walk all that torch defines.
     try:
         app()
     except (WorkbenchError, OSError) as error:

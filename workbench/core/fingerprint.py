@@ -113,7 +113,7 @@ class _Walk:
 
     def _by_name(self, module: str, name: str) -> str:
         whole = f"{module}.{name}".strip(".").removeprefix("builtins.")
-        if whole != "time.sleep" and (not _COMPUTES.fullmatch(module) or _REACHES_OUT.fullmatch(name)):
+        if not _COMPUTES.fullmatch(module) or _REACHES_OUT.fullmatch(name):
             self.doubts.append(f"it uses {whole}")
         # The package's own may move from file to file.
         return name if module.startswith("workbench.") else whole

@@ -65,9 +65,11 @@ def through_the_server(command: list[str]) -> list[str]:
 def _serve(listener: socket.socket) -> None:
     """Until stdin closes, as it does however the sweep ends."""
     try:
+        gc.disable()
         for library in _LIBRARIES.split():
             importlib.import_module(library)
         gc.freeze()  # Or each kernel's collector would walk, and so copy, all that they define.
+        gc.enable()
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
             with listener.accept()[0] as stand_in:

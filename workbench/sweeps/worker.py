@@ -20,9 +20,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from workbench.sweeps import skip_unused_grammar
+
 if __name__ == "__main__":
-    # jsonschema would spend a second on this parser's grammar, for a format that no notebook has.
-    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
+    skip_unused_grammar()
 
 import nbformat
 import papermill
