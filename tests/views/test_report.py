@@ -161,8 +161,11 @@ def test_cautions_name_unequal_budgets_a_moved_end_and_other_code(train):
     short, longer = train(), wb.resume(train("nsr"), steps=6)
     edit_json(short.path / "run.json", determinants=short.info["determinants"] | {"training_code": "older"})
     said = " ".join(cautions([wb.load_run(short.path), longer]))
+    ratio = longer.episodes.length.sum() / short.episodes.length.sum()
     assert "differ in steps: 2 for grpo; 6 for nsr" in said and "training code" in said
-    assert "not fixed beforehand" in said and "times as many tokens as grpo" in said
+    assert (
+        "not fixed beforehand" in said and f"nsr generated {ratio:.1f} times as many tokens as grpo" in said
+    )
 
 
 def test_sections_with_one_heading_say_how_they_differ_and_who_the_baseline_is(train):

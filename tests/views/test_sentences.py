@@ -126,3 +126,45 @@ def test_each_part_explains_the_terms_that_it_uses(report):
         explained = re.findall("<dfn>(.*?)</dfn>", part)
         assert all(term in explained for word, term in uses.items() if word in part), part[:80]
     assert "<dfn>Points" in first and "<table" not in first
+
+
+def numbers_in(sentence):
+    return list(map(value, re.findall(NUMBER, re.sub(r"pass@\d", "", sentence))))
+
+
+def test_the_pass_at_k_sentences_give_each_methods_own_differences(report):
+    _, runs, _ = report
+    table = wb.compare(runs, "untrained").set_index(["method", "metric"])
+    points = 100 * table[["difference", "difference_low", "difference_high"]]
+    said = re.findall(
+        r"(\w+) \(step 3\) against the untrained model: (.*?\))\.", repr(wb.views.pass_at_k(runs))
+    )
+    assert {name for name, _ in said} == {run.name for run in runs}
+    for name, sentence in said:
+        rows = [(k, *points.loc[name, f"pass@{k}"]) for k in (1, 4)]
+        expected = [number for k, mean, low, high in rows for number in (mean, k, low, high)]
+        assert numbers_in(sentence) == pytest.approx(expected, abs=0.051), name
+
+
+def test_with_one_seed_the_numbers_are_the_tables_and_there_is_no_verdict(report, tmp_path):
+    runs = [run for run in report[1] if run.settings.seed == 0][:2]
+    (row,) = wb.compare(runs, "grpo").query("metric == 'pass@1'").dropna(subset="verdict").itertuples()
+    page = wb.views.report(runs, tmp_path / "report.html", baseline="grpo").read_text()
+    (answer,) = texts(page, r'"answer">(.*?)</p>')
+    assert f"{row.method} (" in answer and "one seed gives no verdict" in answer
+    assert numbers_in(answer) == pytest.approx([100 * row.difference], abs=0.051)
+    (finding,) = texts(page, rf"<li>{row.method} against grpo, (.*?)</li>")
+    given = [100 * row.difference, 100 * row.difference_low, 100 * row.difference_high]
+    assert "no verdict" in finding and numbers_in(finding) == pytest.approx(given, abs=0.051)
+
+
+def test_a_fall_in_answers_cut_off_is_told_of_its_own_method(six_runs, tmp_path):
+    runs, ends = planted(six_runs, tmp_path, None, None), {"grpo": 0.75, "nsr": 0.25}
+    for run in runs:
+        for part in run.path.glob("evaluations/*"):
+            table = pd.read_parquet(part)
+            share = np.where(table.step == 0, 0.75, ends[run.name])
+            table.assign(truncated=np.arange(len(table)) % 4 < 4 * share).to_parquet(part)
+    page = wb.views.report([Run(run.path) for run in runs], tmp_path / "report.html").read_text()
+    (sentence,) = texts(page, r"<li>(Under .*?)</li>")
+    assert sentence.startswith("Under nsr,") and numbers_in(sentence) == [50]

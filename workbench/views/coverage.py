@@ -8,9 +8,9 @@ import pandas as pd
 
 from workbench.analysis import coverage
 from workbench.analysis.arms import UNTRAINED, arms, evaluated_arms, left_out
+from workbench.analysis.comparison import judged
 from workbench.analysis.coverage import Evaluation
-from workbench.analysis.findings import amount, setting_of
-from workbench.analysis.intervals import ALPHA, interval
+from workbench.analysis.findings import amount, setting_of, span
 from workbench.runs.run import Run, Runs, load_runs
 from workbench.views import text
 from workbench.views.charts import Chart, chart
@@ -154,11 +154,10 @@ def _against(trained: np.ndarray, untrained: np.ndarray, crossing: int | None, c
     """Intervals are paired over problems and widened for the number of methods, as a report's are."""
     n, parts = trained.shape[2], []
     for k in sorted({1, n}):
-        difference = interval(trained[:, :, k - 1], untrained[:, :, k - 1], ALPHA / comparisons)
-        mean, low, high = (amount(value, "pass@k", signed=True) for value in difference)
-        parts.append(
-            f"{mean} points at k = {k}" + ("" if np.isnan(difference.low) else f" ({low} to {high})")
-        )
+        result = judged(trained[:, :, k - 1], untrained[:, :, k - 1], "pass@k", comparisons)
+        ends = span(result["difference_low"], result["difference_high"], "pass@k", signed=True)
+        mean = amount(result["difference"], "pass@k", signed=True)
+        parts.append(f"{mean} points at k = {k}" + (f" ({ends})" if ends else ""))
     sentence = f"against the untrained model: {' and '.join(parts)}."
     if crossing is None:
         return sentence
@@ -166,7 +165,7 @@ def _against(trained: np.ndarray, untrained: np.ndarray, crossing: int | None, c
         ", but one seed cannot establish that"
         if len(trained) < 2
         else ""
-        if difference.high < 0
+        if result["verdict"] == "worse"
         else ", but that is within the noise"
     )
     return f"{sentence} The untrained model leads from k = {crossing}{doubt}."
