@@ -36,23 +36,6 @@ def shortest(tree: Tree, count: int) -> Work[Node]:
     return best((yield from tree.sample(count)), lambda node: -len(node.written.ids))
 
 
-def revised(tree: Tree, chains: int, length: int) -> Work[Node]:
-    """A vote among the ends of chains, in which each response is rewritten after feedback on it."""
-    ends = yield from tree.sample(chains)
-    for _ in range(length - 1):
-        drafts = [after_thinking(node.text).strip() for node in ends]
-        asked = [
-            tree.restart(node, _FEEDBACK.format(draft)) for node, draft in zip(ends, drafts, strict=True)
-        ]
-        told = zip((yield from tree.grow(asked, 1, whole=True)), drafts, strict=True)
-        again = [
-            tree.restart(ending, _REWRITE.format(draft, after_thinking(ending.text).strip()))
-            for ending, draft in told
-        ]
-        ends = yield from tree.grow(again, 1, whole=True)
-    return vote(ends)
-
-
 @dataclass(frozen=True)
 class WithoutAVerifier(AtTestTime):
     """Answers by `strategy` with `samples` responses, and measures `others` at every power of two below.
@@ -74,6 +57,22 @@ class WithoutAVerifier(AtTestTime):
     def majority(self, tree: Tree, count: int) -> Work[Node]:
         return self.vote((yield from tree.sample(count)))
 
+    def revised(self, tree: Tree, chains: int, length: int) -> Work[Node]:
+        """Vote among the ends of chains, in which each response is rewritten after feedback on it."""
+        ends = yield from tree.sample(chains)
+        for _ in range(length - 1):
+            drafts = [after_thinking(node.text).strip() for node in ends]
+            asked = [
+                tree.restart(node, _FEEDBACK.format(draft)) for node, draft in zip(ends, drafts, strict=True)
+            ]
+            told = zip((yield from tree.grow(asked, 1, whole=True)), drafts, strict=True)
+            again = [
+                tree.restart(ending, _REWRITE.format(draft, after_thinking(ending.text).strip()))
+                for ending, draft in told
+            ]
+            ends = yield from tree.grow(again, 1, whole=True)
+        return self.vote(ends)
+
     def strategies(
         self, context: Context, runner: ProcedureRunner
     ) -> tuple[list[Strategy], tuple[str, float]]:
@@ -82,8 +81,8 @@ class WithoutAVerifier(AtTestTime):
             "shortest": shortest,
             "self_certainty": partial(best_by, partial(self_certainty, context)),
             "self_judged": partial(best_by, step_scorer(context, ScoredSteps(SELF))),
-            "revisions": lambda tree, count: revised(tree, 1, count),
-            "hybrid": lambda tree, count: revised(tree, max(count // 2, 1), min(count, 2)),
+            "revisions": lambda tree, count: self.revised(tree, 1, count),
+            "hybrid": lambda tree, count: self.revised(tree, max(count // 2, 1), min(count, 2)),
         }
         usual = [
             name for name in get_args(Name) if name not in _NEED_READING or not is_built_in(context.settings)
