@@ -210,6 +210,18 @@ def test_training_shows_itself_and_its_advice_works_after_an_interrupt(live, pag
     assert longer.time_step[: len(stopped) - 5].equals(stopped.time_step[:-5])
 
 
+def test_a_cell_that_trains_several_runs_keeps_one_figure_of_a_bounded_width(live, page, tmp_path):
+    page.set_viewport_size({"width": 2560, "height": 2400})
+    live.run(f"for name in ('nsr', 'rloo', 'grpo'): wb.train(name, preset='smoke', runs_dir='{tmp_path}')")
+    view = page.locator(".jp-Cell-outputArea")
+    expect(view.locator("p", has_text="Finished")).to_have_count(3)
+    expect(view.locator(".legendtext")).to_have_text(["grpo", "rloo"])
+    (rloo,) = map(wb.load_run, tmp_path.glob("rloo-*"))
+    assert lines(plot_in(view))["rloo"]["y"] == pytest.approx(list(rloo.metrics.accuracy), abs=1e-5)
+    assert plot_in(view).bounding_box()["width"] == 960
+    page.set_viewport_size({"width": 1400, "height": 2400})
+
+
 def test_explore_sorts_starts_a_run_compares_it_with_another_and_stops_it(show, six_runs, tmp_path):
     for run in six_runs:
         shutil.copytree(run.path, tmp_path / run.path.name)

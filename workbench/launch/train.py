@@ -63,10 +63,9 @@ def run_in(
     announce_run(folder)
     with ExitStack() as shown:
         if trainer.context.settings.progress and has_live_front_end():
-            from workbench.views.watch import Watch, watching
+            from workbench.views.watch import watching
 
-            view = Watch([Run(folder)], writer.unwritten, reruns=reruns)
-            writer.on_step = shown.enter_context(watching(view))
+            writer.on_step = shown.enter_context(watching(Run(folder), writer.unwritten, reruns=reruns))
         trainer.run(writer)
     record_behaviour(plan, folder)
 

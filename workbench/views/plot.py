@@ -119,6 +119,10 @@ class Plot(View):
         self.frame.cache_clear()
         self.move_to(self.position)
 
+    def withdraw(self) -> None:
+        """Take the figure out of the notebook."""
+        self._outputs.update({"text/plain": ""})
+
     def move_to(self, position: Position) -> None:
         figure = self._figure(position)
         self.position, self._figures = position, None

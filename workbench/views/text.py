@@ -7,6 +7,10 @@ from markupsafe import Markup
 
 from workbench.views.view import Outputs, View
 
+# For the figures under a view's words. JupyterLab saves a picture of each, which grows with the window.
+_WIDEST_FIGURE = (
+    "<style>.jp-OutputArea-child:has(.workbench-text) ~ * .jp-RenderedPlotly {max-width: 960px}</style>"
+)
 # Inline, since a notebook has no style sheet of ours, and in greys that suit either theme.
 MUTED = "opacity: 0.75"
 MONO = (
@@ -40,15 +44,15 @@ class Text(View):
         self._outputs.display(self._bundle())
 
     def html(self, budget: int = 0) -> Markup:
-        # The classes keep JupyterLab from reading dollars as maths.
-        wrapper = Markup('<div class="tex2jax_ignore mathjax_ignore" style="{}">{}</div>')
+        # The last two classes keep JupyterLab from reading dollars as maths.
+        wrapper = Markup('<div class="workbench-text tex2jax_ignore mathjax_ignore" style="{}">{}</div>')
         return wrapper.format("width: 100%; overflow-wrap: break-word", self.markup)
 
     def make_widget(self) -> Any:
         return self._outputs.widget(self._bundle())
 
     def _bundle(self) -> dict[str, Any]:
-        return {"text/html": str(self.html()), "text/plain": self.plain}
+        return {"text/html": _WIDEST_FIGURE + str(self.html()), "text/plain": self.plain}
 
 
 def heading(title: str, note: str = "", *, level: int = 3) -> Text:

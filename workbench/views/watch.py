@@ -1,7 +1,7 @@
 """Runs as they go: in the notebook that trains one, or followed from their folders."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pandas as pd
@@ -27,6 +27,7 @@ class Watch(Stack):
     """`unwritten` gives a table's rows that the training process has not stored yet.
 
     `reruns` says that the cell which shows this goes on with an interrupted run if it is run again.
+    The curves of the runs `beside` are drawn too.
     """
 
     def __init__(
@@ -35,39 +36,48 @@ class Watch(Stack):
         unwritten: Callable[[str], list[pd.DataFrame]] = lambda table: [],
         *,
         reruns: bool = False,
+        beside: Sequence[Run] = (),
     ) -> None:
-        self.runs, self._unwritten, self._reruns = runs, unwritten, reruns
+        self.runs, self._unwritten, self._reruns, self._beside = runs, unwritten, reruns, beside
         self._metrics: dict[Run, pd.DataFrame] = {}
         self._status, self._plot, self._samples = text.Text(), Plot(self._curves), text.Text()
         super().__init__(self._status, self._plot, self._samples)
         self.refresh()
 
     def refresh(self) -> None:
-        self._metrics = {run: self._rows(run, "metrics") for run in self.runs}
-        lines = [self._progress(run, name) for run, name in zip(self.runs, self._names(), strict=True)]
+        self._beside = [run for run in self._beside if run.path.is_dir()]  # The cell may have deleted one.
+        self._metrics = {run: self._rows(run, "metrics") for run in [*self.runs, *self._beside]}
+        names = self._names()
+        lines = [self._progress(run, names[run]) for run in self.runs]
         self._status.become(sum(lines, text.Text()))
         self._plot.redraw()
         self._samples.become(self._latest_samples(self.runs[0]) if self.runs else text.Text())
 
-    def _names(self) -> list[str]:
+    def fold(self) -> None:
+        """Leave only the lines that say how the runs ended."""
+        self._plot.withdraw()
+        self._samples.become(text.Text())
+
+    def _names(self) -> dict[Run, str]:
         """Name each run after its method, which has its colour, unless it shares that with another."""
-        names = run_names(self.runs)
-        labels = [label for label, _ in names]
-        return [label if labels.count(label) == 1 else name for label, name in names]
+        names = dict(zip(self._metrics, run_names(list(self._metrics)), strict=True))
+        labels = [label for label, _ in names.values()]
+        return {run: label if labels.count(label) == 1 else name for run, (label, name) in names.items()}
 
     def _curves(self) -> Frame:
         names = self._names()
-        curves = Curves({name: [self._metrics[run]] for run, name in zip(self.runs, names, strict=True)})
+        curves = Curves({name: [self._metrics[run]] for run, name in names.items()})
         charts = [curves.chart(name) for name in _PANELS]
         charts[0]["title"] = "Accuracy (● held out)"
-        for run, name in zip(self.runs, names, strict=True):
+        for run, name in names.items():
             held_out = self._rows(run, "evaluations", ["step", "correct"]).groupby("step").correct.mean()
             dots = {"mark": "dots", "x": held_out.index, "y": held_out, "notes": ["held out"] * len(held_out)}
             charts[0]["series"].append(curves.styles[name] | dots)
         return Frame([chart | {"height": 130} for chart in charts])
 
     def _rows(self, run: Run, table: str, columns: list[str] | None = None) -> pd.DataFrame:
-        parts = [run.read(table, columns), *(rows[columns or slice(None)] for rows in self._unwritten(table))]
+        unwritten = self._unwritten(table) if run in self.runs else []
+        parts = [run.read(table, columns), *(rows[columns or slice(None)] for rows in unwritten)]
         return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
 
     def _progress(self, run: Run, name: str) -> text.Text:
@@ -120,9 +130,28 @@ class Watch(Stack):
         return text.heading(f"Samples from step {step}", level=4) + asked + gold + text.table([], rows)
 
 
+# The view of the last run that this kernel trained, by the number of its cell.
+_LATEST: dict[int, Watch] = {}
+
+
 @contextmanager
-def watching(view: Watch) -> Iterator[Callable[[], None]]:
-    """Display the view, and yield what to call after each step. Only the last frame stays in the notebook."""
+def watching(
+    run: Run, unwritten: Callable[[str], list[pd.DataFrame]], *, reruns: bool
+) -> Iterator[Callable[[], None]]:
+    """Display the run, and yield what to call after each step.
+
+    However many runs a cell trains, it keeps one figure: of its last two, as a method and its baseline.
+    """
+    from IPython import get_ipython
+
+    cell = get_ipython().execution_count
+    earlier = _LATEST.pop(cell, None)
+    beside = [other for other in earlier.runs if other.path != run.path] if earlier else []
+    view = Watch([run], unwritten, reruns=reruns, beside=beside)
+    if earlier:
+        earlier.fold()
+    _LATEST.clear()
+    _LATEST[cell] = view
     view.display()
     due = 0.0
 
