@@ -11,7 +11,6 @@ parts:
     seeds: [0]
     settings:
       preset: small
-      eval_every: 4
       # Without the KL term tied groups are skipped, which a CPU needs to finish in minutes.
       kl_weight: 0
     skip_if_offline: true

@@ -5,6 +5,7 @@ baseline: grpo
 seeds: [0, 1, 2]
 settings:
   preset: small
+  eval_every: 0
   precision: bf16
   token_budget: 20000
   eval_problems: 64

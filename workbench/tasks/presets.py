@@ -44,7 +44,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_new_tokens": 32,
         "learning_rate": 3e-4,
         "lora_rank": 16,
-        "eval_every": 0,
+        "eval_every": 4,
         "eval_problems": 64,
         "eval_samples": 4,
         "checkpoint_every": 5,
