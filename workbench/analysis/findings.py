@@ -1,6 +1,7 @@
 """Results in plain sentences, computed from the runs."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -232,14 +233,18 @@ def _by_verdict(base: Arm, metric: str, found: list[Arm]) -> str:
     return f"Against {name_of(base)}, {name} is {'; '.join(clauses)}."
 
 
+def detectable_range(sizes: Iterable[float]) -> str:
+    """Spell the least and the greatest of these differences in pass@1, or "" if none is known."""
+    known = sorted(size for size in sizes if not math.isnan(size))
+    return " to ".join(dict.fromkeys(amount(size, "pass@1") for size in known[:1] + known[-1:]))
+
+
 def _reach(base: Arm, found: list[Arm]) -> list[str]:
     """What the experiment could have found, and what would settle the rest."""
     results = {arm.label: contrast(arm, base, "pass@1", found) for arm in compared_arms(base, found)}
-    sizes = [one["detectable"] for one in results.values() if not math.isnan(one["detectable"])]
-    if not sizes:
+    if not (ends := detectable_range(one["detectable"] for one in results.values())):
         alone = any(rests_on_one_seed(arm, base) for arm in compared_arms(base, found))
         return ["One seed cannot show how much seeds vary. Run three or more for a verdict."] * alone
-    ends = " to ".join(dict.fromkeys(amount(end(sizes), "pass@1") for end in (min, max)))
     sentences = [
         f"These runs would detect a pass@1 difference from {name_of(base)} of {ends} points, "
         "four times in five."

@@ -40,10 +40,9 @@ def figure_of(charts: Sequence[Chart], caption: str = "", *, headroom: int = 0) 
             layout["shapes"] += shapes_of(chart, suffix)
             traces += (trace | {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"} for trace in traces_of(chart))
     names = _listed_once(traces)
-    per_row = max(1, _LEGEND_CHARACTERS // (8 + max(map(len, names), default=0)))
     lines = max((len(_lines(chart, len(rows[0]))) for chart in charts[:2]), default=1)
     above = _TITLE + _TITLE_LINE * max(lines - 1, 0) + _CAPTION * bool(caption) + headroom
-    below = _AXIS + _LEGEND_ROW * math.ceil(len(names) / per_row) + 10 * bool(names)
+    below = _AXIS + _LEGEND_ROW * legend_rows(names, _LEGEND_CHARACTERS) + 10 * bool(names)
     layout |= {
         "template": {},
         "title": {
@@ -75,6 +74,11 @@ def figure_of(charts: Sequence[Chart], caption: str = "", *, headroom: int = 0) 
         "uirevision": "kept",
     }
     return {"data": traces, "layout": layout}
+
+
+def legend_rows(names: Sequence[str], characters: int) -> int:
+    """Estimate the rows of a legend that has room for so many characters across. A swatch takes eight."""
+    return math.ceil(len(names) / max(1, characters // (8 + max(map(len, names), default=0))))
 
 
 def _rows(charts: Sequence[Chart]) -> list[list[Chart]]:

@@ -1,6 +1,5 @@
 """Figures for a paper: one column wide, as PDF and SVG, each beside the CSV of exactly what it draws."""
 
-import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -18,7 +17,7 @@ from workbench.views.charts import Chart, chart, has_rows
 from workbench.views.curves import Curves
 from workbench.views.embedding import plain
 from workbench.views.formats import as_csv
-from workbench.views.grid import Figure, figure_of
+from workbench.views.grid import Figure, figure_of, legend_rows
 from workbench.views.outcomes import forest_chart
 from workbench.views.responses import shortened
 from workbench.views.section import Section
@@ -26,7 +25,7 @@ from workbench.views.theme import colour
 
 # In pixels, of which an inch has 96: 3.3 inches, and 8 points.
 _COLUMN, _TYPE = 317, 10.7
-_LONGEST_NAME, _LEGEND_CHARACTERS, _LEGEND_ROW = 26, 56, 19
+_LONGEST_NAME, _LEGEND_CHARACTERS, _LEGEND_ROW = 26, 52, 19
 _OVER_TRAINING = {
     "entropy": "Entropy (nats per token)",
     "length": "Length (tokens)",
@@ -76,8 +75,7 @@ def write_images(figures: Mapping[Path, Figure]) -> None:
 def _for_paper(drawn: Chart) -> Figure:
     figure = figure_of([drawn])
     layout, names = figure["layout"], [trace["name"] for trace in figure["data"] if trace["showlegend"]]
-    per_row = max(1, _LEGEND_CHARACTERS // (9 + max(map(len, names), default=0)))
-    below = 40 + _LEGEND_ROW * math.ceil(len(names) / per_row)
+    below = 40 + _LEGEND_ROW * legend_rows(names, _LEGEND_CHARACTERS)
     layout |= {
         "width": _COLUMN,
         "height": below + 8 + (22 * len(drawn["y"]["names"]) if has_rows(drawn) else 160),

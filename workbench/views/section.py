@@ -10,8 +10,8 @@ from workbench.analysis.cautions import cautions, command_for, why_apart
 from workbench.analysis.comparison import baseline_arm, compared_arms, has_results, results_by, results_of
 from workbench.analysis.findings import (
     Judgement,
-    amount,
     answer,
+    detectable_range,
     findings,
     judge_claim,
     model_of,
@@ -108,9 +108,8 @@ class Section:
         }
         if trained:
             facts["Seeds"] = f"{_range([len(arm.runs) for arm in trained])} for each method."
-            if len(sizes := self.results[self.results.metric == "pass@1"].detectable.dropna()):
-                ends = dict.fromkeys(amount(size, "pass@1") for size in (sizes.min(), sizes.max()))
-                facts["Seeds"] += f" A difference of {' to '.join(ends)} points is detectable."
+            if ends := detectable_range(self.results[self.results.metric == "pass@1"].detectable):
+                facts["Seeds"] += f" A difference of {ends} points is detectable."
         if trained and "steps" in self.seeds:
             spent = [
                 f"{_range(known)} {words}"
