@@ -17,7 +17,7 @@ for package in (workbench, workbench.views):
         getattr(package, name)
 for entry in workbench.methods.catalog.catalog().values():
     entry.load()
-for task in ("countdown_easy", "sums", "cliff", "grid", "search"):
+for task in ("countdown_easy", "sums", "sums_confidence", "cliff", "grid", "search", "calculator"):
     workbench.tasks.loading.load_task(task)
 gc.freeze()
 workbench.training.loop._program_freezes_its_own()

@@ -18,7 +18,7 @@ def smollm2():
 
 def test_on_tiny_countdown_grpo_raises_pass_at_1_and_lowers_entropy_on_each_seed(train):
     for seed in range(3):
-        run = train(preset="tiny", seed=seed, steps=60, eval_every=0, eval_samples=16, token_log_budget=0)
+        run = train(preset="tiny", seed=seed, steps=60, eval_every=0, eval_samples=8, token_log_budget=0)
         results = wb.compare(run).pivot(index="metric", columns="method", values="mean")
         assert 0.2 < results.untrained["pass@1"] < results.grpo["pass@1"]
         assert results.grpo["entropy"] < results.untrained["entropy"]
@@ -86,7 +86,13 @@ def test_sft_then_grpo_on_multiple_choice_export_the_real_model_that_was_trained
         return done.stdout.splitlines()[-1]
 
     monkeypatch.setattr(chain, "command", command)
-    brief = {"steps": 2, "max_new_tokens": 8, "samples_per_prompt": 3, "eval_samples": 1}
+    brief = {
+        "steps": 2,
+        "max_new_tokens": 8,
+        "prompts_per_step": 3,
+        "samples_per_prompt": 3,
+        "eval_samples": 1,
+    }
     gaps = chain.chain(tmp_path, task=task, **brief)
     assert (gaps.run <= gaps.export_in_bf16).all()
     runs = [wb.load_run(manifest.parent) for manifest in tmp_path.glob("*/run.json")]

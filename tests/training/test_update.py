@@ -32,6 +32,8 @@ def credited(method, **parameters):
     usual = {"temperature": 1.5, "prompts_per_step": 16, "samples_per_prompt": 6} | HOME.get(method.name, {})
     if method.name in ("stratified_grpo", "ladder"):  # Or so few are right that an update has no gradient.
         usual["temperature"] = 1.0
+    if method.name in ("igpo", "research", "r1_searcher", "spa_rl", "greedy_agents", "arpo", "supo"):
+        usual["prompts_per_step"] = 8  # Their episodes are long.
     context = start(method.replace(update=lambda batch: batch), **usual | parameters)
     # In place of a critic, values that differ from token to token.
     context.columns.value = lambda batch: batch.entropy / 4

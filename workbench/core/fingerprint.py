@@ -13,7 +13,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -138,12 +138,7 @@ class _Walk:
         """Describe code by its bytecode, because a notebook's functions have no file, and comments change
         nothing.
         """
-        # `torch.exp(x)` compiles in one way beside its import and in another in a cell, so what differs
-        # between the two is left out, and places are counted in the instructions that remain.
-        bytecode = dis.Bytecode(code)
-        instructions = [one for one in bytecode if one.opname not in ("PUSH_NULL", "EXTENDED_ARG")]
-        place = functools.partial(bisect.bisect_left, [instruction.offset for instruction in instructions])
-        handlers = [[*map(place, entry[:3]), *entry[3:]] for entry in bytecode.exception_entries]  # type: ignore[attr-defined]
+        instructions, handlers, place = _disassembled(code)
         steps: list[Any] = [code.co_varnames, code.co_argcount, handlers]
         for instruction in instructions:
             argument = (
@@ -180,6 +175,19 @@ class _Walk:
             return [self.describe(__import__(name, fromlist=own), names) for own in (names, ())]
         except (ImportError, ValueError):
             return self._by_name(name, "")
+
+
+@functools.lru_cache(4096)
+def _disassembled(code: CodeType) -> tuple[list[dis.Instruction], list[Any], Callable[[int], int]]:
+    """Give the instructions, the exception handlers, and what turns an offset into a place.
+
+    `torch.exp(x)` compiles in one way beside its import and in another in a cell, so that is left out.
+    """
+    bytecode = dis.Bytecode(code)
+    instructions = [one for one in bytecode if one.opname not in ("PUSH_NULL", "EXTENDED_ARG")]
+    place = functools.partial(bisect.bisect_left, [instruction.offset for instruction in instructions])
+    handlers = [[*map(place, entry[:3]), *entry[3:]] for entry in bytecode.exception_entries]  # type: ignore[attr-defined]
+    return instructions, handlers, place
 
 
 def _is_written(name: str, member: Any) -> bool:
