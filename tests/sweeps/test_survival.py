@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import nbformat
 import pytest
 
 import workbench as wb
@@ -149,6 +150,7 @@ def test_a_time_out_ends_a_stuck_notebook_with_all_that_it_started(tmp_path):
     wait_for(lambda: not processes_in(tmp_path), 10)
     (log,) = tmp_path.glob("runs/failed/*.log")
     assert log.read_text().count("--- Started") == 2 and "stuck" in log.read_text()
+    assert nbformat.read(log.with_suffix(".ipynb"), 4).cells[-1].source == stuck
 
 
 def test_a_baseline_that_two_notebooks_want_at_once_trains_once(tmp_path):

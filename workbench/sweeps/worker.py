@@ -24,6 +24,8 @@ from workbench.sweeps import skip_unused_grammar
 
 if __name__ == "__main__":
     skip_unused_grammar()
+    # Papermill would import it, and NumPy, for notebooks on HDFS.
+    sys.modules["pyarrow"] = None  # type: ignore[assignment]
 
 import nbformat
 import papermill
