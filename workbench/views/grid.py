@@ -40,8 +40,7 @@ def figure_of(charts: Sequence[Chart], caption: str = "", *, headroom: int = 0) 
             layout["shapes"] += shapes_of(chart, suffix)
             traces += (trace | {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"} for trace in traces_of(chart))
     names = _listed_once(traces)
-    lines = max((len(_lines(chart, len(rows[0]))) for chart in charts[:2]), default=1)
-    above = _TITLE + _TITLE_LINE * max(lines - 1, 0) + _CAPTION * bool(caption) + headroom
+    above = title_height(layout) + _CAPTION * bool(caption) + headroom
     below = _AXIS + _LEGEND_ROW * legend_rows(names, _LEGEND_CHARACTERS) + 10 * bool(names)
     layout |= {
         "template": {},
@@ -74,6 +73,12 @@ def figure_of(charts: Sequence[Chart], caption: str = "", *, headroom: int = 0) 
         "uirevision": "kept",
     }
     return {"data": traces, "layout": layout}
+
+
+def title_height(layout: dict[str, Any]) -> int:
+    """Give the pixels that the first row's titles take."""
+    breaks = (title["text"].count("<br>") for title in layout["annotations"][:2])
+    return _TITLE + _TITLE_LINE * int(max(breaks, default=0))
 
 
 def legend_rows(names: Sequence[str], characters: int) -> int:

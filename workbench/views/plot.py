@@ -17,7 +17,7 @@ from markupsafe import Markup
 from workbench.core.progress import has_live_front_end
 from workbench.views.charts import Chart, ends, literal, name_of
 from workbench.views.embedding import as_json, plain, render
-from workbench.views.grid import CLEAR, Figure, figure_of
+from workbench.views.grid import CLEAR, Figure, figure_of, title_height
 from workbench.views.responses import spread
 from workbench.views.text import Text, heading
 from workbench.views.theme import GREY
@@ -188,6 +188,7 @@ class Plot(View):
 def _plotly_controls(controls: Sequence[Control], figures: dict[Position, Figure]) -> dict[str, Any]:
     """`figures` begins with the start. There is at most one slider and one menu."""
     start, layout = next(iter(figures)), {}
+    titles = title_height(figures[start]["layout"])
     owners = [position for position, figure in figures.items() for _ in figure["data"]]
     offered = {
         index: positions
@@ -217,11 +218,16 @@ def _plotly_controls(controls: Sequence[Control], figures: dict[Position, Figure
                 "buttons": choices,
                 "x": 0.6 * (len(offered) > 1),
                 "xanchor": "left",
-                "pad": {"b": 34},
+                "pad": {"b": titles + 6},
                 **kind,
             }
         else:
-            made |= {"steps": choices, "len": 0.55, "pad": {"b": 30}, "currentvalue": {"visible": False}}
+            made |= {
+                "steps": choices,
+                "len": 0.55,
+                "pad": {"b": titles + 2},
+                "currentvalue": {"visible": False},
+            }
             made |= {"bgcolor": GREY, "tickcolor": CLEAR, "ticklen": 0, "font": {"size": 10}}
         layout[kinds[index]] = [made]
     return layout
