@@ -52,9 +52,8 @@ lint-js:
 test: lint
 	$(ONE_THREAD) $(BIN)/python $(PYTEST) -m 'not slow and not trains'
 
-# Many of these wait for processes of their own, so three workers keep two cores busy.
 test-slow: setup-all
-	$(ONE_THREAD) $(BIN)/python $(PYTEST) -n 3 -m 'slow or trains'
+	$(ONE_THREAD) $(BIN)/python $(PYTEST) -m 'slow or trains'
 
 # The tests of all that reads transformers' models.
 test-newest: .envs/newest/installed
