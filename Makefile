@@ -5,8 +5,6 @@ PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 # An environment that starts with some of .venv's packages, by hard links.
 SHARING := $(BIN)/python -m tests.environments
 INSTALL_IN = $(BIN)/pip --python $(@D)/bin/python install --quiet
-# Half of what is installed. Python compiles these files if and when they are imported.
-SELDOM_IMPORTED := /(tests?|testing|rllib|openai|graph_objs|_inductor)/|/modular_|/models/(?!auto|llama)[^/]+/modeling_
 # Processes that share cores with several threads each slow one another tenfold.
 ONE_THREAD := OMP_NUM_THREADS=1
 # The tests start hundreds of processes, each of which would compile the package again.
@@ -19,7 +17,7 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
-	@$(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM_IMPORTED)' .venv/lib 2>/dev/null || true
+	@$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib 2>/dev/null || true
 	touch $@
 
 setup-all: setup .envs/newest/installed .envs/trl/installed .envs/unsloth/installed .envs/vllm/downloaded
