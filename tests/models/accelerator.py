@@ -11,6 +11,7 @@ from collections import Counter
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from workbench.models.builtin import network
 from workbench.models.fast.cuda import kernels, pages, reader
@@ -80,7 +81,7 @@ class Accelerator(TorchFunctionMode):
             return self._attribute(function, arguments[0])
         if name in ("to", "cpu"):
             return self._moved(function, name, arguments, options)
-        tensors = _tensors([*arguments, *options.values()])
+        tensors = [one for one in tree_leaves([arguments, options]) if isinstance(one, Tensor)]
         there = [one for one in tensors if is_there(one)]
         if there and (place := _caller()):
             self._check(name, place, arguments, tensors, there)
@@ -89,8 +90,9 @@ class Accelerator(TorchFunctionMode):
         if name in ("__setitem__", "copy_", "__set__", "view_as", "expand_as"):
             return result
         if torch.device(device) == DEVICE if device is not None else there:
-            for one in _tensors(result):
-                put_there(one)
+            for one in tree_leaves(result):
+                if isinstance(one, Tensor):
+                    put_there(one)
         return result
 
     def _check(self, name, place, arguments, tensors, there):
@@ -137,10 +139,8 @@ class Accelerator(TorchFunctionMode):
         self.syncs[place] += 1
 
 
-def _tensors(value):
-    if isinstance(value, list | tuple):
-        return [tensor for member in value for tensor in _tensors(member)]
-    return [value] if isinstance(value, Tensor) else []
+def _tensors(index):
+    return [one for one in tree_leaves(index) if isinstance(one, Tensor)]
 
 
 def _caller():

@@ -32,8 +32,6 @@ def credited(method, **parameters):
     usual = {"temperature": 1.5, "prompts_per_step": 16, "samples_per_prompt": 6} | HOME.get(method.name, {})
     if method.name in ("stratified_grpo", "ladder"):  # Or so few are right that an update has no gradient.
         usual["temperature"] = 1.0
-    if method.name in ("igpo", "research", "r1_searcher", "spa_rl", "greedy_agents", "arpo", "supo"):
-        usual["prompts_per_step"] = 8  # Their episodes are long.
     context = start(method.replace(update=lambda batch: batch), **usual | parameters)
     # In place of a critic, values that differ from token to token.
     context.columns.value = lambda batch: batch.entropy / 4
@@ -50,8 +48,8 @@ def assert_same_gradient(one, other):
 @pytest.mark.parametrize("method", method_cases(METHODS))
 def test_neither_micro_batches_nor_skipping_change_the_gradient(method, monkeypatch):
     whole, trained = gradients(credited(method), learning_rate=0.01)
-    split, _ = gradients(credited(method, micro_batch_tokens=40), learning_rate=0.01)
-    assert_same_gradient(whole, split)
+    single, _ = gradients(credited(method, micro_batch_tokens=1), learning_rate=0.01)
+    assert_same_gradient(whole, single)
     monkeypatch.setattr(update, "permits_of", lambda term: frozenset())
     unskipped, everything = gradients(credited(method), learning_rate=0.01)
     assert_same_gradient(whole, unskipped)
