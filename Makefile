@@ -10,7 +10,7 @@ ONE_THREAD := OMP_NUM_THREADS=1
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-all setup-gpu demo lint lint-js test test-slow test-newest test-all test-gpu gpu-kit bench bench-chain bench-report bench-scale bench-sweep bench-tasks bench-threads bench-turns bench-views docs pictures recorded
+.PHONY: setup setup-all setup-gpu demo lint lint-js test test-slow test-newest test-all test-gpu gpu-kit bench bench-chain bench-code bench-report bench-scale bench-sweep bench-tasks bench-threads bench-turns bench-views docs pictures recorded
 
 setup: .venv/installed
 
@@ -93,6 +93,10 @@ bench-tasks: setup
 # As in: make bench-chain ARGS=questions.jsonl
 bench-chain: setup
 	$(BIN)/python benchmarks/chain.py $(ARGS)
+
+# As in: make bench-code ARGS='mbpp.jsonl HumanEval.jsonl.gz'
+bench-code: setup
+	$(BIN)/python benchmarks/unit_tests.py $(ARGS)
 
 bench-threads: setup
 	$(BIN)/python benchmarks/threads.py

@@ -64,7 +64,7 @@ def halfway_through_decoding(policy: Model, request: Request) -> tuple[str, floa
 
         def steps(count: int) -> None:
             for draws in request.draws.T[:count]:
-                tokens, _ = network.reader.choose(decoder.logits, decoder.state, draws, 1.0, 1.0, request.top)
+                tokens, _ = network.reader.choose(decoder.logits, decoder.state, draws, 1.0, request.top)
                 decoder.advance(np.ones(rows, bool), tokens[:, 0])
 
         steps(limit // 2)

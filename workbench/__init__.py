@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workbench import rules, views
+    from workbench import rewards, rules, views
     from workbench.analysis.comparison import compare
     from workbench.analysis.estimators import pass_at_k
     from workbench.core.batch import Batch
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from workbench.core.errors import WorkbenchError
     from workbench.core.problem import Problem
     from workbench.core.stages import stage
+    from workbench.interop.trl.translate import from_trl
     from workbench.launch.evaluate import evaluate
     from workbench.launch.index import catalog
     from workbench.launch.notebook import experiment
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from workbench.launch.train import train
     from workbench.methods.catalog import method
     from workbench.probes.audit import audit
+    from workbench.probes.chat import chat
     from workbench.probes.fork import fork
     from workbench.probes.preview import grade, preview
     from workbench.probes.replay import what_if
@@ -36,6 +38,7 @@ _HOMES = {
     "WorkbenchError": "core.errors",
     "audit": "probes.audit",
     "catalog": "launch.index",
+    "chat": "probes.chat",
     "check_answer": "tasks.checking.answers",
     "compare": "analysis.comparison",
     "diagnose": "views.diagnosis",
@@ -43,6 +46,7 @@ _HOMES = {
     "experiment": "launch.notebook",
     "explore": "sweeps.launch",
     "fork": "probes.fork",
+    "from_trl": "interop.trl.translate",
     "grade": "probes.preview",
     "load_problems": "tasks.loading",
     "load_run": "runs.run",
@@ -64,6 +68,7 @@ __all__ = [
     "WorkbenchError",
     "audit",
     "catalog",
+    "chat",
     "check_answer",
     "compare",
     "diagnose",
@@ -71,6 +76,7 @@ __all__ = [
     "experiment",
     "explore",
     "fork",
+    "from_trl",
     "grade",
     "load_problems",
     "load_run",
@@ -79,6 +85,7 @@ __all__ = [
     "preview",
     "recorded_run",
     "resume",
+    "rewards",
     "rules",
     "sample",
     "stage",
@@ -89,7 +96,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("rules", "views"):
+    if name in ("rewards", "rules", "views"):
         return importlib.import_module(f"workbench.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")

@@ -70,10 +70,11 @@ def test_a_stale_sampler_stops_the_run_with_an_explanation(train, tmp_path, monk
     assert list(tolerated.query("symptom == 'stale_sampler'").step) == [2]
 
 
-def test_top_p_is_not_mistaken_for_a_stale_sampler(train):
-    with pytest.warns(UserWarning, match="top_p"):
-        run = train(**VLLM, top_p=0.5, temperature=2, importance_cap=2)
-    assert run.metrics.logprob_gap.min() > 0.1 and run.tokens.importance_weight.between(0.5, 1.001).all()
+@pytest.mark.parametrize("cut", [{"top_p": 0.5}, {"top_k": 3}, {"min_p": 0.1, "top_k": 5, "top_p": 0.9}])
+def test_the_trainer_has_its_log_probs_under_truncation_too(train, cut):
+    run = train(**VLLM, **cut, temperature=2, importance_cap=2)
+    assert run.metrics.logprob_gap.max() < 1e-4
+    assert run.tokens.importance_weight.dropna().to_numpy() == pytest.approx(1, abs=1e-3)
 
 
 def test_a_shipped_generation_config_changes_no_sample(train, model_copy):

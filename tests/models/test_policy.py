@@ -32,13 +32,6 @@ def test_sampler_policy_and_reference_agree_at_any_temperature():
     assert largest_gap(batch, context.columns.logprob(start().models.policy, batch)) > 0.1
 
 
-def test_truncated_sampling_is_off_by_default_and_warns(train):
-    assert start().settings.top_p == 1
-    with pytest.warns(UserWarning, match=r"top_p 0.8 .* biased"):
-        run = train(top_p=0.8, learning_rate=0)
-    assert run.metrics[["ratio_min", "ratio_max"]].to_numpy() == pytest.approx(1, abs=1e-4)
-
-
 def test_a_shipped_generation_config_changes_no_sample(train, model_copy):
     edit_json(model_copy / "generation_config.json", do_sample=True, top_k=1, repetition_penalty=1.05)
     assert list(train(model=model_copy).episodes.response) == list(train().episodes.response)

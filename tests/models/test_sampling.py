@@ -154,7 +154,7 @@ def test_the_most_extreme_draws_never_pick_an_impossible_token(words):
     logits = torch.full((1, words), -1e4)
     logits[0, [2, 4, words - 2]] = 0
     draws = np.array([0, 0.5, 1 - 2**-24], dtype=np.float32)
-    assert choice.choose(logits, np.zeros(3, dtype=np.int64), draws, 1, 1, 0)[0][:, 0].tolist() == [
+    assert choice.choose(logits, np.zeros(3, dtype=np.int64), draws, 1, 0)[0][:, 0].tolist() == [
         words - 2,
         4,
         2,
@@ -213,10 +213,10 @@ def test_the_native_kernel_chooses_as_torch_does(words, temperature):
     state, draws = rng.integers(6, size=200), rng.random(200, np.float32)
     draws[:2] = 0, np.nextafter(np.float32(1), 0)
     (ours, measures), (theirs, expected) = (
-        choose(logits.clone(), state, draws, temperature, 1.0, 3) for choose in (reader.choose, choice.choose)
+        choose(logits.clone(), state, draws, temperature, 3) for choose in (reader.choose, choice.choose)
     )
     assert reader.choose is not choice.choose and not np.isin(ours, [0, words - 1]).any()
     # At the extremes, rounding decides among the rarest tokens.
     assert (ours[2:] == theirs[2:]).all() and measures[2:] == pytest.approx(expected[2:], abs=1e-4)
     logits[0, 2] = torch.nan
-    assert np.isnan(reader.choose(logits, np.zeros(1, int), draws[:1], temperature, 1.0, 3)[1][0, 0])
+    assert np.isnan(reader.choose(logits, np.zeros(1, int), draws[:1], temperature, 3)[1][0, 0])

@@ -17,7 +17,7 @@ def test_a_mirror_whose_listing_is_newer_than_its_files_serves_them(micro, tmp_p
             raise FileNotFoundError(revision)
         return held
 
-    monkeypatch.setattr(hub, "model_info", lambda name, timeout: listing)
-    monkeypatch.setattr(hub, "hf_hub_download", lambda name, file: held / file)
+    monkeypatch.setattr(hub, "model_info", lambda name, revision, timeout: listing)
+    monkeypatch.setattr(hub, "hf_hub_download", lambda name, file, revision: held / file)
     monkeypatch.setattr(hub, "snapshot_download", snapshot)
     assert locate("some/model").identity == "older"

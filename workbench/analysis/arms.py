@@ -39,10 +39,10 @@ class Arm:
 
     @functools.cached_property
     def evaluations(self) -> list[pd.DataFrame]:
-        """Each seed's held-out samples from the end of the run, which was fixed before it began."""
+        """Each seed's held-out samples from the end of the run, or from the step that validation chose."""
         tables = []
         for run in self.runs:
-            step = 0 if self.untrained else run.steps("evaluations")[-1]
+            step = 0 if self.untrained else run.evaluated_steps[-1]
             optional = [
                 name
                 for name in run.columns_at("evaluations", step)
@@ -142,7 +142,7 @@ def evaluated_arms(runs: Iterable[Run]) -> list[Arm]:
     started = _one_per_seed(rating + [run for run in starts if run.settings.seed not in seeds])
     ended = [run for run in runs if run.status == "finished" and run.steps("evaluations")]
     # To evaluate a run again as it evaluated itself makes no new rival.
-    ends = {(run.path.name, run.steps("evaluations")[-1]) for run in ended}
+    ends = {(run.path.name, run.evaluated_steps[-1]) for run in ended}
     finished = arms(
         run
         for run in ended
@@ -180,6 +180,7 @@ def training_settings(run: Run) -> dict[str, Any]:
     settings = {name: value for name, value in own if name not in left_out}
     rewards = None if run.origin == "imported" else " + ".join(map(label_of, own.rewards or ["task"]))
     others = {"start": without_seed(own.model) if began_from_a_run(run) else None}
+    others["optimizer"] = own.optimizer and label_of(own.optimizer)
     others |= {
         role: name and without_seed(name)
         for role, name in (("reference", own.reference), ("teacher", own.teacher))

@@ -19,6 +19,7 @@ from workbench.analysis.arms import (
     unverified,
 )
 from workbench.analysis.findings import amount, setting_of
+from workbench.analysis.reward_parts import judges_in_words
 from workbench.analysis.seeds import spending
 from workbench.core.privacy import shortened
 from workbench.core.settings import Settings
@@ -103,6 +104,15 @@ def _about(arm: Arm) -> list[str]:
         said.append(
             f"{arm.label} manages its context in evaluation too. With that and no training, "
             f"pass@1 is {amount(start, 'pass@1')}%."
+        )
+    said += [f"{arm.label}: {sentence}" for sentence in judges_in_words(arm.runs)]
+    if (settings := arm.runs[0].settings).best_metric:
+        steps = ", ".join(str(run.result_step) for run in arm.runs)
+        said.append(
+            f"{arm.label} is reported at step {steps}, "
+            f"where {settings.best_metric} was best on validation problems."
+            + " Those are the reported problems, so its result is too high."
+            * (settings.eval_split == "validation")
         )
     if any(event["changes"].keys() & {"steps", "token_budget"} for event in info["history"]):
         said.append(

@@ -21,6 +21,14 @@ class History:
         self.first, self.last = self.metrics[: self.window], self.metrics[-self.window :]
         self.can_drift = steps >= _STEPS_FOR_A_DRIFT
 
+    @property
+    def has_gold(self) -> bool:
+        """Whether any response could be correct. Under a judge alone, none can."""
+        if not self.settings.rewards or self.settings.checker or self.metrics.accuracy.any():
+            return True
+        last = self.run.at("episodes", self.run.last_step)
+        return bool(last.gold.any() or last.filter(["reward_task", "reward_unit_tests"]).count().any())
+
     def end(self, name: str) -> float:
         return float(self.last[name].mean())
 
@@ -88,7 +96,7 @@ def _deviation(values: pd.Series) -> float:
 
 def held_out_ends(run: Run) -> tuple[pd.DataFrame, pd.DataFrame] | None:
     """The first and the latest evaluation, if there are two."""
-    steps, columns = run.steps("evaluations"), ["step", "problem_id", "correct", "truncated"]
+    steps, columns = run.evaluated_steps, ["step", "problem_id", "correct", "truncated"]
     return (
         (run.at("evaluations", steps[0], columns), run.at("evaluations", steps[-1], columns))
         if steps[1:]

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import pandas as pd
+
 from workbench.analysis.history import History, held_out_ends, held_out_gain
 from workbench.analysis.intervals import wilson
+from workbench.analysis.reward_parts import weights_of
 from workbench.runs.run import Run
 
 # A level is judged by a run's last steps, and a drift by its first against its last.
@@ -207,8 +210,7 @@ def _reward_without_correctness(history: History) -> Symptom | None:
     reward, accuracy = history.metrics.reward, history.metrics.accuracy
     if not history.can_drift or history.change(reward) <= 0 or history.change(accuracy) > 0:
         return None
-    # A reward that merely scales correctness can pass the test above by a hair.
-    if accuracy.nunique() > 1 and reward.corr(accuracy) > 0.95:
+    if not _moves_apart(reward, accuracy) or not history.has_gold:
         return None
     evidence = (
         f"Reward rose from {history.first.reward.mean():.3g} to {history.end('reward'):.3g}, while "
@@ -222,6 +224,40 @@ def _reward_without_correctness(history: History) -> Symptom | None:
     return Symptom("reward_without_correctness", title, step, evidence, advice, ("reward", "accuracy"))
 
 
+def _part_without_correctness(history: History) -> Symptom | None:
+    """The sum can stay level while one part climbs at another's cost."""
+    metrics, weights = history.metrics, weights_of(history.run, history.run.last_step)
+    if not history.can_drift or history.change(metrics.accuracy) > 0 or not history.has_gold:
+        return None
+    gains = {
+        name: weight * (history.end(name) - history.first[name].mean())
+        for name, weight in weights.items()
+        if name in metrics
+        and _moves_apart(metrics[name], metrics.accuracy)
+        and weight * history.change(metrics[name]) > 0
+    }
+    if not gains:
+        return None
+    name = max(gains, key=gains.__getitem__)
+    label = name.removeprefix("reward_")
+    evidence = (
+        f"The reward {label} went from {history.first[name].mean():.3g} to {history.end(name):.3g}, while "
+        f"{_accuracy(history)}."
+    )
+    advice = (
+        f"the model earns `{label}` without being right more often. Unless that is meant, read the wrong "
+        "answers that it pays most in `wb.views.credit(run)`, and lower its entry of `reward_weights`. "
+        "`wb.views.rewards(run)` shows its share."
+    )
+    step, title = history.departure(metrics[name]), "One reward rises, correctness does not"
+    return Symptom("reward_without_correctness", title, step, evidence, advice, (name, "accuracy"))
+
+
+def _moves_apart(reward: pd.Series, accuracy: pd.Series) -> bool:
+    """A reward that merely scales correctness can be found to rise, by a hair, where that is not."""
+    return not (accuracy.nunique() > 1 and reward.nunique() > 1 and reward.corr(accuracy) > 0.95)
+
+
 def _checker_errors(history: History) -> Symptom | None:
     share = history.metrics.unscored_share
     if not max(share.mean(), history.end("unscored_share")) >= _OFTEN_UNSCORED:
@@ -231,6 +267,8 @@ def _checker_errors(history: History) -> Symptom | None:
     cause = (
         f"The checker first raised {errors[0]}" if errors else "The reward stage gave None or NaN for them."
     )
+    if not errors and any(counts.get("failures") for counts in history.run.info.get("judges", {}).values()):
+        cause = "A judge gave no verdict on them."
     evidence = (
         f"Since step {step}, {share.loc[step:].mean():.1%} of answers got no reward, and so no "
         f"credit. {cause}"
@@ -299,6 +337,7 @@ _CHECKS = (
     _length_blow_up,
     _truncation,
     _entropy_collapse,
+    _part_without_correctness,
     _reward_without_correctness,
     _accuracy_collapse,
     _all_zero_reward,

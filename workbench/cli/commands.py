@@ -254,15 +254,30 @@ def export(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
     merged: Annotated[bool, typer.Option("--merged", help="A whole model, even from a LoRA run.")] = False,
-    checkpoint: Annotated[int | None, typer.Option(metavar="STEP", help="By default, the last.")] = None,
+    checkpoint: Annotated[
+        int | None, typer.Option(metavar="STEP", help="By default, the best or the last.")
+    ] = None,
+    push: Annotated[
+        str | None, typer.Option(metavar="OWNER/NAME", help="Upload it to a new Hub repository.")
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Make that repository public.")] = False,
 ) -> None:
-    """Write a run's adapter or model for plain transformers and PEFT, and print its folder."""
+    """Write a run's adapter or model, with a card, for plain transformers and PEFT, and print its folder."""
     from workbench.runs.run import load_run
 
     stored = load_run(run)
+    if public and not push:
+        raise WorkbenchError("--public has no effect without --push.")
+    from workbench.interop import hub
+
+    if push:
+        hub.check_push(push)
     from workbench.interop.export import export as export_run
 
-    print(export_run(stored, folder, merged=merged, checkpoint=checkpoint))
+    written = export_run(stored, folder, merged=merged, checkpoint=checkpoint, for_others=bool(push))
+    if push:
+        print(f"Pushed to {hub.push(written, push, public=public)}")
+    print(written)
 
 
 @app.command()

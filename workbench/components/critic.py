@@ -33,7 +33,7 @@ class Critic(SideModel):
     """It starts as the policy does."""
 
     def __init__(self, context: Context, name: str = "critic") -> None:
-        super().__init__(value_model(context, name))
+        super().__init__(context, value_model(context, name))
 
     def values(self, batch: Batch) -> Tensor:
         return scatter(self.model.values([episode.rows() for episode in batch.episodes]), batch.sampled)

@@ -51,7 +51,9 @@ def continuations(
         most = 2 ** room.bit_length() - 1
         classes.setdefault(most if len(prompt) + most <= positions else room, []).append(index)
     for _, alike in sorted(classes.items()):
-        sampling = Sampling(settings.temperature, settings.top_p, max(rooms[index] for index in alike))
+        sampling = Sampling.for_training(settings)._replace(
+            max_new_tokens=max(rooms[index] for index in alike), top_tokens=0
+        )
         asked = [prompts[index] for index in alike for _ in range(count)]
         drawn = context.rollouts.generate(asked, model=model, sampling=sampling, rng=rng, counted=False)
         for place, index in enumerate(alike):

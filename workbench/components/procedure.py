@@ -78,7 +78,9 @@ class ProcedureRunner:
     @contextmanager
     def at_the_start(self, *, whole: bool = True) -> Iterator[Context]:
         """Give a context with the starting model. If `whole`, all of its weights can be set."""
-        alone = {"devices": 1, "reference": None} | (WHOLE_WEIGHTS | {"load_in_4bit": False} if whole else {})
+        alone = {"devices": 1, "reference": None, "optimizer": "adamw"} | (
+            WHOLE_WEIGHTS | {"load_in_4bit": False} if whole else {}
+        )
         settings = self.settings.model_copy(update=alone)
         with closing(
             Models(self.source, settings, self.task.instruction, takes_turns=self.task.interactive)

@@ -26,9 +26,9 @@ class ProgressEstimator:
 
     def fit(self, batch: Batch, epochs: int, rate: float) -> None:
         """Minimise the mean of (Σ_t c_t − R)²."""
-        batch, learner = batch[~batch.reward.isnan()], SideModel(self._model)
-        body, head = learner.optimizer.param_groups
-        body["lr"], head["lr"] = rate, _HEAD_RATE
+        batch, learner = batch[~batch.reward.isnan()], SideModel(batch.context, self._model)
+        for group in (groups := learner.optimizer.param_groups):
+            group["lr"] = _HEAD_RATE if group is groups[-1] else rate
         for _ in range(epochs if len(batch) else 0):
             for part in map(batch.__getitem__, torch.randperm(len(batch)).split(_EPISODES_PER_UPDATE)):
                 learner.step(

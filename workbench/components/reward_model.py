@@ -48,7 +48,7 @@ class Scorer(SideModel):
     def __init__(self, context: Context, heads: int = 1) -> None:
         context.task.require_single_turns("A reward model")
         policy = context.models.policy
-        super().__init__(RewardModel(policy, copy_of(policy.weights), heads))
+        super().__init__(context, RewardModel(policy, copy_of(policy.weights), heads))
 
     def update(self, batch: Batch) -> tuple[float, float]:
         """Take one optimiser step, in which loss terms see `batch.rating`.

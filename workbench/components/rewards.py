@@ -1,12 +1,12 @@
 """Load the functions, classifiers and runs that the setting `rewards` names."""
 
 import functools
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
 from workbench.components.classifier import Classifier
+from workbench.components.local_judge import on_this_machine
 from workbench.components.reward_functions import RewardFunction, chat_of
 from workbench.components.run_reward import Reply, RunReward
 from workbench.core.batch import Batch
@@ -16,11 +16,16 @@ from workbench.core.task import Judge, Task
 from workbench.models.sources import locate
 from workbench.rollout.rewards import PREFIX, RewardPart, Rewards
 from workbench.runs.lineage import is_run
-from workbench.tasks.functions import function_named, is_model, label_of
+from workbench.tasks.functions import function_named, is_model, label_of, labels_of
 from workbench.tasks.names import is_function
+from workbench.tasks.rewards.judge import Ask
+from workbench.tasks.rewards.judge import Judge as RubricJudge
+from workbench.tasks.rewards.judging import Judging
+from workbench.tasks.rewards.reward import Reward
 
 
 def load_rewards(settings: Settings, task: Task) -> Rewards:
+    task.check_machine()
     names = settings.rewards or ["task"]
     parts = [name if name in OF_ANY_TASK else _loaded(name, settings, task) for name in names]
     return Rewards(settings, task, dict(zip(labels_of(names), parts, strict=True)))
@@ -33,18 +38,27 @@ def _loaded(name: str, settings: Settings, task: Task) -> RewardPart:
         model = _classifier(name, settings)
     elif is_model(function := function_named(name)):
         model = Classifier.given(function)
+    elif isinstance(function, RubricJudge):
+        return Judging(function, task, _asking(function, settings))
+    elif isinstance(function, Reward):
+        return function.for_task(task)
     else:
         return RewardFunction(function, label_of(name), task)
     return lambda samples, _: model(list(map(chat_of, samples)))
 
 
-def labels_of(names: Sequence[str]) -> list[str]:
-    """Name each reward's column. Namesakes are numbered."""
-    labels, seen = [], Counter[str]()
-    for label in map(label_of, names):
-        seen[label] += 1
-        labels.append(label if seen[label] == 1 else f"{label}_{seen[label]}")
-    return labels
+def _asking(judge: RubricJudge, settings: Settings) -> Ask:
+    if judge.endpoint is None:
+        return on_this_machine(judge, settings)
+    from workbench.tasks.rewards.endpoint import at_its_endpoint  # Its client takes a second to import.
+
+    return at_its_endpoint(judge)
+
+
+def local_judges(names: Iterable[str]) -> list[str]:
+    """Name the models that judges among these rewards load, whose weights are part of a run's identity."""
+    rewards = map(function_named, filter(is_function, names))
+    return [reward.model for reward in rewards if isinstance(reward, RubricJudge) and not reward.endpoint]
 
 
 def parts_in(batch: Batch, labels: Sequence[str]) -> torch.Tensor:
@@ -93,5 +107,7 @@ def check_several(settings: Settings, who: str) -> None:
 def check_rewards(settings: Settings, task: Task) -> None:
     """Check that each reward function exists, and can be given what it takes. No model is loaded."""
     for name in filter(is_function, settings.rewards or ()):
-        if not is_model(function := function_named(name)):
+        if isinstance(function := function_named(name), Reward):
+            function.check_columns(task)
+        elif not is_model(function):
             RewardFunction(function, label_of(name), task)

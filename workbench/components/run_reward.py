@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -18,8 +17,9 @@ from workbench.models.builtin.scoring import states_before
 from workbench.models.model import Model
 from workbench.models.named import Models
 from workbench.models.protocols import Weights
-from workbench.models.sources import Source
+from workbench.models.sources import Source, refuse_merging_4bit
 from workbench.runs.lineage import REWARD_FILE
+from workbench.training.checkpoints import instruction_in
 
 SCORE = "score"
 _OF_THE_MACHINE = ("device", "precision", "backend", "fastest_path", "micro_batch_tokens")
@@ -87,15 +87,13 @@ class RunReward:
     def __init__(self, source: Source, machine: Settings) -> None:
         run = source.run
         assert run and source.base
+        refuse_merging_4bit(run)
         here = {name: getattr(machine, name) for name in _OF_THE_MACHINE}
         own = run.weights_settings.model_copy(
             update=here | {"sampler": "builtin", "devices": 1, "reference": None}
         )
-        with (
-            safe_open(source.folder / "weights.safetensors", "pt") as file,
-            torch.random.fork_rng(devices=[]),
-        ):
-            self._models = Models(source.base, own, (file.metadata() or {}).get("instruction", ""))
+        with torch.random.fork_rng(devices=[]):
+            self._models = Models(source.base, own, instruction_in(source.folder))
         self._beta, policy = run.info["method"]["hyperparameters"].get("beta", 1.0), self._models.policy
         fit = functools.partial(fitted, own=policy.weights, folder=source.folder, precision=own.precision)
         members = members_of(source) if source.holds_a_reward_model else []

@@ -19,15 +19,15 @@ Loss = Callable[[slice, Tensor], Tensor]
 
 
 class SideModel:
-    def __init__(self, model: ValueModel) -> None:
-        self.model, self.optimizer = model, model.optimizer()
+    def __init__(self, context: Context, model: ValueModel) -> None:
+        self.model, self.optimizer = model, context.models.optimizer(model.body, model.heads())
 
     def set_rates(self, context: Context, factor: float, head_rate: float) -> float:
         """Set the learning rates, and return the body's.
 
         The head starts from nothing, so it has a rate of its own.
         """
-        rate = set_rate(self.optimizer, context.settings, context.step, factor)
+        rate = set_rate(self.optimizer, context, context.step, factor)
         self.optimizer.param_groups[-1]["lr"] = head_rate
         return rate
 

@@ -36,10 +36,9 @@ class ValueModel(Model):
         # All that its optimiser steps, and a checkpoint keeps.
         self.parameters = self.body | {"value_head": self.head}
 
-    def optimizer(self) -> torch.optim.Optimizer:
-        """Make an AdamW whose last group is the head."""
-        head = [weight for name, weight in self.parameters.items() if name not in self.body]
-        return torch.optim.AdamW([{"params": [*self.body.values()]}, {"params": head}], fused=True)
+    def heads(self) -> dict[str, Tensor]:
+        """Return the weights that start from nothing."""
+        return {name: weight for name, weight in self.parameters.items() if name not in self.body}
 
     @torch.no_grad()
     def values(self, units: Units) -> Tensor:

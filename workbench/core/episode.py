@@ -12,17 +12,23 @@ FRESH, SEARCHED = "fresh", "searched"
 
 
 class Row(NamedTuple):
-    """One sequence. Of the tokens in `tail`, only those that are `scored` get a log-prob."""
+    """One sequence. Of the tokens in `tail`, only those that are `scored` get a log-prob.
+
+    With a `support` for each of those, that is its log-prob among so many tokens, as it was sampled.
+    """
 
     prompt: Ids
     tail: Ids
     scored: tuple[bool, ...]
+    support: tuple[int, ...] = ()
 
 
 class Sample(NamedTuple):
-    """Sampled ids, the stop token included. Log-probs and entropies are after temperature, before top-p.
+    """Sampled ids, the stop token included. Log-probs are of the distribution that was drawn from.
 
-    `top_ids` and `top_logprobs` hold the request's `top` likeliest tokens, position after position.
+    Under top-k, top-p or min-p, `support` counts the tokens that each was drawn among. Entropies are of the
+    whole vocabulary. `top_ids` and `top_logprobs` hold the request's `top` likeliest tokens, position after
+    position.
     """
 
     ids: Ids
@@ -33,12 +39,14 @@ class Sample(NamedTuple):
     top_logprobs: tuple[float, ...] = ()
     speaker: str = ""
     version: int | None = None
+    support: tuple[int, ...] = ()
 
     def first(self, count: int) -> "Sample":
         """Return its first `count` tokens, as a finished sample."""
         top = count * len(self.top_ids) // len(self.ids)
         cut = self.ids[:count], self.logprob[:count], self.entropy[:count]
-        return Sample(*cut, True, self.top_ids[:top], self.top_logprobs[:top], self.speaker, self.version)
+        alternatives = self.top_ids[:top], self.top_logprobs[:top]
+        return Sample(*cut, True, *alternatives, self.speaker, self.version, self.support[:count])
 
     def followed_by(self, more: "Sample") -> "Sample":
         if not self.ids:
@@ -51,7 +59,13 @@ class Sample(NamedTuple):
             self.top_logprobs + more.top_logprobs,
             more.speaker,
             more.version,
+            _joined_support(self.support, len(self.ids), more.support, len(more.ids)),
         )
+
+
+def _joined_support(first: Ids, first_count: int, second: Ids, second_count: int) -> tuple[int, ...]:
+    """Join two runs of tokens' supports, with 0 for those that were drawn from the whole vocabulary."""
+    return (first or (0,) * first_count) + (second or (0,) * second_count) if first or second else ()
 
 
 NOTHING = Sample((), (), (), False)
@@ -61,9 +75,9 @@ NOTHING = Sample((), (), (), False)
 class Turn:
     """What the model reads in training, and the ids that it wrote.
 
-    `logprob`, `entropy` and the `top` fields are the sampler's. `speaker` names the model that wrote the
-    turn, and `version` counts the steps that its weights had been trained for. Given text has none of these.
-    `info` is for whatever a rollout passes to later stages: see `play.py` for an environment's.
+    `logprob`, `entropy`, `support` and the `top` fields are the sampler's. `speaker` names the model that
+    wrote the turn, and `version` counts the steps that its weights had been trained for. Given text has none
+    of these. `info` is for whatever a rollout passes to later stages: see `play.py` for an environment's.
     """
 
     context: Ids
@@ -75,11 +89,11 @@ class Turn:
     top_logprobs: tuple[float, ...] = ()
     speaker: str = ""
     version: int | None = None
+    support: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, context: Ids, sample: Sample, **info: Any) -> Self:
-        ids, logprob, entropy, _, top_ids, top_logprobs, speaker, version = sample
-        return cls(context, ids, logprob, entropy, info, top_ids, top_logprobs, speaker, version)
+        return cls(context, sample.ids, sample.logprob, sample.entropy, info, *sample[4:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,17 +153,22 @@ class Episode:
         """
         return replace(self, turns=tuple(replace(turn, top_ids=(), top_logprobs=()) for turn in self.turns))
 
-    def rows(self) -> list[Row]:
-        """Return the sequences to train on. A turn whose context extends the last sequence joins it."""
+    def rows(self, *, whole: bool = False) -> list[Row]:
+        """Return the sequences to train on. A turn whose context extends the last sequence joins it.
+
+        With `whole`, they are scored over the whole vocabulary, however they were sampled.
+        """
         rows: list[Row] = []
         for turn in self.turns:
+            support = () if whole else turn.support
             seen = rows[-1].prompt + rows[-1].tail if rows else None
             if seen is not None and turn.context[: len(seen)] == seen:
                 row, observed = rows.pop(), turn.context[len(seen) :]
                 scored = row.scored + (False,) * len(observed) + (True,) * len(turn.sampled)
-                rows.append(Row(row.prompt, row.tail + observed + turn.sampled, scored))
+                support = _joined_support(row.support, sum(row.scored), support, len(turn.sampled))
+                rows.append(Row(row.prompt, row.tail + observed + turn.sampled, scored, support))
             else:
-                rows.append(Row(turn.context, turn.sampled, (True,) * len(turn.sampled)))
+                rows.append(Row(turn.context, turn.sampled, (True,) * len(turn.sampled), support))
         return rows
 
 

@@ -5,6 +5,11 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
+from workbench.core.other_names import method_advice, parameter_advice
+
+# The likeness of two names that differ by a slip of the fingers.
+_A_SLIP = 0.79
+
 
 class WorkbenchError(ValueError):
     """A mistake in a setting, a file or a stage. The message names the cause and the mend."""
@@ -41,7 +46,16 @@ def installing(extra: str) -> str:
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> WorkbenchError:
     """Return the error for a name that does not exist, with the nearest one that does."""
-    names, typed = sorted(known), name.lower()
+    names, typed, is_a_parameter = sorted(known), name.lower(), kind.startswith(("parameter", "setting"))
+    advice = (
+        parameter_advice(name, names)
+        if is_a_parameter
+        else method_advice(typed)
+        if kind == "method"
+        else None
+    )
+    if advice:
+        return WorkbenchError(f"Unknown {kind} {name!r}, which is another trainer's name. {advice}")
 
     def likeness(candidate: str) -> float:
         # The quick ratio sees through swapped letters.
@@ -49,6 +63,9 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> WorkbenchError:
         return 1 if in_order.quick_ratio() == 1 else (2 * in_order.ratio() + in_order.quick_ratio()) / 3
 
     nearest = max(names, key=lambda candidate: (candidate.lower() == typed, likeness(candidate)), default="")
+    # Among so many, some name is always near, and it would mean something else.
+    if is_a_parameter and len(names) > 12 and likeness(nearest) < _A_SLIP:
+        return WorkbenchError(f"Unknown {kind} {name!r}. See docs/settings.md and docs/hyperparameters.md.")
     # A short list is more help than a poor guess.
     guess = nearest and (likeness(nearest) >= 0.6 or len(names) > 12)
     mend = f"Did you mean {nearest!r}?" if guess else f"Choose from: {', '.join(names)}."

@@ -24,7 +24,7 @@ _COMPUTES = re.compile(
     r"_*(?:abc|bisect|builtins|cmath|collections|copy|copyreg|dataclasses|decimal|difflib|enum|fractions"
     r"|functools|future__|hashlib|heapq|itertools|json|math|numpy|operator|random|re|statistics|string|textwrap"
     r"|torch|types|typing|unicodedata|warnings|workbench\.(?:core|models|rollout|training"
-    r"|tasks\.(?:checking|environments)))(?:\..*)?"
+    r"|tasks\.(?:checking|code|environments|rewards)))(?:\..*)?"
 )
 # The ways out of those libraries.
 _REACHES_OUT = re.compile(

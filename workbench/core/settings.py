@@ -32,10 +32,29 @@ OF_THE_TASK = (
     "tools",
     "attempts",
 )
+OPTIMIZERS = ("adamw", "adamw_8bit", "sgd", "muon")
 # These count in a run's identity by what they lead to, and not by how they are written.
 BY_CONTENTS = frozenset({"model", "reference", "teacher", "rewards", *OF_THE_TASK})
 # A checkpoint means nothing under other values of these.
-FIXED_AT_START = ("preset", "lora_rank", "lora_alpha", "load_in_4bit")
+OF_THE_ADAPTER = ("lora_rank", "lora_alpha", "lora_targets", "lora_modules_to_save", "use_rslora")
+# For another model than the one that those describe.
+PLAIN_ADAPTER: dict[str, Any] = {
+    "lora_targets": None,
+    "lora_modules_to_save": None,
+    "use_rslora": False,
+    "continue_adapter": False,
+}
+OF_THE_OPTIMIZER = ("optimizer", "adam_beta1", "adam_beta2", "adam_epsilon", "momentum")
+FIXED_AT_START = (
+    "preset",
+    "load_in_4bit",
+    "continue_adapter",
+    "best_metric",
+    *OF_THE_ADAPTER,
+    *OF_THE_OPTIMIZER,
+)
+# Any of these says how long a run is.
+LIMITS = ("steps", "epochs", "token_budget")
 # With the model, the task and the token limit, these decide whether two evaluations can be compared.
 EVALUATION = (
     "eval_split",
@@ -43,6 +62,8 @@ EVALUATION = (
     "eval_samples",
     "eval_temperature",
     "eval_top_p",
+    "eval_top_k",
+    "eval_min_p",
     "open_ended",
     "stop",
     "system_prompt",
@@ -84,6 +105,15 @@ def _strings(value: Any) -> Any:
     return list(value) or None if isinstance(value, list | tuple) else value
 
 
+def _names(value: Any) -> Any:
+    """Accept modules' names in any order: as a collection, in JSON, or with commas between."""
+    if isinstance(value, str):
+        value = _json_text(value) if value.startswith("[") else [name.strip() for name in value.split(",")]
+    if not isinstance(value, list | tuple | set):
+        return value
+    return None if list(value) in ([], ["all-linear"]) else sorted(set(map(str, value)))
+
+
 def _off_or_at_least_1(value: float) -> float:
     if 0 < value < 1:
         raise ValueError("Input should be at least 1, or 0 for off")
@@ -98,15 +128,26 @@ Share = Annotated[NonNegative, Field(le=1)]
 PositiveShare = Annotated[Share, Field(gt=0)]
 PathText = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 
+Names = Annotated[list[Annotated[str, Field(min_length=1)]] | None, BeforeValidator(_names)]
+BelowOne = Annotated[NonNegative, Field(lt=1)]
+# vLLM and verl write −1 for off.
+TopK = Annotated[Whole, BeforeValidator(lambda value: 0 if value in (-1, "-1") else value)]
+
 
 class ModelSettings(BaseModel):
     """Which models, and how they are held."""
 
     model: PathText
+    revision: PathText | None = None
+    trust_remote_code: bool = False
     reference: PathText | None = None
     teacher: PathText | None = None
     lora_rank: Whole = 0
     lora_alpha: Positive | None = None
+    lora_targets: Names = None
+    lora_modules_to_save: Names = None
+    use_rslora: bool = False
+    continue_adapter: bool = False
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     backend: Literal["auto", "transformers", "unsloth"] = "auto"
@@ -144,6 +185,8 @@ class SamplingSettings(BaseModel):
     max_prompt_tokens: Count | None = None
     temperature: Positive = 1.0
     top_p: PositiveShare = 1.0
+    top_k: TopK = 0
+    min_p: Share = 0.0
     stop: Annotated[list[Annotated[str, Field(min_length=1)]] | None, BeforeValidator(_strings)] = None
     truncated: Literal["wrong", "judge", "mask"] = "wrong"
     open_ended: bool = False
@@ -159,9 +202,18 @@ class OptimiserSettings(BaseModel):
     """How long the run trains, and how a batch becomes updates."""
 
     steps: Whole | None = None
+    epochs: Positive | None = None
     token_budget: Count | None = None
     learning_rate: NonNegative
+    lr_schedule: Literal["constant", "linear", "cosine"] = "constant"
+    min_lr_share: Share = 0.0
     warmup_steps: Whole = 0
+    warmup_share: Share = 0.0
+    optimizer: PathText = "adamw"
+    adam_beta1: BelowOne = 0.9
+    adam_beta2: BelowOne = 0.999
+    adam_epsilon: Positive = 1e-8
+    momentum: BelowOne | None = None
     max_grad_norm: NonNegative = 1.0
     weight_decay: NonNegative = 0.0
     updates_per_batch: Count = 2
@@ -178,7 +230,11 @@ class EvaluationSettings(BaseModel):
     eval_samples: Count
     eval_temperature: NonNegative = 1.0
     eval_top_p: PositiveShare = 1.0
+    eval_top_k: TopK = 0
+    eval_min_p: Share = 0.0
     eval_max_new_tokens: Count | None = None
+    best_metric: Annotated[str, Field(min_length=1)] | None = None
+    patience: Count | None = None
 
 
 class SpeedSettings(BaseModel):
@@ -228,9 +284,22 @@ class Settings(
 
     @model_validator(mode="after")
     def _has_an_end(self) -> Self:
-        if self.steps is None and self.token_budget is None:
-            raise ValueError("steps or token_budget must be set")
+        if all(getattr(self, name) is None for name in LIMITS):
+            raise ValueError("steps, epochs or token_budget must be set")
         return self
+
+    def decisive(self, *left_out: str) -> dict[str, Any]:
+        """Return what counts in an identity as it is written. Defaults do not, so settings can be added."""
+        return self.model_dump(exclude={*BY_CONTENTS, *INCIDENTAL, *left_out}, exclude_defaults=True)
+
+    def with_steps_for(self, problems: int) -> Self:
+        """Turn `epochs` into `steps`, for a training pool of this size."""
+        if self.epochs is None:
+            return self
+        steps = math.ceil(self.epochs * problems / self.prompts_per_step - 1e-9)
+        return self.model_copy(
+            update={"epochs": None, "steps": steps if self.steps is None else min(steps, self.steps)}
+        )
 
     @property
     def builds_model(self) -> bool:
@@ -263,13 +332,12 @@ class Settings(
 
     def planned_steps(self, step: int, progress: float) -> int:
         """Estimate a token budget's from the pace so far, or at first as if every response were cut off."""
-        if self.steps is not None or self.token_budget is None:
+        if self.token_budget is None:
             return self.steps or 0
         if step > 1 and progress:
-            return max(step, math.ceil((step - 1) / progress))
-        return math.ceil(
-            self.token_budget / (self.prompts_per_step * self.samples_per_prompt * self.max_new_tokens)
-        )
+            return max(step, math.ceil((step - 1) / progress - 1e-9))
+        most_tokens = self.prompts_per_step * self.samples_per_prompt * self.max_new_tokens
+        return self.steps or math.ceil(self.token_budget / most_tokens)
 
     @property
     def resolved_lora_alpha(self) -> float:
@@ -278,13 +346,13 @@ class Settings(
     @property
     def rounding_gap(self) -> float:
         """The most, in nats a token, by which a sampler with the current weights differs from the trainer."""
-        gap = 0.15 if self.load_in_4bit or self.precision == "bf16" else 0.02
-        # vLLM's log-probs are those of the truncated distribution.
-        return gap - math.log(self.top_p) if self.sampler == "vllm" else gap
+        return 0.15 if self.load_in_4bit or self.precision == "bf16" else 0.02
 
 
 # These are no part of a run's identity.
-INCIDENTAL = frozenset({"preset", *SpeedSettings.model_fields, *LoggingSettings.model_fields})
+INCIDENTAL = frozenset(
+    {"preset", "trust_remote_code", *SpeedSettings.model_fields, *LoggingSettings.model_fields}
+)
 
 
 def invalid(error: ValidationError, name: str = "") -> WorkbenchError:
@@ -293,6 +361,10 @@ def invalid(error: ValidationError, name: str = "") -> WorkbenchError:
     name = name or ".".join(map(str, first["loc"]))
     if first["type"] == "missing":
         return WorkbenchError(f"{name} is missing.")
+    if name == "warmup_steps" and first["type"] in ("int_from_float", "int_parsing"):
+        return WorkbenchError(
+            f"warmup_steps cannot be {first['input']!r:.80}. A share of the run is warmup_share."
+        )
     return WorkbenchError(
         f"{name} cannot be {first['input']!r:.80}: {first['msg'].removeprefix('Value error, ')}."
     )

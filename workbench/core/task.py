@@ -69,8 +69,11 @@ class Task:
         """Return the task with its classifiers at hand. Tasks load no model themselves."""
         return self
 
+    def check_machine(self) -> None:
+        """Refuse if responses cannot be judged on this machine."""
+
     def prefetch_verdicts(self, attempts: Iterable[tuple[Problem, str]]) -> None:
-        """Judge these responses ahead of `check`, where a model does that faster all at once."""
+        """Judge these responses ahead of `check`, where that is faster all at once."""
 
     def judge(self, problem: Problem, response: str) -> tuple[bool, str]:
         """Return the verdict, and the error if `check` raised one. One odd response must not end a run."""

@@ -10,13 +10,14 @@ import pandas as pd
 
 from workbench.components.ranking import held_out_agreement, rating_by
 from workbench.components.rewards import load_rewards
+from workbench.core.checked import checked
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import atomic, digest, locked
 from workbench.core.progress import say
 from workbench.core.settings import FIXED_AT_START, OF_THE_TASK, Whole
 from workbench.launch.keeping import with_tables_kept
 from workbench.launch.plan import Plan, make_plan
-from workbench.launch.request import as_method, checked
+from workbench.launch.request import as_method
 from workbench.launch.restore import (
     acting_method,
     check_task_of,

@@ -8,9 +8,9 @@ from typing import Any, Literal, get_args
 import pandas as pd
 
 from workbench.analysis.findings import claim_in_words
+from workbench.core.checked import checked
 from workbench.core.method import ROLES, Symptom
 from workbench.core.stages import PROCEDURE
-from workbench.launch.request import checked
 from workbench.methods import catalog as registry
 from workbench.views.formats import markdown
 

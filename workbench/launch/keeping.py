@@ -81,5 +81,7 @@ def _kept_run(inputs: Path, name: str) -> str:
                 share(built, scratch / INPUTS / settings["model"])
             facts = {"format_version": FORMAT_VERSION, "last_step": run.last_step, "settings": settings}
             write_manifest(scratch, run.info | facts)
-    is_the_end = step == run.last_step and run.info["status"] == "finished" and not name.endswith(f"#{step}")
+    is_the_end = (
+        step == run.result_step and run.info["status"] == "finished" and not name.endswith(f"#{step}")
+    )
     return str(copy) if is_the_end else f"{copy}#{step}"

@@ -12,7 +12,7 @@ from workbench.core.stages import permits_of
 from workbench.models.fast.head import LOGITS_PER_BLOCK
 from workbench.models.hardware import has_bf16
 from workbench.models.model import MOST_LOGITS
-from workbench.models.sources import locate
+from workbench.models.sources import locate, name_and_revision
 from workbench.tasks.inputs import may_take_turns
 from workbench.tasks.presets import PRESETS
 from workbench.training.update import loss_terms
@@ -199,7 +199,8 @@ def _config_of(model: str) -> Any:
     try:
         source = locate(model, download=False)
     except OfflineError:
-        return AutoConfig.from_pretrained(model, trust_remote_code=False)
+        name, revision = name_and_revision(model)
+        return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     while source.base:
         source = source.base
     return AutoConfig.from_pretrained(source.folder, trust_remote_code=False)

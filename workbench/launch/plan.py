@@ -12,30 +12,32 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from workbench.components.rewards import with_judges
+from workbench.components.rewards import local_judges, with_judges
 from workbench.core.behaviour import BEHAVIOUR, VERSIONED
 from workbench.core.errors import OfflineError, WorkbenchError
 from workbench.core.files import digest, source_digest
 from workbench.core.fingerprint import Fingerprint, fingerprint
 from workbench.core.method import Method, Part
 from workbench.core.privacy import without_texts
-from workbench.core.settings import BY_CONTENTS, INCIDENTAL, OF_ANY_TASK, OF_THE_TASK, Settings
+from workbench.core.settings import OF_ANY_TASK, OF_THE_TASK, Settings
 from workbench.core.stages import definition, hyperparameters_of, name_of
 from workbench.core.task import Task
 from workbench.launch import trained_on
 from workbench.launch.keeping import with_inputs_kept
 from workbench.launch.tiny import tiny_folder, tiny_model
 from workbench.methods import catalog
+from workbench.models.backends.adapters import shape_of_adapter
 from workbench.models.backends.unsloth import import_unsloth
 from workbench.models.hardware import resolve_hardware
 from workbench.models.named import Models
-from workbench.models.sources import Source, locate
+from workbench.models.sources import Source, allow_code, locate, refuse_merging_4bit
 from workbench.runs.lineage import is_run, recipe_of, root_of, run_and_step
 from workbench.runs.provenance import environment, now, numerical_packages, versions
 from workbench.runs.run import FORMAT_VERSION, Run
 from workbench.tasks.functions import function_named, identity_of, label_of
 from workbench.tasks.inputs import judging_code, task_of
 from workbench.tasks.names import CHECKERS, is_function
+from workbench.tasks.presets import departures
 from workbench.training.preflight import check_pools
 
 # Stands for the stages and the loop among a plan's doubts.
@@ -58,7 +60,7 @@ class Plan:
 
     @property
     def identity(self) -> str:
-        return digest([self.settings.model_dump(exclude={*BY_CONTENTS, *INCIDENTAL}), self.determinants])
+        return digest([self.settings.decisive(), self.determinants])
 
     def manifest(self, engine: dict[str, Any]) -> dict[str, Any]:
         machine = environment(self.settings)
@@ -89,6 +91,7 @@ class Plan:
             self.task.instruction,
             trains=trains,
             takes_turns=self.task.interactive,
+            own_optimizer=_own_optimizer(self.settings),
         )
 
     def settle_in(self, folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -117,6 +120,14 @@ def make_plan(
                 f"{method.name} needs transformers' own model. Use backend transformers or auto."
             )
         settings = settings.model_copy(update={"backend": "transformers"})
+    if method.is_procedure and settings.best_metric:
+        raise WorkbenchError(
+            f"{method.name} is a procedure, whose parts run to their end. Leave best_metric out."
+        )
+    if settings.trust_remote_code and of is None:
+        allow_named_code(settings)
+    if settings.continue_adapter:
+        settings = _with_its_adapter(settings, source or source_for(settings))
     settings = resolve_hardware(settings)
     if settings.backend == "unsloth":
         import_unsloth(settings)
@@ -127,9 +138,33 @@ def make_plan(
     return plan_for(method, settings, task, source or source_for(settings, task), rewarded=rewarded, of=of)
 
 
+def allow_named_code(settings: Settings) -> None:
+    for model in filter(
+        None, [None if settings.builds_model else settings.model, settings.reference, settings.teacher]
+    ):
+        allow_code(model)
+
+
+def _with_its_adapter(settings: Settings, source: Source) -> Settings:
+    """Give the settings the shape of the adapter that they go on with."""
+    shape, asked = shape_of_adapter(source), departures(settings)
+    for name in asked.keys() & shape.keys():
+        if asked[name] != shape[name]:
+            raise WorkbenchError(
+                f"The adapter to continue has {name} {shape[name]}, not {asked[name]}. Leave it out."
+            )
+    if (run := source.run) and run.settings.load_in_4bit and not settings.load_in_4bit:
+        refuse_merging_4bit(run)
+    return settings.model_copy(update=shape)
+
+
+def _own_optimizer(settings: Settings) -> Any:
+    return function_named(settings.optimizer) if is_function(settings.optimizer) else None
+
+
 def source_for(settings: Settings, task: Task | None = None) -> Source:
     if not settings.builds_model:
-        return locate(settings.model)
+        return locate(settings.model, trust=settings.trust_remote_code)
     task = task or task_of(settings, judges=False)
     check_pools(task, settings, "train")
     return locate(str(tiny_model(settings.model, task, progress=settings.progress)))
@@ -145,11 +180,21 @@ def plan_for(
     of: Run | None = None,
 ) -> Plan:
     """Plan a run whose task and model have been found, and whose `settings` hold no `auto`."""
-    # A classifier is named with its label.
-    find = functools.cache(lambda name: locate(name if is_run(name) else name.partition("#")[0]))
-    helpers = method.other_models
+    settings = settings.with_steps_for(len(task.train))
+
+    @functools.cache
+    def find(name: str) -> Source:
+        trust = settings.trust_remote_code and name in (settings.reference, settings.teacher)
+        return locate(
+            name if is_run(name) else name.partition("#")[0], trust=trust
+        )  # Less a classifier's label.
+
+    helpers, optimizer = method.other_models, _own_optimizer(settings)
     others = {role: [name] if (name := getattr(settings, role)) else [] for role in ("reference", "teacher")}
-    others |= {"helpers": helpers, "judges": task.judge_models}
+    others |= {
+        "helpers": helpers,
+        "judges": [*task.judge_models, *local_judges(settings.rewards or () if rewarded else ())],
+    }
     judging = [*(settings.rewards or ()), *judging_code(settings)] if rewarded else []
     code = {name: identity_of(function_named(name)) for name in filter(is_function, judging)}
 
@@ -158,7 +203,7 @@ def plan_for(
         if judging:
             hashes["rewards"] = digest(list(_rewards(judging, code, lambda name: hash_of(find(name)))))
         renamed = _renamed(method, {name: hash_of(find(name)) for name in helpers})
-        return {"method": _fingerprint(renamed).digest, "model": hash_of(source)} | hashes
+        return {"method": _fingerprint(renamed, optimizer).digest, "model": hash_of(source)} | hashes
 
     named = {"start": [settings.model], "reward": settings.rewards if rewarded else ()} | others
     served = {role: runs for role, own in named.items() if (runs := list(filter(is_run, own or ())))}
@@ -174,7 +219,9 @@ def plan_for(
     task = trained_on.held_out_from(task, inherited)
 
     doubts = {
-        name: hashed.doubt for name, hashed in (code | {METHOD: _fingerprint(method)}).items() if hashed.doubt
+        name: hashed.doubt
+        for name, hashed in (code | {METHOD: _fingerprint(method, optimizer)}).items()
+        if hashed.doubt
     }
     packages = digest(versions(*numerical_packages(settings)))
     determinants = {"task": task.digest, "training_code": f"behaviour {BEHAVIOUR}", "packages": packages}
@@ -229,8 +276,9 @@ def source_at_hand(settings: Settings, task: Task) -> Source | None:
         return None
 
 
-def _fingerprint(method: Method) -> Fingerprint:
-    return fingerprint((method.label_free, tuple((part.role, part.stage) for part in method.parts)))
+def _fingerprint(method: Method, own_optimizer: Any = None) -> Fingerprint:
+    stages = tuple((part.role, part.stage) for part in method.parts)
+    return fingerprint((method.label_free, stages, *[own_optimizer] * bool(own_optimizer)))
 
 
 def _describe(method: Method) -> dict[str, Any]:

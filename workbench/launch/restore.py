@@ -13,17 +13,18 @@ from workbench.core.errors import BusyError, WorkbenchError
 from workbench.core.hooks import hooks_of
 from workbench.core.method import Method
 from workbench.core.progress import say
-from workbench.core.settings import Settings
+from workbench.core.settings import PLAIN_ADAPTER, Settings
 from workbench.core.stages import hyperparameters_of
 from workbench.launch.plan import Plan, make_plan, source_for
 from workbench.launch.request import as_method
 from workbench.methods.catalog import catalog
+from workbench.models.hardware import resolve_hardware
 from workbench.models.named import Models
 from workbench.models.sources import Source, start_of
 from workbench.rollout.generate import PROBES
-from workbench.runs.run import Run
+from workbench.runs.run import Run, checkpoints
 from workbench.runs.store import checkpoint_at
-from workbench.training.checkpoints import load_weights
+from workbench.training.checkpoints import instruction_in, load_weights
 from workbench.training.context import Context
 from workbench.training.preflight import without_overlong
 
@@ -37,10 +38,12 @@ HERE: dict[str, Any] = {
 }
 # It needs no reference or teacher, which may have been deleted since.
 HERE |= {"reference": None, "teacher": None}
+# Nor does it train, so it needs no optimiser that the user wrote or that is not installed.
+HERE |= {"optimizer": "adamw"}
 # JupyterLab answers a view's questions on a thread of their own, even while a cell trains.
 _TURN = threading.RLock()
 # The last model is kept, so that a second click does not load it again.
-_kept: dict[Any, tuple[Plan, Models]] = {}
+_kept: dict[Any, tuple[Any, Models]] = {}
 
 
 def trained_here(run: Run) -> Run:
@@ -50,12 +53,15 @@ def trained_here(run: Run) -> Run:
 
 
 def checkpoint_or_last(run: Run, asked: int | None) -> int:
-    """Return the step that was asked for, or else the last checkpoint's.
+    """Return the step that was asked for, or else the best or the last checkpoint's.
 
     The starting model never passes for a trained one.
     """
     if asked is not None:
         return asked
+    if run.best_step is not None:
+        say(f"Using step {run.best_step} of {run.last_step}, where {run.settings.best_metric} was best.")
+        return run.best_step
     if (step := trained_here(run).checkpoint_steps[-1]) == 0 and run.last_step:
         raise WorkbenchError(f"{run.path.name} has no checkpoint of its trained model.")
     if step < run.last_step or run.status != "finished":
@@ -106,11 +112,29 @@ def restored(run: Run, checkpoint: int, *stream: int, step: int | None = None) -
 
 
 @contextmanager
+def models_at(run: Run, checkpoint: int) -> Iterator[Models]:
+    """Give a run's models with the checkpoint's weights. Neither its task nor its rewards need be at hand."""
+    folder = checkpoint_at(trained_here(run).path, checkpoint)
+    with probing_turn():
+        if (key := (run.path, checkpoint, folder and folder.stat().st_mtime_ns)) not in _kept:
+            _forget()
+            settings = resolve_hardware(run.weights_settings.model_copy(update=here(run)))
+            saved = folder or next(iter(checkpoints(run.path)), None)
+            models = Models(source_of(run), settings, instruction_in(saved) if saved else "")
+            if folder is not None:
+                load_weights(models.policy, folder)
+            _kept[key] = None, models
+        yield _kept[key][1]
+
+
+@contextmanager
 def in_place_of(run: Run, model: str) -> Iterator[Context]:
     """Give a context with the run's task and settings, but another model."""
     with probing_turn():
         _forget()
-        plan = _plan_here(run, trained_here(run).settings, model=model)
+        plan = _plan_here(
+            run, trained_here(run).settings, model=model, trust_remote_code=False, **PLAIN_ADAPTER
+        )
         with closing(plan.load_models()) as models:
             yield _context(plan, models, 0)
 
@@ -145,7 +169,7 @@ def here(run: Run) -> dict[str, Any]:
     return HERE | ({"backend": "transformers"} if is_stock else {})
 
 
-def _plan_here(run: Run, settings: Settings, source: Source | None = None, **changes: str) -> Plan:
+def _plan_here(run: Run, settings: Settings, source: Source | None = None, **changes: Any) -> Plan:
     return make_plan(
         acting_method(run),
         settings.model_copy(update=here(run) | changes),

@@ -8,8 +8,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import RUN_LOCK, digest, locked
 from workbench.core.method import Method
 from workbench.core.progress import say
-from workbench.core.settings import BUILT_MODELS, EVALUATION, FIXED_AT_START, INCIDENTAL, Settings
-from workbench.launch.plan import Plan, make_plan
+from workbench.core.settings import BUILT_MODELS, EVALUATION, FIXED_AT_START, INCIDENTAL, LIMITS, Settings
+from workbench.launch.plan import Plan, allow_named_code, make_plan
 from workbench.launch.procedures import carry_out
 from workbench.launch.request import resolve, stored_method
 from workbench.launch.restore import source_of, trained_here
@@ -27,6 +27,7 @@ from workbench.runs.run import (
     load_run,
     read_manifest,
 )
+from workbench.tasks.names import is_function
 from workbench.training.checkpoints import encode_memory
 from workbench.training.encoding import holds_episodes
 
@@ -95,19 +96,25 @@ def _replan(run: Run, method: Method | None, changes: dict[str, Any]) -> Plan:
         name = run.info["method"]["name"]
         raise WorkbenchError(f"{name} is your own method. Pass it again: wb.resume(run, method=...).")
     # A new limit takes the place of the old one, which has usually been reached.
-    if changes.keys() & {"steps", "token_budget"}:
-        settings |= {"steps": None, "token_budget": None}
+    if changes.keys() & LIMITS:
+        settings |= dict.fromkeys(LIMITS)
+    if changes.keys() & {"warmup_steps", "warmup_share"}:
+        settings |= {"warmup_steps": 0, "warmup_share": 0}
     # Results are read against step 0, so evaluation stays as it was then.
     limit = settings["eval_max_new_tokens"] or settings["max_new_tokens"]
     if "max_new_tokens" in changes:
         settings["eval_max_new_tokens"] = limit
+    if changes.get("trust_remote_code"):
+        allow_named_code(run.settings)
     start = None if "model" in changes else source_of(run)
     if start and start.run and locate(settings["model"]).identity != start.identity:
         settings["model"] = f"{start.run.path}#{last_step(start.folder)}"
     request = resolve(method, settings | changes)
     # A model or a file may be named anew when it has moved. A built-in model belongs to its task.
     for name in FIXED_AT_START + (("model", "task") if settings["model"] in BUILT_MODELS else ()):
-        if getattr(request.settings, name) != settings[name]:
+        old, new = settings[name], getattr(request.settings, name)
+        # The user's own optimiser is passed again, and counts as the method's code does.
+        if old != new and not (name == "optimizer" and is_function(old) and is_function(new)):
             raise WorkbenchError(f"{name} cannot change when a run resumes. Start a new run with wb.train.")
     moved = [name for name in EVALUATION if getattr(request.settings, name) != settings[name]]
     if request.settings.eval_token_limit != limit:
@@ -149,5 +156,6 @@ def _continued(
         "created": before["created"] if parent is None else after["created"],
         "warnings": before["warnings"] + [_OTHER_TASK] * ("task_hash" in changed),
         "incidents": before["incidents"],
+        **{name: before[name] for name in before.keys() & {"judges"}},
         "history": [*before["history"], {"time": now(), "step": step, "parent": parent, "changes": changed}],
     }

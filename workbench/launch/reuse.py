@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from workbench.components.reward_functions import RewardFunction
-from workbench.components.rewards import labels_of
 from workbench.core.files import digest
 from workbench.core.progress import is_retried, say
 from workbench.core.task import POOLS
@@ -19,7 +18,7 @@ from workbench.rollout.rewards import PREFIX, Answered
 from workbench.runs import store
 from workbench.runs.run import Run, read_manifest
 from workbench.runs.writer import write_manifest
-from workbench.tasks.functions import function_named, label_of
+from workbench.tasks.functions import function_named, label_of, labels_of
 
 _PROBED_PROBLEMS = 16
 
@@ -108,7 +107,7 @@ def _given(plan: Plan, name: str, samples: list[Answered], step: int) -> list[fl
         return [
             float(sample.judged and plan.task.judge(sample.problem, sample.response)[0]) for sample in samples
         ]
-    state = SimpleNamespace(global_step=step, max_steps=plan.settings.steps or 1)
+    state = SimpleNamespace(global_step=step, max_steps=plan.settings.steps or 1, held_out=False)
     return RewardFunction(function_named(name), label_of(name), plan.task)(samples, state)
 
 

@@ -11,12 +11,13 @@ from pydantic import ValidationError
 
 from workbench.core.environment import Environment
 from workbench.core.errors import WorkbenchError, unknown
-from workbench.core.settings import OF_ANY_TASK, Settings, default_runs_dir, invalid
+from workbench.core.settings import OF_ANY_TASK, OPTIMIZERS, Settings, default_runs_dir, invalid
 from workbench.interop.mirror import check_mirror
 from workbench.tasks.data.memory import is_table, spooled
 from workbench.tasks.functions import file_of, name_for
-from workbench.tasks.names import CHECKERS, SEARCH, check_task, is_function
+from workbench.tasks.names import CHECKERS, SEARCH, TOOLS, check_task, is_function
 from workbench.tasks.presets import PRESETS, preset_for
+from workbench.tasks.rewards.reward import Reward
 
 
 def as_stored(given: Mapping[str, Any], usual_runs_dir: str) -> dict[str, Any]:
@@ -30,10 +31,14 @@ def as_stored(given: Mapping[str, Any], usual_runs_dir: str) -> dict[str, Any]:
                 f"not {given[name]!r:.60}."
             )
         stored[name] = "+".join(map(os.fspath, parts))
-    if callable(given.get("checker")):
-        stored["checker"] = name_for(given["checker"])
+    for name in ("checker", "optimizer"):
+        if callable(given.get(name)):
+            stored[name] = name_for(given[name])
     for name in given.keys() & {"rewards", "tools"}:
-        stored[name] = [name_for(entry) if callable(entry) else entry for entry in _listed(given[name])]
+        stored[name] = [
+            name_for(entry) if callable(entry) or isinstance(entry, Reward) else entry
+            for entry in _listed(given[name])
+        ]
     if "reward_weights" in given:
         stored["reward_weights"] = _listed(given["reward_weights"])
     return stored
@@ -47,9 +52,10 @@ def _task_as_text(task: Any, runs_dir: Path) -> Any:
 
 def check_tools(tools: list[str] | None) -> None:
     for name in tools or ():
-        if name != "calculator" and not name.startswith(SEARCH) and not is_function(name):
+        if name not in TOOLS and not name.startswith(SEARCH) and not is_function(name):
             raise WorkbenchError(
-                f"{name!r:.80} is no tool. Try calculator, {SEARCH}DOCUMENTS, a function or FILE.py:NAME."
+                f"{name!r:.80} is no tool. Try calculator, python, {SEARCH}DOCUMENTS, a function "
+                "or FILE.py:NAME."
             )
 
 
@@ -101,4 +107,46 @@ def resolve_settings(given: Mapping[str, Any]) -> Settings:
     check_functions(settings.checker, settings.rewards, settings.reward_weights)
     check_tools(settings.tools)
     check_mirror(settings.mirror)
-    return settings
+    _check_controls(settings)
+    return _with_implied(settings)
+
+
+def _check_controls(settings: Settings) -> None:
+    """Refuse what contradicts itself, and what would have no effect."""
+    if settings.optimizer not in OPTIMIZERS and not is_function(settings.optimizer):
+        raise WorkbenchError(
+            f"{unknown('optimizer', settings.optimizer, OPTIMIZERS)} "
+            "Your own is a function, or FILE.py:FUNCTION."
+        )
+    if settings.warmup_steps and settings.warmup_share:
+        raise WorkbenchError("Set warmup_steps or warmup_share, not both.")
+    has_lora, is_own = settings.lora_rank or settings.continue_adapter, is_function(settings.optimizer)
+    needs = {
+        "lora_rank above 0": (has_lora, ("lora_targets", "lora_modules_to_save", "use_rslora")),
+        "optimizer adamw, adamw_8bit or muon": (
+            settings.optimizer != "sgd" and not is_own,
+            ("adam_beta1", "adam_beta2", "adam_epsilon"),
+        ),
+        "optimizer sgd or muon": (settings.optimizer in ("sgd", "muon"), ("momentum",)),
+        "lr_schedule linear or cosine": (settings.lr_schedule != "constant", ("min_lr_share",)),
+        "eval_every above 0": (settings.eval_every, ("patience",)),
+        "a model from the Hub": (_is_from_the_hub(settings), ("revision",)),
+    }
+    for need, (is_met, names) in needs.items():
+        for name in () if is_met else names:
+            if getattr(settings, name) != Settings.model_fields[name].default:
+                raise WorkbenchError(f"{name} has no effect without {need}.")
+
+
+def _is_from_the_hub(settings: Settings) -> bool:
+    return not settings.builds_model and not Path(settings.model.partition("#")[0]).expanduser().exists()
+
+
+def _with_implied(settings: Settings) -> Settings:
+    """A revision becomes part of the model's name, so that it goes wherever that does."""
+    implied: dict[str, Any] = {}
+    if settings.revision:
+        implied |= {"model": f"{settings.model.partition('@')[0]}@{settings.revision}", "revision": None}
+    if settings.patience and not settings.best_metric:
+        implied["best_metric"] = "pass@1"
+    return settings.model_copy(update=implied)

@@ -130,9 +130,9 @@ def _build(recipe: Recipe, task: Task, folder: Path, description: str, progress:
                 index = chooser.choice(pool)
                 rows.append(_row(text, prompts[index], chooser.choice(worked[index][1])))
                 width = max(width, len(rows[-1].prompt + rows[-1].tail))
-            ids = torch.tensor([[*p, *r] + [0] * (width - len(p) - len(r)) for p, r, _ in rows])
+            ids = torch.tensor([[*p, *r] + [0] * (width - len(p) - len(r)) for p, r, *_ in rows])
             imitated = [
-                [False] * len(p) + [*own] + [False] * (width - len(p) - len(own)) for p, _, own in rows
+                [False] * len(p) + [*own] + [False] * (width - len(p) - len(own)) for p, _, own, _ in rows
             ]
             labels = ids.where(torch.tensor(imitated), -100)
             model(ids[:, -_POSITIONS:], labels=labels[:, -_POSITIONS:], use_cache=False).loss.backward()

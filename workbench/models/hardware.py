@@ -64,6 +64,8 @@ def resolve_hardware(settings: Settings) -> Settings:
         raise WorkbenchError("4-bit weights cannot be trained. With load_in_4bit, set lora_rank above 0.")
     if settings.load_in_4bit and not installed("bitsandbytes"):
         raise WorkbenchError(_missing("load_in_4bit", "bitsandbytes"))
+    if settings.optimizer == "adamw_8bit" and not installed("bitsandbytes"):
+        raise WorkbenchError(_missing("optimizer adamw_8bit", "bitsandbytes"))
     most = {"cuda": torch.cuda.device_count() - int(index or 0), "mps": 1}.get(kind)
     if most is not None and settings.devices > most:
         raise WorkbenchError(f"devices is {settings.devices}, but from {device} on there are only {most}.")
@@ -76,6 +78,8 @@ def _obstacle(package: str, settings: Settings) -> str | None:
         asked, instead = ("backend unsloth", "backend transformers")
     if package == "unsloth" and not settings.lora_rank:
         return f"{asked} serves LoRA runs only. For full fine-tuning (lora_rank 0), use {instead}."
+    if settings.lora_modules_to_save:
+        return f"{asked} serves adapters alone, without lora_modules_to_save. Use {instead}."
     if not installed(package):
         return _missing(asked, package)
     if settings.device not in ("cpu", "cuda", "cuda:0"):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import chain, islice
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -12,11 +12,12 @@ from torch import Tensor
 from workbench.core.episode import Row, Sample
 from workbench.core.settings import Settings
 from workbench.models.backends import stock, unsloth
+from workbench.models.backends.adapters import adapter_weights, frozen_part
 from workbench.models.backends.vllm import VllmSampler
 from workbench.models.builtin.network import Network
 from workbench.models.builtin.reader import Scores
 from workbench.models.builtin.sampling import Ends, sample
-from workbench.models.builtin.scoring import pack, score
+from workbench.models.builtin.scoring import pack, score, supports_under
 from workbench.models.hardware import memory_for
 from workbench.models.protocols import Backward, MicroBatches, Request, Units, Weights
 from workbench.models.sources import Source
@@ -32,19 +33,25 @@ class Host:
     ) -> None:
         self.source, self.settings = source, settings
         self.threads = Threads(adapts=False)
+        base = frozen_part(source, settings)
         with memory_for("loading"):
             if settings.backend == "unsloth":
-                self.network, self._adapted = unsloth.load(source, settings, takes_turns=takes_turns)
+                self.network, self._adapted = unsloth.load(base, settings, takes_turns=takes_turns)
             else:
-                self.network, self._adapted = stock.load(source, settings, trains=trains)
+                self.network, self._adapted = stock.load(base, settings, trains=trains)
             self._vllm = None
             if settings.sampler == "vllm":
-                self._vllm = VllmSampler(source, settings, self._adapted or self.network.model, takes_turns)
+                self._vllm = VllmSampler(base, settings, self._adapted or self.network.model, takes_turns)
                 self.network.positions = self._vllm.longest
         parameters = self.network.model.named_parameters()
         self.weights: dict[str, Tensor] = {
             name: weight for name, weight in parameters if weight.requires_grad
         }
+        if settings.continue_adapter:
+            stock.put_weights(self.network.model, adapter_weights(source, self.network.model), source.folder)
+        # The trainable weights at the start, where an adapter that is switched off would not give that.
+        is_more_than_new_lora = settings.continue_adapter or settings.lora_modules_to_save
+        self.start_weights = copy_of(self.weights) if is_more_than_new_lora else None
         self._ends: dict[Sequence[str], Ends] = {}
         self.is_frozen = is_frozen
         if is_frozen:
@@ -115,7 +122,7 @@ class Host:
         self.network.check_length(request.longest)
         with memory_for("sampling"):
             samples = self._vllm.sample(request, stops)
-        return self._with_entropies(request, samples)
+        return self._completed(request, samples)
 
     def ends_at(self, stops: Sequence[str]) -> Ends | None:
         if stops and (stops := tuple(stops)) not in self._ends:
@@ -127,19 +134,20 @@ class Host:
         return stock.load_tokenizer(self.source)
 
     @torch.no_grad()
-    def _with_entropies(self, request: Request, samples: list[Sample]) -> list[Sample]:
-        """Add entropies to vLLM's samples by reading them again, since it returns too few log-probs for
-        those.
-        """
+    def _completed(self, request: Request, samples: list[Sample]) -> list[Sample]:
+        """Read vLLM's samples again for their entropies and supports, since it returns too few log-probs."""
         pairs = zip(request.prompts, samples, strict=True)
         units = [[Row(prompt, drawn.ids, (True,) * len(drawn.ids))] for prompt, drawn in pairs]
+        entropies, supports = list[float](), list[int]()
         with memory_for("scoring"):
-            parts: list[Any] = [
-                self.scores(rows, request.temperature or 1.0, entropy=True).entropy.tolist()  # type: ignore[union-attr]
-                for rows in self.micro_batches(units)
-            ]
-        entropies = chain.from_iterable(parts)
-        return [drawn._replace(entropy=tuple(islice(entropies, len(drawn.ids)))) for drawn in samples]
+            for rows in self.micro_batches(units):
+                entropies += self.scores(rows, request.temperature or 1.0, entropy=True).entropy.tolist()  # type: ignore[union-attr]
+                supports += supports_under(self.network, rows, request) if request.truncates else ()
+        spans = pairwise(accumulate((len(drawn.ids) for drawn in samples), initial=0))
+        return [
+            drawn._replace(entropy=tuple(entropies[start:end]), support=tuple(supports[start:end]))
+            for drawn, (start, end) in zip(samples, spans, strict=True)
+        ]
 
     def scores(self, rows: Sequence[Row], temperature: float, *, entropy: bool = False) -> Scores:
         """Make one pass on this device. The scores are on the CPU."""

@@ -8,18 +8,20 @@ from typing import Any, Self
 import torch
 
 from workbench.core.errors import WorkbenchError, unknown
-from workbench.core.settings import Settings
+from workbench.core.settings import PLAIN_ADAPTER, Settings
 from workbench.models.backends import stock
 from workbench.models.host import Host, copy_of
 from workbench.models.model import Model, Unadapted
+from workbench.models.optimizers import Factory, make_optimizer
 from workbench.models.parallel.distributed import Replicas
+from workbench.models.protocols import Weights
 from workbench.models.sources import Source, locate
 from workbench.models.text import Text
 from workbench.models.threads import Threads
 
 POLICY = "policy"
 # The run's way of sampling and prompting belongs to the policy.
-_OF_A_HELPER: dict[str, Any] = {"sampler": "builtin", "devices": 1, "temperature": 1.0}
+_OF_A_HELPER: dict[str, Any] = {"sampler": "builtin", "devices": 1, "temperature": 1.0} | PLAIN_ADAPTER
 
 
 class Models:
@@ -36,7 +38,9 @@ class Models:
         *,
         trains: bool = True,
         takes_turns: bool = False,
+        own_optimizer: Factory | None = None,
     ) -> None:
+        self._own_optimizer = own_optimizer
         self.source, self.settings, self._takes_turns = source, settings, takes_turns
         self._named: dict[str, Model] = {}
         self._hosts: dict[tuple[str, bool], Host] = {}
@@ -85,6 +89,8 @@ class Models:
     @property
     def start(self) -> Model:
         """The policy before training. With an adapter it needs no second network."""
+        if weights := self.policy.host.start_weights:
+            return self.policy.with_weights("start", weights)
         if self.policy.host.has_adapter:
             return Unadapted("start", self.policy.host, self.text)
         return self.frozen("start", None)
@@ -112,6 +118,10 @@ class Models:
         """The policy, or under `sampler_lag` an earlier version of it."""
         return self.lagging if self.sampler_age else self.policy
 
+    def optimizer(self, *parts: Weights) -> torch.optim.Optimizer:
+        """Make the run's kind of optimiser for some models' weights. Its last group holds the last."""
+        return make_optimizer(self.settings, parts, self._own_optimizer)
+
     def advance_sampler(self, lag: int) -> None:
         """Give the sampler the policy's weights, unless its own are at most `lag` steps old."""
         version = self.policy.version
@@ -126,7 +136,7 @@ class Models:
         if "reference" not in self:
             if self.settings.reference:
                 return False
-            if self.policy.host.has_adapter:
+            if self.policy.host.has_adapter and not self.policy.host.start_weights:
                 return not any(
                     weight.any() for name, weight in self.policy.weights.items() if ".lora_B." in name
                 )
@@ -135,11 +145,13 @@ class Models:
     def frozen(self, name: str, model: str | None) -> Model:
         """Load a model, a run or with None the start, as a network of its own that reads the policy's ids."""
         if (key := (model or "", False)) not in self._hosts:
-            source = self.source if model is None else locate(model)
+            source = self.source if model is None else locate(model, trust=self.settings.trust_remote_code)
             if model and stock.load_tokenizer(source).get_vocab() != self.text.tokenizer.get_vocab():
                 raise WorkbenchError(f"{model} has another vocabulary than {self.settings.model}.")
             # Or Unsloth would start an engine for it.
-            settings = self.settings.model_copy(update={"sampler": "builtin"})
+            settings = self.settings.model_copy(
+                update={"sampler": "builtin"} | (PLAIN_ADAPTER if model else {})
+            )
             with torch.random.fork_rng(devices=[]):
                 # The start is held just as the policy is, so that the two round alike.
                 self._hosts[key] = self._load(source, settings, trains=model is None, is_frozen=True)

@@ -35,6 +35,13 @@ class Request(NamedTuple):
     top_p: float = 1.0
     top: int = 0
     limits: Sequence[int] = ()
+    top_k: int = 0
+    min_p: float = 0.0
+
+    @property
+    def truncates(self) -> bool:
+        """Whether it draws from only a part of the vocabulary."""
+        return bool(self.temperature and (self.top_p < 1 or self.top_k or self.min_p))
 
     @property
     def rooms(self) -> Sequence[int]:

@@ -105,9 +105,9 @@ class Text:
             self.tokenizer, instruction=instruction, template_kwargs=at_once, stop_ids=[list(self.stop_ids)]
         )
 
-    def asking(self, question: str) -> Ids:
+    def asking(self, question: str, history: History = ()) -> Ids:
         """Build a prompt to answer at once: any thought that the template opens is closed."""
-        return self.prompt_ids(question) + self.encode(self._before_an_answer)
+        return self.prompt_ids(question, history) + self.encode(self._before_an_answer)
 
     def reply_ids(self, response: str, *, ended: bool = True) -> Ids:
         """Tokenise a response that came as text. Special tokens that it spells stay text."""

@@ -8,13 +8,14 @@ import pandas as pd
 from pydantic import Field
 
 from workbench.components.prefixes import Start, continuations
+from workbench.core.checked import checked
 from workbench.core.episode import Episode
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Method
 from workbench.core.progress import bar
 from workbench.core.settings import Count, Whole
 from workbench.core.stages import needs_of
-from workbench.launch.request import as_method, checked, stored_method
+from workbench.launch.request import as_method, stored_method
 from workbench.launch.restore import checkpoint_or_last, restored
 from workbench.probes.rules import as_rules
 from workbench.runs.run import Run, Runs, load_runs

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import entropy
 
+from workbench.core.checked import checked
 from workbench.core.episode import Episode
 from workbench.core.errors import WorkbenchError
 from workbench.core.problem import Problem
 from workbench.core.settings import Count, Whole
-from workbench.launch.request import checked
 from workbench.launch.restore import checkpoint_or_last, restored
 from workbench.rollout.generate import Sampling
 from workbench.rollout.play import Player

@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from workbench.core.batch import Batch, scatter
+from workbench.core.checked import checked
 from workbench.core.episode import Episode, Turn
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.method import Method
 from workbench.core.problem import Problem
 from workbench.core.settings import Count, Settings
 from workbench.core.stages import hyperparameters_of, memory_of, name_of
-from workbench.launch.request import as_method, checked
+from workbench.launch.request import as_method
 from workbench.launch.restore import probing_turn, trained_here
 from workbench.methods.catalog import catalog
 from workbench.probes.rules import Knob, as_rules, is_number, knobs_of, turned

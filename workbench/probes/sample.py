@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from workbench.core.checked import checked
 from workbench.core.episode import Turn
 from workbench.core.errors import WorkbenchError
 from workbench.core.settings import Count, NonNegative, Whole
-from workbench.launch.request import checked
 from workbench.launch.restore import (
     checkpoint_or_last,
     in_place_of,
@@ -56,5 +56,5 @@ def sample(
                     text.encode(episode.response) + end * (not episode.truncated),
                 )
                 episodes[place] = dataclasses.replace(episode, turns=(turn,))
-        logprobs = context.models.start.logprobs([episode.rows() for episode in episodes])
+        logprobs = context.models.start.logprobs([episode.rows(whole=True) for episode in episodes])
     return table.assign(ref_logprob=[float(part.mean()) for part in logprobs.split(list(map(len, episodes)))])

@@ -58,7 +58,8 @@ def judged(rollouts: Rollouts, episodes: Sequence[Episode], *, held_out: bool = 
     """Give each episode the task's verdict. A held-out one that was cut off is wrong under any setting."""
     task, judges_truncated = rollouts.task, rollouts.settings.judges_truncated and not held_out
     with rollouts.stopwatch.phase("reward"):
-        task.prefetch_verdicts((episode.problem, episode.response) for episode in episodes)
+        whole = (episode for episode in episodes if judges_truncated or not episode.truncated)
+        task.prefetch_verdicts((episode.problem, episode.response) for episode in whole)
         # Repeats are checked once. Hashing a whole problem would take longer than most checks.
         verdicts: dict[tuple[int, str], tuple[bool, str]] = {}
         results = []

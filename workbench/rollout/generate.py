@@ -28,14 +28,29 @@ class Sampling(NamedTuple):
     top_p: float
     max_new_tokens: int
     top_tokens: int = 0
+    top_k: int = 0
+    min_p: float = 0.0
 
     @classmethod
     def for_training(cls, settings: Settings) -> Self:
-        return cls(settings.temperature, settings.top_p, settings.max_new_tokens, settings.top_tokens)
+        return cls(
+            settings.temperature,
+            settings.top_p,
+            settings.max_new_tokens,
+            settings.top_tokens,
+            settings.top_k,
+            settings.min_p,
+        )
 
     @classmethod
     def for_evaluation(cls, settings: Settings) -> Self:
-        return cls(settings.eval_temperature, settings.eval_top_p, settings.eval_token_limit)
+        return cls(
+            settings.eval_temperature,
+            settings.eval_top_p,
+            settings.eval_token_limit,
+            top_k=settings.eval_top_k,
+            min_p=settings.eval_min_p,
+        )
 
 
 class Rollouts:
@@ -71,12 +86,22 @@ class Rollouts:
         draws = _draws(self.rng if rng is None else rng, len(prompts), sampling.max_new_tokens, limits)
         stops = sorted(model.text.stop_ids if stop_ids is None else stop_ids)
         request = Request(
-            prompts, draws, stops, sampling.temperature, sampling.top_p, sampling.top_tokens, limits
+            prompts,
+            draws,
+            stops,
+            sampling.temperature,
+            sampling.top_p,
+            sampling.top_tokens,
+            limits,
+            sampling.top_k,
+            sampling.min_p,
         )
         with self.stopwatch.phase("sample"):
             drawn = model.sample(request) if prompts else []
         open_ended, speaker = self.settings.open_ended, (model.name, model.version)
-        samples = [Sample(*raw[:3], raw.finished or open_ended, *raw[4:6], *speaker) for raw in drawn]
+        samples = [
+            Sample(*raw[:3], raw.finished or open_ended, *raw[4:6], *speaker, raw.support) for raw in drawn
+        ]
         if counted:
             self.tokens += sum(len(sample.ids) for sample in samples)
         if counted and model is self.models.sampler and sampling.temperature == self.settings.temperature:
@@ -97,7 +122,9 @@ class Rollouts:
     def shortened(self, turn: Turn, count: int) -> Turn:
         """Keep the turn's first `count` tokens, which are as much on-policy as the whole."""
         top = turn.top_ids, turn.top_logprobs
-        sample = Sample(turn.sampled, turn.logprob, turn.entropy, True, *top, turn.speaker, turn.version)
+        sample = Sample(
+            turn.sampled, turn.logprob, turn.entropy, True, *top, turn.speaker, turn.version, turn.support
+        )
         if self.is_on_policy(turn):
             self.mark_on_policy(turn.context, sample.first(count))
         return Turn.of(turn.context, sample.first(count), **turn.info)

@@ -29,17 +29,31 @@ class Answered(NamedTuple):
     judged: bool
     error: str
     earned: float | None = None
+    last_message: str | None = None
+
+    @property
+    def reply(self) -> str:
+        """The model's last message. In an environment, `response` is the whole exchange."""
+        return self.response if self.last_message is None else self.last_message
 
     @classmethod
     def of(cls, episode: Episode, judged: bool) -> "Answered":
         earned = sum(turn.info["reward"] for turn in episode.turns) if episode.was_played else None
         return cls(
-            episode.problem, episode.response, episode.ids, episode.correct, judged, episode.error, earned
+            episode.problem,
+            episode.response,
+            episode.ids,
+            episode.correct,
+            judged,
+            episode.error,
+            earned,
+            episode.reply,
         )
 
 
-# Given responses and TRL's `trainer_state`, one reward for each.
-RewardPart = Callable[[Sequence[Answered], SimpleNamespace], list[float]]
+# Given responses and TRL's `trainer_state`, one reward for each: NaN where it does not apply, and None
+# where it should but could not be had. Left out of the sum, that would count as 0.
+RewardPart = Callable[[Sequence[Answered], SimpleNamespace], Sequence[float | None]]
 
 
 class Scored(NamedTuple):
@@ -64,12 +78,20 @@ class Rewards:
         if task.judge_models:
             self._parts.setdefault("task", self._built_in("task"))
 
-    def __call__(self, samples: Sequence[Answered], steps_done: int, planned_steps: int) -> Scored:
-        """Score the responses. A part that is NaN does not apply, and where none applies the score is NaN."""
-        state = SimpleNamespace(global_step=steps_done, max_steps=planned_steps)
-        parts = np.array([part(samples, state) if samples else [] for part in self._parts.values()], float)
-        weighted = np.array(self.weights)[:, None] * parts[: len(self.labels)]
-        columns = {"score": np.where(np.isnan(weighted).all(0), np.nan, np.nansum(weighted, 0))}
+    def __call__(
+        self, samples: Sequence[Answered], steps_done: int, planned_steps: int, *, held_out: bool = False
+    ) -> Scored:
+        """Score the responses. The score is NaN where no part applies, or one that counts has failed."""
+        state = SimpleNamespace(global_step=steps_done, max_steps=planned_steps, held_out=held_out)
+        given = [part(samples, state) if samples else [] for part in self._parts.values()]
+        parts, failed = (
+            np.array(given, float),
+            np.array([[value is None for value in own] for own in given], bool),
+        )
+        weights = np.array(self.weights)
+        weighted = weights[:, None] * parts[: len(weights)]
+        unscorable = np.isnan(weighted).all(0) | failed[: len(weights)][weights != 0].any(0)
+        columns = {"score": np.where(unscorable, np.nan, np.nansum(weighted, 0))}
         if self._settings.rewards or self._task.judge_models:
             columns |= {PREFIX + label: part for label, part in zip(self._parts, parts, strict=True)}
         extras = {
@@ -79,6 +101,12 @@ class Rewards:
             if _is_numeric(value, len(samples))
         }
         return Scored(columns, extras)
+
+    def take_counts(self) -> dict[str, dict[str, float]]:
+        """Return what each judge has counted since this was last called, such as its calls and failures."""
+        return {
+            label: part.take_counts() for label, part in self._parts.items() if hasattr(part, "take_counts")
+        }
 
     def _built_in(self, name: str) -> RewardPart:
         if name == "task":

@@ -27,7 +27,8 @@ def check_run(run: Run) -> None:
         gaps["metrics"] = metrics.step.tolist() != list(range(1, len(metrics) + 1))
         if run.info["status"] == "finished":
             tokens = metrics.generated_tokens.max() if len(metrics) else 0
-            gaps["metrics"] |= "parts" not in run.info and run.settings.share_done(len(metrics), tokens) < 1
+            ends_sooner = "parts" in run.info or run.info.get("validation", {}).get("stopped_early", False)
+            gaps["metrics"] |= not ends_sooner and run.settings.share_done(len(metrics), tokens) < 1
             gaps["evaluations"] = not {0, len(metrics)} <= evaluated
     elif run.origin == "evaluated":
         gaps["evaluations"] = not evaluated

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import digest
-from workbench.core.settings import BUILT_MODELS, BY_CONTENTS, INCIDENTAL, Settings
+from workbench.core.settings import BUILT_MODELS, Settings
 from workbench.runs.run import MANIFEST, Run
 
 _NAME = re.compile(r"(.+?)(?:#(\d+))?", re.DOTALL)
@@ -20,7 +20,7 @@ def is_run(name: str) -> bool:
 
 
 def run_and_step(name: str) -> tuple[Run, int]:
-    """Open `FOLDER#STEP`, or `FOLDER` for the end of a finished run."""
+    """Open `FOLDER#STEP`, or `FOLDER` for the result of a finished run."""
     folder, step = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
     run = Run(Path(folder).expanduser())
     if run.origin != "trained":
@@ -30,7 +30,7 @@ def run_and_step(name: str) -> tuple[Run, int]:
             f"{run.path.name} is {run.status}. Finish it, or name one of its checkpoints, "
             f"as in {folder}#{run.checkpoint_steps[-1]}"
         )
-    return run, run.last_step if step is None else int(step)
+    return run, run.result_step if step is None else int(step)
 
 
 def hashes_of(run: Run) -> dict[str, str]:
@@ -41,9 +41,9 @@ def hashes_of(run: Run) -> dict[str, str]:
 
 
 def recipe_of(run: Run, step: int) -> str:
-    settings = run.settings.model_dump(exclude={"seed", *BY_CONTENTS, *INCIDENTAL})
+    settings = run.settings.decisive("seed")
     resumed = [(event["step"], event["changes"]) for event in run.info["history"]]
-    return digest([settings, hashes_of(run), resumed, None if step == run.last_step else step])
+    return digest([settings, hashes_of(run), resumed, None if step == run.result_step else step])
 
 
 def root_of(run: Run) -> dict[str, Any]:

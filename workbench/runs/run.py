@@ -13,7 +13,7 @@ import pyarrow as pa
 from workbench.core.errors import DamagedRunError, WorkbenchError, unknown
 from workbench.core.files import RUN_JOB, RUN_LOCK, is_locked
 from workbench.core.project import shipped_path
-from workbench.core.settings import Settings
+from workbench.core.settings import PLAIN_ADAPTER, Settings
 from workbench.core.stages import PROCEDURE
 from workbench.runs.migration import manifest_from_format_1, state_from_format_1
 from workbench.runs.parts import (
@@ -34,7 +34,12 @@ FORMAT_VERSION = 2
 # In a run's folder, and in an export's.
 TRAINED_ON = "trained_on.parquet"
 MANIFEST, PARTS = "run.json", "parts"
-WHOLE_WEIGHTS = {"lora_rank": 0, "backend": "transformers", "sampler": "builtin", "precision": "fp32"}
+WHOLE_WEIGHTS = {
+    "lora_rank": 0,
+    "backend": "transformers",
+    "sampler": "builtin",
+    "precision": "fp32",
+} | PLAIN_ADAPTER
 # Each key of a manifest, with the keys that it holds in turn.
 _KEYS: dict[str, tuple[str, ...]] = {
     "status": (),
@@ -117,6 +122,22 @@ class Run:
     def last_step(self) -> int:
         """The last step on disk. A copy among another run's inputs has no tables, and states it."""
         return max(map(last_step, table_parts(self.path, "metrics")), default=self.info.get("last_step", 0))
+
+    @property
+    def best_step(self) -> int | None:
+        """The step that `best_metric` chose, if the run has one. Its model is the run's result."""
+        return self.info.get("validation", {}).get("best_step")
+
+    @property
+    def result_step(self) -> int:
+        return self.last_step if self.best_step is None else self.best_step
+
+    @property
+    def evaluated_steps(self) -> list[int]:
+        """The steps with an evaluation, of which the last is the run's result."""
+        return [
+            step for step in self.steps("evaluations") if self.best_step is None or step <= self.best_step
+        ]
 
     @property
     def checkpoint_steps(self) -> list[int]:

@@ -12,7 +12,7 @@ from workbench.core.files import atomic, file_name
 from workbench.core.progress import say
 from workbench.runs.damage import check_last_checkpoint, check_run
 from workbench.runs.parts import TABLES, last_step, table_parts
-from workbench.runs.run import Run, checkpoints, read_manifest
+from workbench.runs.run import Run, checkpoints
 from workbench.runs.writer import write_manifest
 
 _SHORT = 10
@@ -58,13 +58,13 @@ def free_folder(runs_dir: Path, manifest: dict[str, Any]) -> Path:
 
 
 def history_up_to(folder: Path, step: int) -> list[Path]:
-    """Return what a branch inherits: the checkpoint at `step`, earlier incidents' ones, and table parts."""
+    """Return what a branch inherits: the checkpoint at `step`, any pinned before it, and table parts."""
     if (checkpoint := checkpoint_at(folder, step)) is None:
         return []
     parts = [part for table in TABLES for part in table_parts(folder, table) if last_step(part) <= step]
-    pinned = {
-        incident["checkpoint"] for incident in read_manifest(folder)["incidents"] if incident["step"] <= step
-    }
+    run = Run(folder)
+    pinned = {incident["checkpoint"] for incident in run.incidents if incident["step"] <= step}
+    pinned |= {run.best_step} if run.best_step and run.best_step < step else set()
     return [checkpoint, *(kept for kept in checkpoints(folder) if last_step(kept) in pinned), *parts]
 
 

@@ -3,7 +3,7 @@
 import json
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -128,6 +128,12 @@ class RunWriter:
         if event not in self.incidents:
             self._update(incidents=[*self.incidents, event])
 
+    def count(self, counts: Mapping[str, Mapping[str, float]]) -> None:
+        """Add to the totals that each reward keeps of its work. They reach the disk with the manifest."""
+        for label, own in counts.items():
+            totals = self.manifest.setdefault("judges", {}).setdefault(label, {})
+            totals |= {name: totals.get(name, 0) + count for name, count in own.items()}
+
     def holds(self, table: str, step: int) -> bool:
         return step in self._pending[table] or step in map(last_step, table_parts(self.folder, table))
 
@@ -139,9 +145,13 @@ class RunWriter:
                 steps.clear()
         self._flushed_at = time.monotonic()
 
-    def checkpoint(self, step: int, save: Save) -> None:
+    def checkpoint(self, step: int, save: Save, **facts: Any) -> None:
+        """Save a checkpoint, then put `facts` that rest on it in the manifest, and then drop older ones."""
         self._save(step, save)
+        self._update(**facts)
         kept = {incident["checkpoint"] for incident in self.incidents}
+        if (best := self.manifest.get("validation", {}).get("best_step")) != step:
+            kept.add(best)
         routine = [folder for folder in checkpoints(self.folder) if last_step(folder) not in kept]
         for old in routine[: -self.manifest["settings"]["keep_checkpoints"]]:
             remove(old)

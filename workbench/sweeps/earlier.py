@@ -10,7 +10,7 @@ from typing import NamedTuple
 from workbench.components.rewards import check_rewards
 from workbench.core.errors import OfflineError, WorkbenchError
 from workbench.core.files import size_of
-from workbench.core.settings import BY_CONTENTS, INCIDENTAL, Settings
+from workbench.core.settings import BY_CONTENTS, INCIDENTAL, OF_THE_ADAPTER, Settings
 from workbench.core.task import Task
 from workbench.launch.plan import plan_for, source_at_hand
 from workbench.models.sources import Source
@@ -104,7 +104,10 @@ class Earlier:
             record = run.job
             return (record.get("code"), record.get("parameters")) == (job.code, job.parameters)
         task, source = self._inputs_for(job)
-        asked = job.settings.model_dump(exclude={*BY_CONTENTS, *INCIDENTAL})
+        # The task decides what `epochs` come to, and an adapter that is continued its own shape.
+        decided = OF_THE_ADAPTER if job.settings.continue_adapter else ()
+        whole = job.settings.with_steps_for(len(task.train)) if task else job.settings
+        asked = whole.model_dump(exclude={*BY_CONTENTS, *INCIDENTAL, *decided})
         # `auto` is settled where the run is made, which may be another machine.
         if (
             task is None

@@ -10,6 +10,7 @@ from typing import Any
 from workbench.analysis.arms import UNTRAINED
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.files import digest
+from workbench.core.settings import LIMITS
 from workbench.sweeps.file import Entry, Grid, Level, Part, Sweep, Tune
 from workbench.sweeps.jobs import Job, prepare
 
@@ -193,12 +194,17 @@ def _trials(row: Item, tune: Tune) -> list[Item]:
         raise WorkbenchError(f"seed {tune.seed} tunes, so it cannot be one of the seeds that are compared.")
     if job.settings.eval_split != "test":
         raise WorkbenchError("tuning reads the validation problems, so eval_split must stay test.")
-    limits = {name: getattr(job.settings, name) for name in ("steps", "token_budget")}
+    limits = {name: getattr(job.settings, name) for name in LIMITS}
     for name, values in tune.grid.items():
         if name in (*limits, "preset") or len({_section(job.changed(**{name: one})) for one in values}) > 1:
             raise WorkbenchError(f"{name} cannot be tuned: it decides what is compared. Put it under grid.")
-    shorter = {name: math.ceil(limit * tune.budget_share) for name, limit in limits.items() if limit}
-    trial = job.changed(**shorter, seed=tune.seed, eval_split="validation", eval_every=0)
+    shorter: dict[str, float] = {
+        name: math.ceil(limit * tune.budget_share) for name, limit in limits.items() if limit
+    }
+    if job.settings.epochs:
+        shorter["epochs"] = job.settings.epochs * tune.budget_share
+    eval_every = job.settings.eval_every if job.settings.best_metric else 0
+    trial = job.changed(**shorter, seed=tune.seed, eval_split="validation", eval_every=eval_every)
     jobs = {(one := trial.changed(**point)).recipe: one for point in _points(tune.grid)}
     return [replace(row, job=one, tried=one.typed(tune.grid)) for one in jobs.values()]
 

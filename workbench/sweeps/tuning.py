@@ -42,7 +42,7 @@ def _metric(trial: Item) -> str:
 
 def _score(trial: Item) -> float:
     run = load_run(str(trial.folder))
-    return float(BY_PROBLEM[_metric(trial)](run.at("evaluations", run.last_step)).mean())
+    return float(BY_PROBLEM[_metric(trial)](run.at("evaluations", run.result_step)).mean())
 
 
 def _at_edge(best: Item, trials: list[Item]) -> bool:

@@ -8,7 +8,8 @@ import runpy
 import sys
 import uuid
 import weakref
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from workbench.core.files import digest_files, file_name
 from workbench.core.fingerprint import Fingerprint, fingerprint
 from workbench.core.privacy import quoted
 from workbench.tasks.names import GIVEN, IN_A_FILE, path_of
+from workbench.tasks.rewards.reward import Reward
 
 # The objects that this process was given, by name.
 _given: dict[str, Callable[[], Any]] = {}
@@ -61,6 +63,15 @@ def label_of(name: str) -> str:
     return given[1] if (given := GIVEN.fullmatch(name)) else file_name(without_seed(Path(name).name))
 
 
+def labels_of(names: Sequence[str]) -> list[str]:
+    """Name each reward's column. Namesakes are numbered."""
+    labels, seen = [], Counter[str]()
+    for label in map(label_of, names):
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label}_{seen[label]}")
+    return labels
+
+
 def without_seed(name: str) -> str:
     """The path of a run folder as its method's name. Other text stays as it is."""
     return run[1] if (run := re.fullmatch(r"(?:.*/)?([^/]+)-seed\d+-[0-9a-f]{10}(?:-\d+)?/?", name)) else name
@@ -71,13 +82,14 @@ def function_named(name: str) -> Any:
         if (function := _given.get(name, lambda: None)()) is None:
             raise WorkbenchError(
                 f"{label_of(name)} was given as a Python object, and stored code is never run. "
-                "Pass it again as rewards=, checker=, tools= or task=, to wb.train, wb.resume or wb.evaluate."
+                "Pass it again as rewards=, checker=, tools=, task= or optimizer=, "
+                "to wb.train, wb.resume or wb.evaluate."
             )
         return function
     if not path.is_file():
         raise WorkbenchError(f"{path} does not exist (looked from {Path.cwd()}).")
     defined, wanted = _executed(path.resolve(), digest_files([path])), name.rpartition(".py")[2][1:]
-    if not callable(defined.get(wanted)) and not isinstance(defined.get(wanted), Environment):
+    if not callable(defined.get(wanted)) and not isinstance(defined.get(wanted), Environment | Reward):
         own = [key for key, value in defined.items() if callable(value) and not key.startswith("_")]
         raise WorkbenchError(f"{name} must be written FILE.py:FUNCTION. {unknown('function', wanted, own)}")
     return defined[wanted]

@@ -1,12 +1,16 @@
 """The task and the user's functions that a run's settings name."""
 
 from pathlib import Path
+from typing import Any
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.problem import Problem
 from workbench.core.settings import OF_THE_TASK, Settings
 from workbench.core.task import Task
 from workbench.tasks.calling import names_read_by
+from workbench.tasks.code.sandbox import Sandbox
+from workbench.tasks.code.task import UnitTests
+from workbench.tasks.code.tool import python_in
 from workbench.tasks.data.own import Checker
 from workbench.tasks.environments.calculator import CALCULATOR
 from workbench.tasks.environments.retrieval import search_in
@@ -22,7 +26,8 @@ from workbench.tasks.functions import (
     label_of,
 )
 from workbench.tasks.loading import load_task, task_around
-from workbench.tasks.names import ARENA, ENVIRONMENTS, SEARCH, is_function, names_in, path_of
+from workbench.tasks.names import ARENA, ENVIRONMENTS, SEARCH, TOOLS, is_function, names_in, path_of
+from workbench.tasks.rewards.reward import Reward
 
 
 def task_of(settings: Settings, *, judges: bool = True, settled: bool = False) -> Task:
@@ -46,23 +51,24 @@ def task_of(settings: Settings, *, judges: bool = True, settled: bool = False) -
         tools=[_tool(name) for name in settings.tools or ()] if judges else (),
         attempts=settings.attempts,
         environments={name: _environment(name) for name in _task_names(settings) if is_function(name)},
+        unit_tests=_unit_tests(settings),
     )
 
 
 def task_of_one(problem: Problem, settings: Settings) -> Task:
     forget_files()
-    return task_around(problem, _checker(settings.checker))
+    return task_around(problem, _checker(settings.checker), _unit_tests(settings))
 
 
 def task_key(settings: Settings) -> str:
     """Equal where `task_of` gives the same."""
-    return repr([settings.has_own_rewards, *(getattr(settings, name) for name in OF_THE_TASK)])
+    return repr([settings.rewards, *(getattr(settings, name) for name in OF_THE_TASK)])
 
 
 def paths_named(settings: Settings) -> set[Path]:
     """The files and folders on this machine that a run reads."""
     tasks = [file_of(name) or path_of(name) for name in _task_names(settings)]
-    tools = [name.removeprefix(SEARCH) for name in settings.tools or () if name != CALCULATOR.name]
+    tools = [name.removeprefix(SEARCH) for name in settings.tools or () if name not in TOOLS]
     others = filter(
         None,
         [
@@ -72,6 +78,7 @@ def paths_named(settings: Settings) -> set[Path]:
             *(settings.rewards or ()),
             *tools,
             settings.checker,
+            settings.optimizer if is_function(settings.optimizer) else None,
         ],
     )
     paths = [file_of(name) or Path(name.partition("#")[0]).expanduser() for name in others]
@@ -92,6 +99,8 @@ def _task_names(settings: Settings) -> list[str]:
 def _tool(name: str) -> Tool:
     if name.startswith(SEARCH):
         return search_in(Path(name.removeprefix(SEARCH)).expanduser())
+    if name == "python":
+        return Tool(python_in(Sandbox()), name)
     return Tool(function_named(name), label_of(name), _identity(name)) if is_function(name) else CALCULATOR
 
 
@@ -111,12 +120,23 @@ def _identity(name: str) -> str:
     return identity_of(function_named(name)).digest
 
 
-def _columns_judged(settings: Settings) -> set[str]:
+def _own_judges(settings: Settings) -> list[Any]:
     names = (name for name in (settings.checker, *(settings.rewards or ())) if name and is_function(name))
-    functions = (function_named(name) for name in names if is_at_hand(name))
-    return {
-        column for one in functions if callable(one) and not is_model(one) for column in names_read_by(one)
-    }
+    return [function_named(name) for name in names if is_at_hand(name)]
+
+
+def _columns_judged(settings: Settings) -> set[str]:
+    judges = _own_judges(settings)
+    read = (names_read_by(judge) for judge in judges if callable(judge) and not is_model(judge))
+    return set[str]().union(*read, *(judge.columns for judge in judges if isinstance(judge, Reward)))
+
+
+def _unit_tests(settings: Settings) -> UnitTests | None:
+    """Say how a table's tests are run, unless a checker judges it or it was split as format 1 did."""
+    given = {judge for judge in _own_judges(settings) if isinstance(judge, UnitTests)}
+    if len(given) > 1:
+        raise WorkbenchError("rewards can hold only one unit_tests, since it also decides what is correct.")
+    return None if settings.checker or settings.split_version == 1 else next(iter(given), UnitTests())
 
 
 def may_take_turns(settings: Settings) -> bool:

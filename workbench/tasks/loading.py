@@ -14,6 +14,8 @@ from workbench.core.progress import counted, say
 from workbench.core.task import POOLS, Task
 from workbench.tasks.arithmetic import arithmetic
 from workbench.tasks.cliff import cliff
+from workbench.tasks.code.suites import CODE, SUITE
+from workbench.tasks.code.task import CodeTask, UnitTests
 from workbench.tasks.countdown import countdown
 from workbench.tasks.data import gym, hub, memory
 from workbench.tasks.data.columns import COMPLETIONS
@@ -92,11 +94,13 @@ def load_task(
     tools: Sequence[Tool] = (),
     attempts: int | None = None,
     environments: Mapping[str, Task] | None = None,
+    unit_tests: UnitTests | None = None,
 ) -> Task:
     """`eval_task` takes the place of the test pool. With `has_rewards`, problems may lack answers.
 
     `environments` holds the task of each name that stands for the user's code. `judged` are the columns
     that the user's functions take. A task that is `settled` is a stored run's, and no column can refuse it.
+    With `unit_tests`, a table that has tests is judged by running them so.
     """
     check_task(task, eval_task)
     spellings: dict[Any, str] = {}
@@ -106,7 +110,14 @@ def load_task(
     _refuse_idle([*trained, *tested], columns, checker, seed)
     kind = _GRADED[checker].kind if isinstance(checker, str) else Kind()
     own_judge = has_rewards or isinstance(checker, Checker) or _says_unanswered(columns)
-    roles = Roles(kind, columns or {}, Template(template) if template else None, own_judge, judged)
+    roles = Roles(
+        kind,
+        columns or {},
+        Template(template) if template else None,
+        own_judge,
+        judged,
+        CODE if unit_tests else Kind(),
+    )
     splitting = _Splitting(seed, version, settled or version == 1)
     members = []
     with in_bulk():
@@ -116,7 +127,7 @@ def load_task(
             members.append(
                 _pruned(ready, roles.template, **uses)
                 if ready
-                else _member(name, roles, checker, splitting, **uses)
+                else _member(name, roles, checker or unit_tests, splitting, **uses)
             )
         for member in members if len(members) > 1 or tools or attempts else ():
             if member.judge_models:
@@ -125,8 +136,10 @@ def load_task(
         return mixed([assisted(member, tools, attempts) for member in members])
 
 
-def task_around(problem: Problem, checker: str | Checker | None) -> Task:
+def task_around(problem: Problem, checker: str | Checker | None, unit_tests: UnitTests | None) -> Task:
     """For judging one problem that comes without its task."""
+    if unit_tests and SUITE in problem.data:
+        return CodeTask("", (), (), (problem,), tests=unit_tests)
     if isinstance(checker, str):
         return _GRADED[checker]("", (), (), (problem,))
     return OwnTask("", (), (), (problem,), checker=checker)
@@ -147,7 +160,12 @@ def load_problems(
             one for part in source for one in load_problems(part, task_columns=task_columns, checker=checker)
         ]
     columns = task_columns or {}
-    roles = Roles(_GRADED[checker].kind if checker else Kind(), columns, own_judge=_says_unanswered(columns))
+    roles = Roles(
+        _GRADED[checker].kind if checker else Kind(),
+        columns,
+        own_judge=_says_unanswered(columns),
+        candidate=Kind() if checker else CODE,
+    )
     with in_bulk():
         if memory.is_table(source):
             found = [
@@ -220,7 +238,7 @@ def _pruned(task: Task, template: Template | None, *, trains: bool, tests: bool)
 def _member(
     name: str,
     roles: Roles,
-    checker: str | Checker | None,
+    checker: str | Checker | UnitTests | None,
     splitting: _Splitting,
     *,
     trains: bool,
@@ -241,6 +259,12 @@ def _member(
     notes = [note for found in read.values() for note in found.notes]
     title = unpacked(path).stem if path and path.is_file() else Path(name).name
     pools = pools_of(name, with_distinct_ids(splits), seed, version, trains=trains, tests=tests)
+    if isinstance(checker, UnitTests):
+        if len(kinds := {found.kind is CODE for found in read.values()}) > 1:
+            raise WorkbenchError(f"Only some of the splits of {name} have tests.")
+        if kinds.pop():
+            return CodeTask(title, **pools, instruction=CodeTask.asks, notes=tuple(notes), tests=checker)
+        checker = None
     if isinstance(checker, str):
         return _GRADED[checker](title, **pools, instruction=_GRADED[checker].asks, notes=tuple(notes))
     problems = [problem for own in splits.values() for problem in own]
@@ -288,5 +312,5 @@ def _templated(task: Task, template: Template | None) -> Task:
     if template is None:
         return task
     pools: dict[str, Any] = {pool: tuple(map(template.applied, getattr(task, pool))) for pool in POOLS}
-    instruction = "" if isinstance(task, OwnTask) else task.instruction
+    instruction = "" if isinstance(task, OwnTask | CodeTask) else task.instruction
     return replace(task, **pools, instruction=instruction, templated=template.applied)

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from typing import Any
@@ -23,6 +23,15 @@ class Mixture(CheckedTask):
 
     def score(self, problem: Problem, response: str, correct: bool) -> float:
         return self.members[problem.source].score(problem, response, correct)
+
+    def check_machine(self) -> None:
+        for task in self.members.values():
+            task.check_machine()
+
+    def prefetch_verdicts(self, attempts: Iterable[tuple[Problem, str]]) -> None:
+        listed = list(attempts)
+        for name, task in self.members.items():
+            task.prefetch_verdicts(attempt for attempt in listed if attempt[0].source == name)
 
     def answer(self, problem: Problem, response: str) -> str:
         return self.members[problem.source].answer(problem, response)

@@ -30,6 +30,7 @@ SEARCH = "search:"
 # How a setting names the user's code: by its file, or by the name that an object was given.
 IN_A_FILE = re.compile(r"(.+\.py)(?::(\w*))?")
 GIVEN = re.compile(r"(\w+)@(?:unknown-)?[0-9a-f]{12}")
+TOOLS = ("calculator", "python")
 CHECKERS = ("think2sql", "schema_rl", "swe_rl")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 

@@ -151,6 +151,8 @@ def preset_for(chosen: Mapping[str, Any]) -> dict[str, Any]:
     defaults |= room_for(
         chosen["preset"], names, assisted=bool(chosen.get("tools") or chosen.get("attempts"))
     )
-    if "token_budget" in chosen:
+    if "token_budget" in chosen or "epochs" in chosen:
         del defaults["steps"]
+    if "warmup_share" in chosen:
+        defaults.pop("warmup_steps", None)
     return defaults

@@ -36,7 +36,6 @@ class Checkpoint:
             self._sampler = {_SAMPLER + name: weight for name, weight in models.lagging.weights.items()}
         weights = models.policy.weights.items()
         self._weights = {name: weight.detach().to("cpu", copy=copy).contiguous() for name, weight in weights}
-        # With this and its settings, the checkpoint can be prompted without its task.
         self._prompting = {"instruction": context.task.instruction}
         trained = [weights for hooks in context.method.hooks for weights in hooks.reward_models()]
         self._reward = {
@@ -58,6 +57,12 @@ class Checkpoint:
         state = json.dumps(self._state, default=partial(spelt_out, self._tensors, self._references))
         save_file(self._tensors | self._sampler, folder / "state.safetensors")
         (folder / "state.json").write_text(state, encoding="utf-8")
+
+
+def instruction_in(folder: Path) -> str:
+    """Read the task's instruction, with which a checkpoint can be prompted as it was in training."""
+    with safe_open(folder / "weights.safetensors", "pt") as file:
+        return str((file.metadata() or {}).get("instruction", ""))
 
 
 def load_weights(policy: Model, folder: Path) -> None:

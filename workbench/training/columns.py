@@ -46,7 +46,7 @@ class Columns:
             "old_logprob": self._old_logprob,
             "old_mean_logprob": lambda rows: self.logprob(self._models.sampler, rows, mean=True),
             "ref_logprob": self.ref_logprob,
-            "teacher_logprob": lambda rows: self.logprob(self._models.teacher, rows),
+            "teacher_logprob": lambda rows: self.logprob(self._models.teacher, rows, whole=True),
             "value": self.value,
             "step_index": lambda rows: segments.step_index(self._rollouts, rows),
             "step_score": lambda rows: segments.step_scores(
@@ -65,12 +65,14 @@ class Columns:
         batch.log(**{name: batch.columns[name] for name in needs & LOGGED_NEEDS})
         return batch
 
-    def logprob(self, model: Learner, batch: Batch, *, mean: bool = False) -> Tensor:
-        """Return [B, T] log-probs of the batch's tokens, or with `mean` of the whole vocabulary."""
+    def logprob(self, model: Learner, batch: Batch, *, mean: bool = False, whole: bool = False) -> Tensor:
+        """Return [B, T] log-probs of the batch's tokens, or with `mean` their mean over the vocabulary.
+
+        They are of the truncated distribution where the tokens were drawn from one, unless `whole`.
+        """
         with self._rollouts.stopwatch.phase("score"):
-            return scatter(
-                model.logprobs([episode.rows() for episode in batch.episodes], mean=mean), batch.sampled
-            )
+            units = [episode.rows(whole=whole) for episode in batch.episodes]
+            return scatter(model.logprobs(units, mean=mean), batch.sampled)
 
     def value(self, batch: Batch) -> Tensor:
         with self._rollouts.stopwatch.phase("score"):

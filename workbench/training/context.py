@@ -150,9 +150,10 @@ class Context:
             batch.log(**scored.extras)
         return batch
 
-    def scores(self, responses: Sequence[Answered], steps_done: int | None = None) -> Scored:
-        steps_done = max(self.step - 1, 0) if steps_done is None else steps_done
-        return self.rewards(responses, steps_done, self.settings.planned_steps(self.step, self.progress))
+    def scores(self, responses: Sequence[Answered], *, held_out: bool = False) -> Scored:
+        steps_done = self.step if held_out else max(self.step - 1, 0)
+        planned_steps = self.settings.planned_steps(self.step, self.progress)
+        return self.rewards(responses, steps_done, planned_steps, held_out=held_out)
 
     def new_group(self) -> int:
         """Give an id that no other group of this run has, so that replayed groups stay apart."""

@@ -1,6 +1,7 @@
 """The stages that most methods leave alone."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from workbench.core.batch import Batch
 from workbench.core.episode import Episode
 from workbench.core.problem import Problem
-from workbench.core.settings import Settings
+from workbench.core.settings import OPTIMIZERS, Settings
 from workbench.core.stages import stage
 from workbench.rollout.generate import ORDER
 from workbench.training.context import Context
@@ -63,19 +64,19 @@ def task_reward(batch: Batch) -> Tensor:
 
 @dataclass
 class PolicyAdamW:
-    """AdamW on the policy's trainable weights."""
+    """The run's optimiser, AdamW by default, on the policy's trainable weights."""
 
     optimizer: torch.optim.Optimizer = field(init=False, repr=False, compare=False)
 
     def start(self, context: Context) -> None:
-        self.optimizer = torch.optim.AdamW(context.models.policy.weights.values(), fused=True)
+        self.optimizer = context.models.optimizer(context.models.policy.weights)
 
     def __call__(self, batch: Batch) -> Batch:
         return self.update(batch, batch.context.step)
 
     def update(self, batch: Batch, step: int) -> Batch:
-        """Make the batch's updates, at the learning rate that the warm-up has reached by `step`."""
-        batch.log(learning_rate=set_rate(self.optimizer, batch.context.settings, step))
+        """Make the batch's updates, at the learning rate that the schedule has at `step`."""
+        batch.log(learning_rate=set_rate(self.optimizer, batch.context, step))
         return optimise(batch, self.optimizer, self.epochs(batch))
 
     def epochs(self, batch: Batch) -> list[list[Tensor]]:
@@ -83,8 +84,23 @@ class PolicyAdamW:
         return usual_epochs(batch)
 
 
-def set_rate(optimizer: torch.optim.Optimizer, settings: Settings, step: int, factor: float = 1.0) -> float:
-    rate = settings.learning_rate * min(1.0, step / max(settings.warmup_steps, 1)) * factor
+def scheduled_share(settings: Settings, step: int, steps: int) -> float:
+    """Return the share of `learning_rate` that `step` of `steps` takes. Steps count from 1."""
+    warmup = settings.warmup_steps or math.ceil(settings.warmup_share * steps - 1e-9)
+    if step <= warmup:
+        return step / warmup
+    done = min(1.0, (step - 1 - warmup) / max(steps - warmup, 1))
+    left = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return 1 - (1 - settings.min_lr_share) * (1 - left[settings.lr_schedule])
+
+
+def set_rate(optimizer: torch.optim.Optimizer, context: Context, step: int, factor: float = 1.0) -> float:
+    """Set the rate for the optimiser's own `step`, which is behind the run's if it began late."""
+    settings = context.settings
+    steps = settings.planned_steps(context.step, context.progress) - (context.step - step)
+    rate = settings.learning_rate * scheduled_share(settings, step, steps) * factor
     for group in optimizer.param_groups:
-        group.update(lr=rate, weight_decay=settings.weight_decay)
+        group["lr"] = rate
+        if settings.weight_decay or settings.optimizer in OPTIMIZERS:  # The user's own may bring a decay.
+            group["weight_decay"] = settings.weight_decay
     return rate

@@ -40,7 +40,7 @@ def with_rewards(context: Context, table: pd.DataFrame, episodes: list[Episode])
     if context.rewards.are_verdicts:
         return table
     responses = [Answered.of(episode, not episode.truncated) for episode in episodes]
-    return table.assign(**context.scores(responses, context.step).columns)
+    return table.assign(**context.scores(responses, held_out=True).columns)
 
 
 def log_ratio_to_start(context: Context, episodes: list[Episode]) -> np.ndarray:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -19,6 +20,7 @@ from workbench.core.settings import Settings
 from workbench.core.task import Task
 from workbench.models.named import Models
 from workbench.rollout.rewards import Rewards
+from workbench.runs.run import Run
 from workbench.runs.writer import RunWriter, Save
 from workbench.training import incidents, records
 from workbench.training.checkpoints import Checkpoint, encode_memory, load_checkpoint
@@ -34,6 +36,7 @@ from workbench.training.preflight import (
     without_overlong,
 )
 from workbench.training.step import train_step
+from workbench.training.validation import Curve, best_step, is_out_of_patience, validate
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Counters:
     logged_tokens: int = 0
     had_signal: bool = False
     recent_norms: list[float] = field(default_factory=list)
+    validation: Curve = field(default_factory=list)
 
     def progress(self, settings: Settings) -> float:
         return settings.share_done(self.step, self.generated_tokens)
@@ -61,9 +65,10 @@ class Trainer:
         load_rewards: Callable[[Settings, Task], Rewards],
         checkpoint: Path | None = None,
     ) -> None:
-        check_pools(task, settings, "train", settings.eval_split)
+        validated = ["validation"] * bool(settings.best_metric)
+        check_pools(task, settings, "train", settings.eval_split, *validated)
         check_labels(method, settings, task)
-        task, dropped = without_overlong(task, models, settings)
+        task, dropped = without_overlong(task, models, settings, *validated)
         self.warnings = [*task.notes, *dropped, *warnings_about(method, settings, task)]
         self.warnings += cut_responses(method, task, models)
         self.context = context = Context(method, settings, task, models, load_rewards)
@@ -104,14 +109,20 @@ class Trainer:
             while True:
                 finished = counters.progress(settings) >= 1
                 due = finished or counters.step == 0 or _every(settings.eval_every, counters.step)
+                samples, is_best = None, False
                 if due and not writer.holds("evaluations", counters.step):
                     shown.set_postfix_str("evaluating")
-                    for table, rows in (tables := held_out_tables(context)).items():
-                        writer.add(table, counters.step, rows)
-                    _warn_of_errors(writer, (samples := tables["evaluations"]).error)
+                    samples = self._logged_evaluation(writer)
                     shown.set_postfix_str(f"held-out pass@1 {samples.correct.mean():.2f}", refresh=False)
-                if finished or _every(settings.checkpoint_every, counters.step):
-                    writer.checkpoint(counters.step, Checkpoint(context, asdict(counters)).save)
+                if due and settings.best_metric:
+                    if counters.step not in dict(counters.validation):
+                        counters.validation.append((counters.step, validate(context, samples)))
+                    is_best = 0 < counters.step == best_step(settings, counters.validation)
+                    finished |= is_out_of_patience(settings, counters.validation)
+                writer.count(context.rewards.take_counts())
+                if finished or is_best or _every(settings.checkpoint_every, counters.step):
+                    save = Checkpoint(context, asdict(counters)).save
+                    writer.checkpoint(counters.step, save, **self._validation_so_far(writer, finished))
                 if finished:
                     break
                 if not math.isnan(accuracy := self._logged_step(writer)["accuracy"]):
@@ -122,6 +133,26 @@ class Trainer:
                 writer.warn("Every group had equal rewards and no credit, so the reward taught nothing.")
         for warning in idle_parts.warnings():
             writer.warn(warning)
+
+    def _logged_evaluation(self, writer: RunWriter) -> pd.DataFrame:
+        for table, rows in (tables := held_out_tables(self.context)).items():
+            writer.add(table, self.counters.step, rows)
+        _warn_of_errors(writer, tables["evaluations"].error)
+        return tables["evaluations"]
+
+    def _validation_so_far(self, writer: RunWriter, finished: bool) -> dict[str, Any]:
+        """Describe it for the manifest. A branch may lack the checkpoint of what was then the best step."""
+        settings, counters = self.context.settings, self.counters
+        if not settings.best_metric:
+            return {}
+        saved = [*Run(writer.folder).checkpoint_steps, counters.step]
+        return {
+            "validation": {
+                "curve": counters.validation.copy(),
+                "best_step": best_step(settings, counters.validation, saved),
+                "stopped_early": finished and counters.progress(settings) < 1,
+            }
+        }
 
     def _logged_step(self, writer: RunWriter) -> dict[str, float]:
         context, counters, started = self.context, self.counters, time.perf_counter()
@@ -141,6 +172,10 @@ class Trainer:
             writer.warn("Some steps trained on nothing: selection kept no episode. See trained_episodes.")
 
         metrics = records.step_metrics(context, collected, trained)
+        writer.count(counts := context.rewards.take_counts())
+        metrics |= {f"{label}.{name}": count for label, own in counts.items() for name, count in own.items()}
+        if any(own["failures"] for own in counts.values()):
+            writer.warn("A judge gave no verdict on some responses, so they got no reward and no credit.")
         idle = not metrics["tied_share"] < 1 and len(trained) > 0 and not trained.credit.any()
         counters.had_signal |= not idle
         if spike := incidents.spike(context, metrics["grad_norm"], counters.recent_norms, writer.incidents):

@@ -82,11 +82,8 @@ def warnings_about(method: Method, settings: Settings, task: Task) -> list[str]:
         notes.append(
             f"No stage of {method.name} declares that it needs `teacher_logprob`, so teacher has no effect."
         )
-    if settings.top_p < 1:
-        notes.append(
-            f"top_p {settings.top_p} samples from a truncated distribution, while the loss uses the whole "
-            "one: the gradient is biased."
-        )
+    if settings.top_k == 1:
+        notes.append("top_k 1 leaves the model no choice, and so no gradient.")
     return notes
 
 

@@ -9,6 +9,7 @@ from workbench.views.explorer import credit
 from workbench.views.fronts import frontier, pareto, proxy
 from workbench.views.outcomes import cost, forest
 from workbench.views.page import report, verdicts
+from workbench.views.reward_parts import rewards
 from workbench.views.search import scaling, tree
 from workbench.views.swept import against
 
@@ -28,6 +29,7 @@ __all__ = [
     "pass_at_k",
     "proxy",
     "report",
+    "rewards",
     "scaling",
     "slider",
     "source",

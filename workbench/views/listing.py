@@ -53,7 +53,7 @@ class Listing:
         if known == version and status != "running":
             return row
         run = self.runs[folder.name] = self.runs[folder.name] if known == version else Run(folder)
-        status, evaluated = run.status, run.steps("evaluations")
+        status, evaluated = run.status, run.evaluated_steps
         held_out = [
             run.at("evaluations", step, ["problem_id", "correct", "entropy", "length"])
             for step in evaluated[:1] + evaluated[1:][-1:]

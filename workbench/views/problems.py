@@ -22,7 +22,7 @@ class Evaluations:
     """The evaluations of some runs, each read once. `steps` are those that a slider offers."""
 
     def __init__(self, runs: list[Run]) -> None:
-        self._steps = {run: steps for run in runs if (steps := run.steps("evaluations"))}
+        self._steps = {run: steps for run in runs if (steps := run.evaluated_steps)}
         self.runs = list(self._steps)
         self.from_the_start = set(filter(evaluated_untrained, self.runs))
         steps = sorted({step for own in self._steps.values() for step in own})

@@ -31,6 +31,7 @@ from workbench.views.entropies import entropy
 from workbench.views.explorer import credit
 from workbench.views.outcomes import cost_chart, cost_of, forest_chart, forest_of
 from workbench.views.plot import Plot
+from workbench.views.reward_parts import rewards
 from workbench.views.search import has_trees, scaling, tree
 from workbench.views.swept import against, swept
 from workbench.views.tables import (
@@ -188,6 +189,8 @@ class Section:
         if logged:
             names = [*(name for name in logged if name in _LEARNING), *self._rewards]
             views["Training curves"] = metric(runs, *names, title="Is it learning?")
+            if any(len(run.settings.rewards or ()) > 1 for run in runs if run.origin == "trained"):
+                views["The reward's parts"] = rewards(runs)
             views["Symptoms of trouble"] = diagnose(runs)
         views["The answers, token by token"] = credit(runs)
         return views | ({"The searches, step by step": tree(runs)} if any(map(has_trees, runs)) else {})

@@ -40,7 +40,8 @@ _RESPONSES, _CONTINUATIONS = 8, 8
 _EPOCHS, _BATCH, _HEAD_RATE = 3, 32, 0.01
 _DECIDING = {"max_new_tokens", "temperature", "top_p", "truncated", "lora_rank", "lora_alpha", "load_in_4bit"}
 _DECIDING |= {"system_prompt", "use_chat_template", "chat_template_kwargs", "precision", "sampler", "backend"}
-_DECIDING |= {"prompt_template", "stop"}
+_DECIDING |= {"prompt_template", "stop", "top_k", "min_p"}
+_DECIDING |= {"lora_targets", "lora_modules_to_save", "use_rslora", "continue_adapter"}
 
 
 class VerifierModel(ValueModel):
@@ -73,8 +74,8 @@ class LearnedScorer:
     def __init__(self, context: Context) -> None:
         self._context, body = context, copy_of(context.models.start.weights)
         # An adapter's random half depends on the run's seed, and this model must not.
-        generator = torch.Generator().manual_seed(0)
-        for weight in (weight for name, weight in body.items() if ".lora_A." in name):
+        generator, is_new = torch.Generator().manual_seed(0), not context.settings.continue_adapter
+        for weight in (weight for name, weight in body.items() if ".lora_A." in name and is_new):
             weight.copy_((2 * torch.rand(weight.shape, generator=generator) - 1) / weight.shape[1] ** 0.5)
         self.model = VerifierModel(context.models.policy, body)
         # Generated to label its training data.
@@ -96,7 +97,9 @@ class LearnedScorer:
         return Row(context.rollouts.prompt_ids(problem), (*ids, 0), tuple(scored))
 
     def fit(self, labelled: Labelled, rng: np.random.Generator) -> None:
-        settings, optimizer = self._context.settings, self.model.optimizer()
+        # Always AdamW: this model is cached, and serves runs with any optimiser.
+        groups = [{"params": [*own.values()]} for own in (self.model.body, self.model.heads())]
+        settings, optimizer = self._context.settings, torch.optim.AdamW(groups, fused=True)
         rate = 3e-4 if is_built_in(settings) else 2e-4 if settings.lora_rank else 1e-5
         units = [[self.row(*attempt)] for attempt, _ in labelled]
         order = np.concatenate([rng.permutation(len(units)) for _ in range(_EPOCHS)])

@@ -23,7 +23,7 @@ class PrefixValues(SideModel):
     def __init__(self, context: Context, *, shared: bool = False) -> None:
         name = "value_model"
         super().__init__(
-            ValueModel(name, context.models.policy, None) if shared else value_model(context, name)
+            context, ValueModel(name, context.models.policy, None) if shared else value_model(context, name)
         )
 
     @staticmethod

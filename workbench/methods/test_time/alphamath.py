@@ -112,7 +112,7 @@ class WithAValueHead(PolicyAdamW):
 
     def __call__(self, batch: Batch) -> Batch:
         context, values = batch.context, PrefixValues.of_run(batch.context)
-        batch.log(learning_rate=set_rate(self.optimizer, context.settings, context.step))
+        batch.log(learning_rate=set_rate(self.optimizer, context, context.step))
         self.optimizer.param_groups[-1]["lr"] = self.head_rate
         if len(batch):
             output, target = values.of_tokens(batch), step_targets(batch)

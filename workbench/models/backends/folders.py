@@ -11,6 +11,7 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.models.hardware import is_out_of_memory
+from workbench.models.sources import BRINGS_CODE, Source
 
 _IN_A_LAYER = re.compile(r"(.*?\.)\d+\..*(?:weight|proj\.bias)")
 # A module's path in an adapter's key, and what follows it.
@@ -18,17 +19,22 @@ _ADAPTED = re.compile(r"(.+?)((?:\.base_layer)*\.(?:lora_|ia3_|token_adapter|wei
 _WRAPPERS = ("base_model", "model", "language_model")
 
 
-def read_model(folder: Path, dtype: torch.dtype, **options: Any) -> Any:
+def read_model(source: Source, dtype: torch.dtype, **options: Any) -> Any:
     from transformers import AutoModelForCausalLM
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    options |= {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
+    folder = source.folder
+    options |= {"use_safetensors": True, "trust_remote_code": source.is_trusted, "output_loading_info": True}
     try:
         model, found = AutoModelForCausalLM.from_pretrained(
             folder, dtype=dtype, ignore_mismatched_sizes=True, **options
         )
     except (OSError, ValueError, SafetensorError) as error:
+        if "trust_remote_code" in str(error) and not source.is_trusted:
+            raise WorkbenchError(
+                f"{folder} {BRINGS_CODE} If you trust that, set trust_remote_code."
+            ) from None
         cause = str(error).splitlines()[0]
         raise WorkbenchError(f"{folder} does not load as a causal language model: {cause}") from error
     stacks = {layer[1] for layer in map(_IN_A_LAYER.fullmatch, model.state_dict()) if layer}

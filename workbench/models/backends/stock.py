@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,12 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import atomic, cache_dir, locked
 from workbench.core.settings import Settings
+from workbench.models.backends.adapters import adapter_weights, add_lora, frozen_part
 from workbench.models.backends.folders import read_model, stored_dtype, with_adapter_merged
 from workbench.models.backends.rounding import carried_over, dithered
 from workbench.models.builtin.network import Network
-from workbench.models.sources import Source
+from workbench.models.sources import Source, refuse_merging_4bit
 from workbench.runs.run import precision_of
-
-# PEFT refuses their `out_proj`, which a fused kernel reads without calling it.
-_MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 def load(source: Source, settings: Settings, *, trains: bool = True) -> tuple[Network, Any]:
@@ -39,9 +38,8 @@ def load(source: Source, settings: Settings, *, trains: bool = True) -> tuple[Ne
         config = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-        model = read_model(
-            whole_model(source, settings), dtype, quantization_config=config, device_map={"": settings.device}
-        )
+        whole = replace(source, folder=whole_model(source, settings))
+        model = read_model(whole, dtype, quantization_config=config, device_map={"": settings.device})
         _keep_4bit_gradients(model)
     else:
         model = _read_for_bf16(source, dtype) if settings.precision == "bf16" else read_merged(source)
@@ -84,8 +82,8 @@ def _read_for_bf16(source: Source, dtype: torch.dtype) -> Any:
     trained.
     """
     if source.base is None and (stored := stored_dtype(source.folder)) == torch.bfloat16:
-        return read_model(source.folder, dtype)
-    model = read_merged(source) if source.base else read_model(source.folder, stored)
+        return read_model(source, dtype)
+    model = read_merged(source) if source.base else read_model(source, stored)
     precise = getattr(model, "_keep_in_fp32_modules_strict", None) or ()
     for name, weight in model.named_parameters():
         if not any(part in name for part in precise):
@@ -101,7 +99,7 @@ def load_tokenizer(source: Source) -> Any:
         if source.base is None:
             raise WorkbenchError(f"{source.folder} holds no tokenizer. Save one beside the weights.")
         return load_tokenizer(source.base)
-    return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
+    return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=source.is_trusted)
 
 
 def stop_ids(source: Source) -> list[int | list[int] | None]:
@@ -121,8 +119,9 @@ def read_merged(source: Source) -> Any:
     not its base.
     """
     if source.base is None:
-        return read_model(source.folder, torch.float32)
+        return read_model(source, torch.float32)
     if run := source.run:
+        refuse_merging_4bit(run)
         model, adapted = read_checkpoint(source.base, run.weights_settings, source.folder)
         return adapted.merge_and_unload() if adapted else model
     return with_adapter_merged(read_merged(source.base), source.folder)
@@ -131,10 +130,12 @@ def read_merged(source: Source) -> Any:
 def read_checkpoint(start: Source, settings: Settings, checkpoint: Path | None) -> tuple[Any, Any]:
     """Return a run's model in fp32, and its PEFT model if it has an adapter."""
     with torch.random.fork_rng(devices=[]):
-        model = read_merged(start).requires_grad_(not settings.lora_rank)
+        model = read_merged(frozen_part(start, settings)).requires_grad_(not settings.lora_rank)
         adapted = add_lora(model, settings) if settings.lora_rank else None
     if checkpoint is not None:
         put_weights(model, load_file(checkpoint / "weights.safetensors"), checkpoint)
+    elif settings.continue_adapter:
+        put_weights(model, adapter_weights(start, model), start.folder)
     return model, adapted
 
 
@@ -167,26 +168,3 @@ def fitted(
         name: found[name] if name in found else w.detach() * (".lora_B." not in name)
         for name, w in own.items()
     }
-
-
-def _experts_of(model: Any) -> list[str]:
-    """Name the weights of the model's experts, which in each layer are one stack of matrices, and no linear
-    layers.
-    """
-    stacks = (name for name, weight in model.named_parameters() if weight.ndim == 3)
-    return sorted({".".join(name.split(".")[-2:]) for name in stacks if "expert" in name or "moe" in name})
-
-
-def add_lora(model: Any, settings: Settings) -> Any:
-    from peft import LoraConfig, get_peft_model
-
-    torch.manual_seed(settings.seed)
-    config = LoraConfig(
-        r=settings.lora_rank,
-        lora_alpha=settings.resolved_lora_alpha,
-        target_modules="all-linear",
-        target_parameters=_experts_of(model) or None,
-        exclude_modules=["out_proj"] if model.config.model_type in _MAMBAS else None,
-        fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
-    )
-    return get_peft_model(model, config, autocast_adapter_dtype=True).eval()

@@ -14,6 +14,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import cache_dir
 from workbench.core.settings import Settings
 from workbench.models.backends import vllm
+from workbench.models.backends.adapters import checked_targets
 from workbench.models.backends.stock import whole_model
 from workbench.models.builtin.network import Network
 from workbench.models.builtin.plain import PlainReader
@@ -46,7 +47,7 @@ def load(source: Source, settings: Settings, *, takes_turns: bool) -> tuple[Netw
     """Load the network, and return it with its PEFT model. Only a run that serves as a reward has none."""
     api = import_unsloth(settings)
     folder, bf16 = whole_model(source, settings), settings.precision == "bf16"
-    longest = vllm.longest_sequence(folder, settings, takes_turns)
+    longest = vllm.longest_sequence(source, settings, takes_turns)
     checkpointing = "unsloth" if settings.gradient_checkpointing else False
     engine = (
         {
@@ -67,7 +68,7 @@ def load(source: Source, settings: Settings, *, takes_turns: bool) -> tuple[Netw
         load_in_4bit=settings.load_in_4bit,
         full_finetuning=False,
         use_exact_model_name=True,
-        trust_remote_code=False,
+        trust_remote_code=source.is_trusted,
         device_map={"": 0},
         use_gradient_checkpointing=checkpointing,
         fast_inference=bool(engine),
@@ -97,8 +98,10 @@ def _with_adapter(api: Any, model: Any, settings: Settings, checkpointing: str |
     adapted = api.get_peft_model(
         model,
         r=settings.lora_rank,
-        target_modules=sorted({name.rpartition(".")[2] for name in linear} - {"lm_head"}),
+        target_modules=checked_targets(model, settings)
+        or sorted({name.rpartition(".")[2] for name in linear} - {"lm_head"}),
         lora_alpha=settings.resolved_lora_alpha,
+        use_rslora=settings.use_rslora,
         lora_dropout=0.0,
         use_gradient_checkpointing=checkpointing,
         random_state=settings.seed,

@@ -35,10 +35,11 @@ def allowed_rank(rank: int) -> int:
     return min(allowed for allowed in VLLM_RANKS if allowed >= rank)
 
 
-def longest_sequence(folder: Path, settings: Settings, takes_turns: bool) -> int:
+def longest_sequence(source: Source, settings: Settings, takes_turns: bool) -> int:
     from transformers import AutoConfig
 
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+    folder = whole_model(source, settings)
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=source.is_trusted).get_text_config()
     response = max(settings.max_new_tokens, settings.eval_token_limit)
     wanted = (settings.max_prompt_tokens or _PROMPT_TOKENS) + response
     if settings.max_context_tokens:
@@ -59,10 +60,9 @@ class VllmSampler:
         self._fused_experts = any(
             ".experts." in name and ".lora_" in name for name, _ in model.named_parameters()
         )
-        folder = whole_model(source, settings)
-        self.longest = longest_sequence(folder, settings, takes_turns)
+        self.longest = longest_sequence(source, settings, takes_turns)
         self._engine = (
-            model.vllm_engine if self._shared else _start(folder, settings, self.longest, self._fused_experts)
+            model.vllm_engine if self._shared else _start(source, settings, self.longest, self._fused_experts)
         )
         config = self._engine.llm_engine.model_config
         # Unsloth never wakes an engine whose sleep mode it has turned off, as for a multimodal model.
@@ -99,6 +99,8 @@ class VllmSampler:
                 n=1,
                 temperature=request.temperature,
                 top_p=request.top_p,
+                top_k=request.top_k,
+                min_p=request.min_p,
                 max_tokens=room,
                 # From the row's own random numbers, so that no two rows or steps share a seed.
                 seed=int.from_bytes(hashlib.sha256(draws.tobytes()).digest()[:7]),
@@ -161,15 +163,15 @@ class VllmSampler:
         self._engine.llm_engine.engine_core.shutdown()
 
 
-def _start(folder: Path, settings: Settings, longest: int, fused_experts: bool) -> Any:
+def _start(source: Source, settings: Settings, longest: int, fused_experts: bool) -> Any:
     set_environment()
     try:
         from vllm import LLM
     except Exception as error:  # As where it was built for another torch or CUDA.
         raise WorkbenchError(f"vllm is installed but does not import: {error}") from error
     return LLM(
-        model=str(folder),
-        trust_remote_code=False,
+        model=str(whole_model(source, settings)),
+        trust_remote_code=source.is_trusted,
         dtype="bfloat16" if settings.precision == "bf16" else "float32",
         seed=settings.seed,
         max_model_len=longest,

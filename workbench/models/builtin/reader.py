@@ -61,7 +61,7 @@ class Reader(Protocol):
         """Open a decoder for up to `limit` new tokens. The weights must not change while it is open."""
 
     def choose(
-        self, logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float, top: int
+        self, logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw one token for each row from its state's logits, as `choice.choose` does."""
 

@@ -11,6 +11,7 @@ from workbench.core.episode import Ids, Sample
 from workbench.core.errors import BadStepError
 from workbench.models.builtin.blend import Blend, Steer, decoding
 from workbench.models.builtin.reader import Decoder, Reader, Refillable
+from workbench.models.builtin.truncation import truncate
 from workbench.models.hardware import memory_for
 from workbench.models.protocols import Request
 
@@ -54,6 +55,7 @@ class _Drawn:
         self._stops, self._rooms = np.array(request.stop_ids), np.array(request.rooms)
         self._ids = np.zeros((count, self.limit, 1 + request.top), np.int64)
         self._measures = np.zeros((count, self.limit, 2 + request.top), np.float32)
+        self._support = np.zeros((count, self.limit), np.int32)
         self._lengths, self._finished = np.zeros(count, np.int64), np.zeros(count, bool)
         self.waiting, self.running = range(count), np.zeros(0, np.int64)
 
@@ -67,9 +69,12 @@ class _Drawn:
         """Draw a token for each running row. Returns which of them go on, and the tokens."""
         request, rows = self._request, self.running
         at = rows, self._lengths[rows]
-        tokens, measured = reader.choose(
-            decoder.logits, decoder.state, request.draws[at], request.temperature, request.top_p, request.top
-        )
+        logits, state = decoder.logits, decoder.state
+        if request.truncates:
+            logits, support, entropy = truncate(logits, request)
+        tokens, measured = reader.choose(logits, state, request.draws[at], request.temperature, request.top)
+        if request.truncates:
+            self._support[at], measured[:, -1] = support.cpu().numpy()[state], entropy.cpu().numpy()[state]
         if not np.isfinite(measured[:, 0]).all():
             raise BadStepError(
                 "The model's log-probs are not finite. Lower learning_rate, or use precision fp32."
@@ -93,4 +98,8 @@ class _Drawn:
 
         sampled = by_row(ids[:, :1]), by_row(measures[:, :1]), by_row(measures[:, -1:])
         alternatives = by_row(ids[:, 1:]), by_row(measures[:, 1:-1])
-        return list(map(Sample, *sampled, self._finished.tolist(), *alternatives))
+        samples = list(map(Sample, *sampled, self._finished.tolist(), *alternatives))
+        if not self._request.truncates:
+            return samples
+        supports = by_row(self._support[drawn][:, None])
+        return [sample._replace(support=own) for sample, own in zip(samples, supports, strict=True)]

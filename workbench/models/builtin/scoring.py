@@ -7,17 +7,56 @@ from itertools import compress
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from workbench.core.episode import Ids, Row
 from workbench.models.builtin.network import Network
 from workbench.models.builtin.reader import Scores
+from workbench.models.builtin.truncation import least_kept, log_mass
 from workbench.models.fast.tree import shared_length
+from workbench.models.protocols import Request
+
+_LOGITS_PER_BLOCK = 2**23
 
 
 def score(network: Network, rows: Sequence[Row], temperature: float, *, entropy: bool = False) -> Scores:
     with network.autocast():
         states, owners = states_before(network, rows)
+        if any(row.support for row in rows):
+            return _score_truncated(network, states.index_select(0, owners), rows, temperature, entropy)
         return network.reader.score(states, owners, _targets(network, rows), temperature, entropy)
+
+
+def _score_truncated(
+    network: Network, states: Tensor, rows: Sequence[Row], temperature: float, entropy: bool
+) -> Scores:
+    """Ranking needs each token's whole logits, so those are made for a block of tokens at a time."""
+
+    def of_block(states: Tensor, target: Tensor, support: Tensor) -> list[Tensor]:
+        whole = (network.reader.logits(states) / temperature).log_softmax(1)
+        logprob = whole.gather(1, target[:, None])[:, 0] - log_mass(whole, target, support)
+        return [logprob, -(whole.exp() * whole).sum(1), whole.detach().mean(1)] if entropy else [logprob]
+
+    size = _tokens_per_block(network)
+    columns = (column.split(size) for column in (states, _targets(network, rows), _supports(network, rows)))
+    blocks = [
+        checkpoint(of_block, *block, use_reentrant=False, preserve_rng_state=False)
+        for block in zip(*columns, strict=True)
+    ]
+    return Scores(*map(torch.cat, zip(*blocks, strict=True)))
+
+
+def supports_under(network: Network, rows: Sequence[Row], request: Request) -> list[int]:
+    """Count the tokens that the request would draw each scored token among."""
+    with network.autocast():
+        states, owners = states_before(network, rows)
+        blocks = map(network.reader.logits, states.split(_tokens_per_block(network)))
+        counts = [(logits >= least_kept(logits, request)).sum(1) for logits in blocks]
+    return torch.cat(counts)[owners].tolist()
+
+
+def _tokens_per_block(network: Network) -> int:
+    return max(1, _LOGITS_PER_BLOCK // len(network.model.get_input_embeddings().weight))
 
 
 def distribution(network: Network, rows: Sequence[Row], temperature: float) -> Tensor:
@@ -34,14 +73,22 @@ def score_with_distribution(network: Network, rows: Sequence[Row], temperature: 
     """
     whole = distribution(network, rows, temperature)
     target = _targets(network, rows)[:, None]
-    logprob = whole.gather(1, target)[:, 0].cpu()
+    kept = log_mass(whole, target[:, 0], _supports(network, rows)) if any(row.support for row in rows) else 0
+    logprob = (whole.gather(1, target)[:, 0] - kept).cpu()
     entropy, mean = -(whole.exp() * whole).sum(1).cpu(), whole.detach().mean(1).cpu()
-    return Scores(logprob, entropy, mean, whole.scatter(1, target, logprob.to(whole.device)[:, None]))
+    return Scores(
+        logprob, entropy, mean, whole.scatter(1, target, (logprob.to(whole.device) + kept)[:, None])
+    )
 
 
 def _targets(network: Network, rows: Sequence[Row]) -> Tensor:
     target = np.array([token for row in rows for token in compress(row.tail, row.scored)])
     return torch.from_numpy(target).to(network.device)
+
+
+def _supports(network: Network, rows: Sequence[Row]) -> Tensor:
+    supports = [count for row in rows for count in row.support or (0,) * sum(row.scored)]
+    return torch.tensor(supports, device=network.device)
 
 
 def states_before(network: Network, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
@@ -88,7 +135,7 @@ class _Size:
         self._prompt: Ids = ()
 
     def add(self, rows: Sequence[Row]) -> None:
-        for prompt, tail, _ in rows:
+        for prompt, tail, *_ in rows:
             if prompt != self._prompt:
                 self._unshared += len(prompt) - shared_length(prompt, self._prompt)
             self._rows, self._unshared, self._prompt = self._rows + 1, self._unshared + len(tail), prompt

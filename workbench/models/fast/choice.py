@@ -10,7 +10,7 @@ LOGITS_AT_ONCE = 2**20
 
 
 def choose(
-    logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float, top: int
+    logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each row, a token from its state's distribution.
 
@@ -28,7 +28,7 @@ def choose(
         part = logits[start : start + size]
         log_probs = (part if temperature in (0, 1) else part.div_(temperature)).log_softmax(1)
         probs = torch.exp(log_probs, out=part)
-        chosen = _draw(_nucleus(probs, top_p), own, uniform) if temperature else probs.argmax(1)[own]
+        chosen = _draw(probs, own, uniform) if temperature else probs.argmax(1)[own]
         ids = torch.cat([chosen[:, None], _likeliest(probs, top)[own]], 1) if top else chosen[:, None]
         measured = [log_probs[own[:, None], ids], -log_probs.mul_(probs).sum(1, keepdim=True)[own]]
         tokens[rows], measures[rows] = ids.cpu().numpy(), torch.cat(measured, 1).cpu().numpy()
@@ -46,13 +46,6 @@ def _likeliest(probs: Tensor, count: int) -> Tensor:
     rest = torch.arange(whole, words, device=probs.device).expand(len(probs), -1)
     members = torch.cat([inside.flatten(1), rest], 1)
     return members.gather(1, probs.gather(1, members).topk(count).indices)
-
-
-def _nucleus(probs: Tensor, top_p: float) -> Tensor:
-    if top_p == 1:
-        return probs
-    ranked, order = probs.sort(-1, descending=True)
-    return probs.scatter(1, order, ranked * (ranked.cumsum(-1) - ranked < top_p))
 
 
 def _draw(probs: Tensor, state: Tensor, uniform: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ def serve(meeting: str, rank: int, size: int) -> None:
 
 def _source(fields: dict[str, Any]) -> Source:
     base = fields["base"] and _source(fields["base"])
-    return Source(Path(fields["folder"]), fields["identity"], base, fields["recipe"])
+    return Source(Path(fields["folder"]), fields["identity"], base, fields["recipe"], fields["is_trusted"])
 
 
 def _leave() -> NoReturn:

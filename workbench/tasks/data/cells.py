@@ -15,6 +15,10 @@ class RowError(Exception):
     """Why a row is no problem. Its reader adds where the row is."""
 
 
+class UnusableRowError(RowError):
+    """Why a row is left out of any source. Public data sets are known to have such rows."""
+
+
 class Structured(str):
     """The text of an answer that is a list or a mapping. Users' functions are given its `value`."""
 

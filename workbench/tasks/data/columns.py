@@ -44,14 +44,15 @@ _ABOUT = re.compile(
     r"(?:.*_)?(?:u?u?id|ids|qid|idx|ind|index|hash|url|link|type|level|source|src|split|date|time|timestamp"
     r"|year|version|score|rate|rating|count|length|tokens|tags?|category|subject|topic|subfield|domain|task"
     r"|dataset|lang|language|author|annotator|model|name|difficulty|grade|ability|unit|concept"
-    r"|exam|contest|repo|commit|term|complexity|section|chapter|skill|keywords?|unnamed:_\d+)"
+    r"|exam|contest|repo|commit|term|complexity|section|chapter|skill|keywords?"
+    r"|skill_types|auxiliary_space|unnamed:_\d+)"
 )
 # Columns that hold the answer, the way to it or its tests, and the bookkeeping of well-known data sets.
 _NEVER_SHOWN = re.compile(
     r"(?:.*_)?(?:answer|solutions?|rationale|reasoning|explanation|cot|cot_content|steps|formula|equations?"
     r"|labels?|targets?|gold|ground_truth|outputs?|responses?|completions?|generations?|patch|tests?|toks"
     r"|meta|metadata|info|pred)(?:_\d+|_idx|_index)?|.+_answers|(?:gold|golden|correct|reference|original)_.*"
-    r"|test_\w+|\w+_to_(?:pass|fail)|reward_model|gt|licen[cs]e|other|exp|support|supporting_facts"
+    r"|(?:challenge_)?test_\w+|\w+_to_(?:pass|fail)|reward_model|gt|licen[cs]e|other|exp|support|supporting_facts"
     r"|facts?\d?|decomposition"
     r"|ctx_[ab]|entry_point|meshes|metamap_phrases|entity_pages|search_results|hints_text|created_at"
     r"|table_for_pd|mc2_targets|correctness_\w+|is_\w+|finish_reasons?|question_source|\w+_toks_no_value"

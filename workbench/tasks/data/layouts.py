@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from workbench.tasks.data.choices import READINGS
 from workbench.tasks.data.columns import USUAL, Layout, cell_at, path_to, plain_name
 from workbench.tasks.data.comparisons import COMPARED, compares
 from workbench.tasks.data.template import Template
+from workbench.tasks.datafiles.reading import column_names
 from workbench.tasks.datafiles.table import Table
 
 Columns = Mapping[str, str | Sequence[str] | None]
@@ -23,12 +24,14 @@ _SEVERAL = ("context", "choices", "distractors", "ignore")
 class Kind(NamedTuple):
     """What a checker reads from a row: the usual `names` of its roles, and which of them it `needs`.
 
-    `complete` takes the problem so far, each role's cell, and the folder of the file.
+    `complete` takes the problem so far, each role's cell, and the folder of the file. A kind that
+    `is_shown_by` a table's column names needs no setting.
     """
 
     names: Mapping[str, str] = {}
     needs: tuple[str, ...] = ("question", "answer")
     complete: Callable[[Problem, Mapping[str, Any], Path], Problem] | None = None
+    is_shown_by: Callable[[Collection[str]], bool] = lambda columns: False
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,27 @@ class Roles:
     template: Template | None = None
     own_judge: bool = False
     judged: Collection[str] = ()
+    # It takes the place of `kind` for a table that shows it.
+    candidate: Kind = field(default_factory=Kind)
 
     def __post_init__(self) -> None:
-        for role in self.named.keys() - (roles := {*USUAL, *READINGS, *COMPARED, *self.kind.names}):
+        for role in self.named.keys() - (
+            roles := {*USUAL, *READINGS, *COMPARED, *self.kind.names, *self.candidate.names}
+        ):
             raise unknown("entry of task_columns", role, roles)
+
+    def for_table(self, table: Table) -> "Roles":
+        first = {name: structure_of(cell) for name, cell in table.rows[0].items()}
+        columns = set(map(plain_name, column_names(first)))
+        # A column that the user has given a role counts as one of that role's usual name.
+        columns |= {names.split()[0] for role, names in self.candidate.names.items() if self.named.get(role)}
+        columns -= {
+            name
+            for role, names in self.candidate.names.items()
+            if self.named.get(role, "") is None
+            for name in names.split()
+        }
+        return replace(self, kind=self.candidate) if self.candidate.is_shown_by(columns) else self
 
     @property
     def reading(self) -> str | None:
@@ -67,6 +87,7 @@ class Roles:
         known = {
             name for role in (*USUAL, "chosen", "rejected", *self.kind.names) for name in self.names(role)
         }
+        known |= {name for names in self.candidate.names.values() for name in names.split()}
         known |= set(map(plain_name, self.template.fields if self.template else ()))
         return lambda name: plain_name(name) in known
 

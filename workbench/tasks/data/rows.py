@@ -12,7 +12,15 @@ from workbench.core.problem import Comparison, Problem, spoken, squeezed
 from workbench.core.progress import counted
 from workbench.tasks.data import choices
 from workbench.tasks.data.answer_columns import AnswerColumns, options_of_row
-from workbench.tasks.data.cells import RowError, is_blank, structure_of, text_of, tidy, verbatim
+from workbench.tasks.data.cells import (
+    RowError,
+    UnusableRowError,
+    is_blank,
+    structure_of,
+    text_of,
+    tidy,
+    verbatim,
+)
 from workbench.tasks.data.choices import Options
 from workbench.tasks.data.columns import (
     FOLLOWS,
@@ -24,7 +32,7 @@ from workbench.tasks.data.columns import (
 )
 from workbench.tasks.data.comparisons import compared, compares
 from workbench.tasks.data.golds import LONGEST_BARE_SOLUTION, in_order
-from workbench.tasks.data.layouts import Roles
+from workbench.tasks.data.layouts import Kind, Roles
 from workbench.tasks.data.messages import chat_of, earlier_turns
 from workbench.tasks.datafiles.table import Table
 
@@ -49,11 +57,17 @@ class Found(NamedTuple):
     rows: list[Row]
     notes: list[str]
     unshown: dict[str, str]
+    kind: Kind
 
 
 def read_problems(table: Table, roles: Roles, folder: Path, *, strict: bool = True) -> Found:
     """Unless `strict`, faulty rows are counted and left out: a public data set cannot be mended."""
-    found, faults, layouts = Found(table, [], [], {}), [], dict[tuple[str, ...], Layout]()
+    roles, unusable = roles.for_table(table), list[str]()
+    found, faults, layouts = (
+        Found(table, [], [], {}, roles.kind),
+        list[str](),
+        dict[tuple[str, ...], Layout](),
+    )
     if table.textual:
         _tidy(table, roles)
     reader = _Reader(roles, folder, AnswerColumns(table, roles, found.notes))
@@ -65,7 +79,9 @@ def read_problems(table: Table, roles: Roles, folder: Path, *, strict: bool = Tr
         try:
             problem, bare = reader.problem(row, layout)
         except RowError as fault:
-            faults.append(f"{table.where(index)}: {fault}.")
+            (unusable if isinstance(fault, UnusableRowError) else faults).append(
+                f"{table.where(index)}: {fault}."
+            )
             continue
         found.rows.append(Row(problem, index, layout, bare))
         for name in (name for name in layout.unshown if name not in found.unshown):
@@ -76,8 +92,10 @@ def read_problems(table: Table, roles: Roles, folder: Path, *, strict: bool = Tr
         raise WorkbenchError(faults[0] + f" {len(faults):,} rows have faults." * (len(faults) > 1))
     if faults:
         found.notes.append(f"{counted(len(faults), 'faulty row')} left out. The first is {faults[0]}")
+    if unusable:
+        found.notes.append(f"{counted(len(unusable), 'unusable row')} left out. The first is {unusable[0]}")
     if not found.rows:
-        raise WorkbenchError(f"{table.name} holds no problems.")
+        raise WorkbenchError(" ".join([f"{table.name} holds no problems.", *unusable[:1]]))
     found.notes[:] = [*dict.fromkeys(found.notes), *_doubts(found, roles)]
     return found
 

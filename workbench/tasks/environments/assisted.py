@@ -35,6 +35,9 @@ class Assisted(CheckedTask):
     def score(self, problem: Problem, response: str, correct: bool) -> float:
         return self.inner.score(problem, response, correct)
 
+    def check_machine(self) -> None:
+        self.inner.check_machine()
+
     def answer(self, problem: Problem, response: str) -> str:
         return self.inner.answer(problem, response)
 

@@ -36,10 +36,10 @@ class NativeReader(FastReader):
         return NativeSteps(self.kernel, self.twin, self.project, paths, rows, limit)
 
     def choose(
-        self, logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top_p: float, top: int
+        self, logits: Tensor, state: np.ndarray, draws: np.ndarray, temperature: float, top: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        if top_p < 1 or top > logits.shape[1]:
-            return choice.choose(logits, state, draws, temperature, top_p, top)
+        if top > logits.shape[1]:
+            return choice.choose(logits, state, draws, temperature, top)
         logits = logits.float().contiguous()
         # Indexing refuses a state that has no logits.
         state, draws = np.arange(len(logits))[state], np.ascontiguousarray(draws, np.float32)

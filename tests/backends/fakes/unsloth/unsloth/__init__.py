@@ -73,13 +73,18 @@ class FastLanguageModel:
         lora_dropout=0.0,
         use_gradient_checkpointing="unsloth",
         random_state=3407,
+        use_rslora=False,
         target_parameters=None,
     ):
         if r <= 0:
             raise TypeError(f"Unsloth: Rank of {r} must be larger than 0.")
         torch.manual_seed(random_state)
         config = peft.LoraConfig(
-            r=r, lora_alpha=lora_alpha, lora_dropout=lora_dropout, target_modules=target_modules or LLAMAS
+            r=r,
+            use_rslora=use_rslora,
+            lora_alpha=lora_alpha,
+            lora_dropout=lora_dropout,
+            target_modules=target_modules or LLAMAS,
         )
         adapted = peft.get_peft_model(model, config, autocast_adapter_dtype=False)
         if use_gradient_checkpointing:

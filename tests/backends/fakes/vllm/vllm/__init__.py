@@ -18,6 +18,8 @@ class SamplingParams:
     n: int = 1
     temperature: float = 1.0
     top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
     seed: int | None = None
     stop: list[str] | None = None
     stop_token_ids: list[int] | None = None
@@ -141,7 +143,9 @@ class LLM:
         while reason is None:
             raw = model(torch.tensor([prompt + ids])).logits[0, -1].float()
             probs = (raw / (parameters.temperature or 1)).softmax(0)
-            ranked, order = probs.sort(descending=True)
+            probs[probs < parameters.min_p * probs.max()] = 0
+            probs[probs.argsort(descending=True)[parameters.top_k or len(probs) :]] = 0
+            ranked, order = (probs / probs.sum()).sort(descending=True)
             probs[order[1:][ranked.cumsum(0)[:-1] > parameters.top_p]] = 0
             if shipped and shipped.top_k:
                 probs[order[shipped.top_k :]] = 0

@@ -1,0 +1,1 @@
+"""From a GRPOConfig to a method and settings."""

@@ -1,0 +1,1 @@
+"""Model-written code: its tests, and the isolation in which it runs."""

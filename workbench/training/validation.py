@@ -1,0 +1,47 @@
+"""Choose a run's best step, and stop it early, by a metric of the validation problems."""
+
+import math
+from collections.abc import Collection
+
+import pandas as pd
+
+from workbench.core.errors import unknown
+from workbench.core.settings import Settings
+from workbench.training.context import Context
+from workbench.training.evaluation import held_out_tables
+
+# Each validated step with its value, which is None where the metric did not apply.
+Curve = list[tuple[int, float | None]]
+
+
+def validate(context: Context, evaluated: pd.DataFrame | None) -> float | None:
+    """Measure `best_metric`. `evaluated` holds this step's held-out samples, if they were just drawn."""
+    settings = context.settings
+    if evaluated is None or settings.eval_split != "validation":
+        context.rollouts.settings = settings.model_copy(update={"eval_split": "validation"})
+        try:
+            evaluated = held_out_tables(context)["evaluations"]
+        finally:
+            context.rollouts.settings = settings
+    name = str(settings.best_metric).removeprefix("-")
+    numbers = evaluated.select_dtypes(["number", "bool"]).drop(columns=["step", "sample"]).astype(float)
+    numbers["pass@1"] = numbers.correct
+    numbers["pass@k"] = numbers.correct.groupby(evaluated.problem_id).transform("max")
+    numbers["score"] = numbers.get("score", numbers.correct)
+    if name not in numbers:
+        raise unknown("best_metric", name, numbers)
+    return None if math.isnan(value := float(numbers[name].mean())) else value
+
+
+def best_step(settings: Settings, curve: Curve, among: Collection[int] | None = None) -> int | None:
+    """Return the first step with the best value."""
+    sign = -1 if str(settings.best_metric).startswith("-") else 1
+    values = {
+        step: sign * value for step, value in curve if value is not None and (among is None or step in among)
+    }
+    return max(values, key=values.__getitem__, default=None)
+
+
+def is_out_of_patience(settings: Settings, curve: Curve) -> bool:
+    best = best_step(settings, curve)
+    return best is not None and sum(step > best for step, _ in curve) >= (settings.patience or math.inf)
