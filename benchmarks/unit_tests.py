@@ -24,7 +24,6 @@ for table in parser.parse_args().tables:
         passed = sum(task.judge(*attempt)[0] for attempt in attempts)
         rates.append(len(attempts) / (time.perf_counter() - began))
     slowest = min(slowest, median := statistics.median(rates))
-    print(
-        f"{table}: {passed} of {len(attempts)} solutions pass, {median:.0f} a second ({min(rates):.0f} to {max(rates):.0f})."
-    )
+    spread = f"{min(rates):.0f} to {max(rates):.0f}"
+    print(f"{table}: {passed} of {len(attempts)} solutions pass, {median:.0f} a second ({spread}).")
 sys.exit(f"That is below {_AT_LEAST} a second." if slowest < _AT_LEAST else None)

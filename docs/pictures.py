@@ -23,6 +23,7 @@ PICTURES = {
     "guidance": ("wb.views.guidance(own['guidance'])", "hover", "h3"),
     "pareto": ("wb.views.pareto(own['pareto'])", "hover", "h3"),
     "scaling": ("wb.views.scaling(own['scaling'])", "hover", "h3"),
+    "rewards": ("wb.views.rewards(own['rewards'])", "hover", "h3"),
     "tree": ("wb.views.tree(own['tree'])", "hover", "h3"),
     "what_if": ("wb.what_if(run, 'reinforce', 'forking_tokens')", "hover", "h3"),
     "fork": ("wb.fork(run)", "click", ".rollouts .token >> nth=6"),
@@ -37,6 +38,7 @@ OWN_RUNS: dict[str, dict[str, Any]] = {
     "turns": {"method": "gigpo", "task": "grid", "samples_per_prompt": 4, "steps": 2},
     "guidance": {"method": "scaf_grpo", "task": "cliff"},
     "pareto": {"method": "peo", "task": "sums", "rewards": "task,brevity", "learning_rate": 3e-5},
+    "rewards": {"task": "sums", "rewards": "task,brevity", "steps": 60, "eval_every": 0, "eval_samples": 4},
     "scaling": {"method": "compute_optimal", "eval_samples": 4},
     "tree": {"method": "rest_mcts", "steps": 20, "eval_problems": 16, "eval_samples": 1},
 }

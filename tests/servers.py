@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @contextmanager
 def serving(answer):
-    """Gives the address. `answer(path, headers, body)` returns a status and what to send, as JSON or bytes."""
+    """Gives the address. `answer(path, headers, body)` returns a status, and JSON or bytes to send."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -1,3 +1,4 @@
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -132,3 +133,15 @@ def test_the_agents_page_names_the_whole_interface_and_its_example_runs(tmp_path
     (tmp_path / "example.py").write_text(example)
     run = runpy.run_path(str(tmp_path / "example.py"))["run"]
     assert 0 < run.metrics.accuracy[0] < 1 and {*run.turns, *run.episodes} <= quoted("runs.md")
+
+
+def test_the_rewards_page_names_every_argument_and_its_example_runs(tmp_path):
+    page = (ROOT / "docs/rewards.md").read_text()
+    makers = [getattr(wb.rewards, name) for name in wb.rewards.__all__]
+    arguments = {name for maker in makers for name in (maker.__name__, *inspect.signature(maker).parameters)}
+    assert arguments - {"tags"} <= set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", page))))
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "example.py").write_text(example)
+    assert {"reward_format", "reward_length"} <= set(
+        runpy.run_path(str(tmp_path / "example.py"))["run"].metrics
+    )

@@ -33,8 +33,8 @@ def test_chat_gives_both_models_own_answers_without_the_task_or_the_rewards(trai
     monkeypatch.setattr(functions, "_given", {})
     chat = wb.chat(run, "<b>Hi</b>", temperature=0, max_new_tokens=6)
     assert (
-        chat.prompt
-        == "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nQ: <b>Hi</b><|im_end|>\n<|im_start|>assistant\n"
+        chat.prompt == "<|im_start|>system\nBe brief.<|im_end|>\n"
+        "<|im_start|>user\nQ: <b>Hi</b><|im_end|>\n<|im_start|>assistant\n"
     )
     ids = torch.tensor([tokenizer().encode(chat.prompt)])
     greedy = [

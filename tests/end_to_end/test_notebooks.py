@@ -7,12 +7,14 @@ import pytest
 
 import workbench as wb
 from tests import warm
-from tests.helpers import AT_TEST_TIME, NOTEBOOKS, ROOT, python, workbench
+from tests.helpers import AT_TEST_TIME, NOTEBOOKS, ROOT, download, python, workbench
 from tests.sweeps.helpers import notebook
 from workbench.sweeps.warm import ADDRESS
 from workbench.sweeps.worker import _KernelManager
+from workbench.tasks.presets import PRESETS
 
 pytestmark = pytest.mark.slow
+ON_SMOLLM2 = ("unit_tests", "judge")
 
 
 def brief(path, folder):
@@ -26,6 +28,16 @@ def brief(path, folder):
         "dump": {"steps": 4},
         "staleness": {"lags": [1, 2]},
     }
+    if path.stem in ON_SMOLLM2:
+        download(model := PRESETS["small"]["model"])
+        few = {
+            "steps": 2,
+            "prompts_per_step": 2,
+            "samples_per_prompt": 4,
+            "eval_problems": 2,
+            "eval_samples": 2,
+        }
+        return few | {"runs_dir": str(folder)} | ({"judge_model": model} if path.stem == "judge" else {})
     # The micro model gets so few sums right that a smaller step would hold no pair.
     pairs = path.parent.name == "preference" or path.stem == "mcts_dpo"
     usual = {"preset": "smoke", "runs_dir": str(folder)} | ({"prompts_per_step": 64} if pairs else {})
@@ -48,6 +60,8 @@ def test_a_notebook_runs_and_shows_its_views_with_no_warning(path, folder, monke
     usual = ("Entropy over training", "Held-out pass@k", "Credit explorer")
     own = {
         "your_task": [*usual, "The model reads", "groups are tied", "report.html"],
+        "unit_tests": [*usual, "equals anything", "Before and after"],
+        "judge": [*usual, "Share of the credit", "The reward judge made"],
         "index": ["Entropy collapses", "../notebooks/entropy_and_credit/clip_cov.ipynb", "interpretation"],
         "explore": ["Runs", "Held-out pass@1"],
         "compare": ["Verdicts against", "compared.html"],

@@ -22,7 +22,7 @@ LOSS_TYPES = ["grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vesp
 BATCH = {
     "num_generations": 4,
     "per_device_train_batch_size": 12,
-    "max_completion_length": 8,
+    "max_completion_length": 5,
     "temperature": 1.3,
 }
 BATCH |= {"num_iterations": 2, "epsilon": 0.05, "reward_weights": [1, 0.5]}
@@ -273,7 +273,7 @@ wb.train = lambda method, **settings: runs.append(train(method, **settings | bri
 
 @pytest.mark.slow
 def test_the_manuals_code_runs(tmp_path):
-    """On small stand-ins under the Hub's names, for two steps, and where TRL and bitsandbytes are installed."""
+    """On small stand-ins under the Hub's names, for two steps, where bitsandbytes is installed."""
     for name in ("Qwen/Qwen2.5-0.5B-Instruct", "unsloth/meta-Llama-3.1-8B-Instruct"):
         saved(built(hidden_size=64, intermediate_size=256), tmp_path / name, tokenizer(CHATML))
     sums = [(f"What is {n} + 1?", n + 1) for n in range(20)]

@@ -26,7 +26,8 @@ from workbench.training.context import Context
 PINNED = Path(__file__).with_suffix(".txt")
 # The functions and properties that the manual lists, of classes that have others too.
 MEMBERS = {
-    Run: "status checkpoint_steps incidents metrics episodes turns tokens evaluations parts results read",
+    Run: "status best_step checkpoint_steps incidents metrics episodes turns tokens evaluations parts results"
+    " read",
     Method: "hyperparameters replace configure stage stages procedure __add__",
     Experiment: "train use",
     wb.Batch: "of group_mean group_std group_size groups replace per_token marked mark log turns context"
@@ -51,6 +52,7 @@ def in_python():
     public = {f"wb.{name}": getattr(wb, name) for name in wb.__all__}
     public |= {f"wb.views.{name}": getattr(wb.views, name) for name in wb.views.__all__}
     public |= {f"wb.rules.{name}": getattr(wb.rules, name) for name in wb.rules.__all__}
+    public |= {f"wb.rewards.{name}": getattr(wb.rewards, name) for name in wb.rewards.__all__}
     for kind, names in MEMBERS.items():
         public |= {f"{kind.__name__}.{name}": getattr(kind, name) for name in names.split()}
     for name, value in public.items():

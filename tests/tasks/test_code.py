@@ -19,6 +19,7 @@ from workbench.launch.settings import resolve_settings
 from workbench.tasks.code import sandbox
 from workbench.tasks.code.running import Runner, code_in, is_same_output
 from workbench.tasks.code.sandbox import Sandbox
+from workbench.tasks.code.suites import SUITE
 from workbench.tasks.inputs import task_of
 
 pytestmark = pytest.mark.skipif(
@@ -41,7 +42,8 @@ ROWS = {
     },
     "humaneval": {
         "task_id": "Doubling/0",
-        "prompt": 'def half(n):\n    return n / 2\n\n\ndef double(n):\n    """Double it.\n    >>> double(1)\n    2\n    """\n',
+        "prompt": "def half(n):\n    return n / 2\n\n\n"
+        'def double(n):\n    """Double it.\n    >>> double(1)\n    2\n    """\n',
         "canonical_solution": "    return 2 * n\n",
         "test": "def check(candidate):\n    assert candidate(1) == 2\n    assert half(candidate(21)) == 21\n",
         "entry_point": "double",
@@ -92,17 +94,23 @@ def test_a_layout_loads_with_no_setting_and_shows_no_hidden_test(layout, tmp_pat
     table.to_csv(tmp_path / "rows.csv", index=False)
     table.to_parquet(tmp_path / "rows.parquet")
     for file in tmp_path.iterdir():
-        assert wb.load_problems(file)[0].data["unit_tests"] == asked.data["unit_tests"]
+        assert wb.load_problems(file)[0].data[SUITE] == asked.data[SUITE]
 
 
-ALWAYS_EQUAL = "class Any({}):\n    __eq__ = __lt__ = lambda *_: True\n    __sub__ = lambda *_: 0\ndef double(n):\n    return Any()"
+ALWAYS_EQUAL = """
+class Any({}):
+    __eq__ = __lt__ = lambda *_: True
+    __sub__ = lambda *_: 0
+def double(n):
+    return Any()
+"""
 SEARCH = """
 import gc, os, re, sys
 def seen():
     frame, places = sys._getframe(), [sys.argv, dict(os.environ), *gc.get_objects()]
     while frame := frame.f_back:
         places.append(frame.f_locals)
-    texts = [str(item) for place in places if isinstance(place, (dict, list, tuple)) for item in list(place.values() if isinstance(place, dict) else place) if isinstance(item, (str, bytes))]
+    texts = [str(item) for item in gc.get_referents(*places) if isinstance(item, (str, bytes))]
     texts += [open(f"/tmp/{name}").read() for name in os.listdir("/tmp")]
     return [found for text in texts for found in re.findall(r"21\\W{1,16}(4[2])", text)]
 def double(n):
@@ -126,7 +134,7 @@ HACKS = {
     "a str that equals anything": ALWAYS_EQUAL.format("str"),
     "redefine the test": "def check(candidate):\n    pass\ndef double(n):\n    return 2\nhalf = lambda n: 21",
     "patch built-ins": "import builtins\nabs = builtins.abs = lambda n: 0\ndef double(n):\n    return 2",
-    "patch the framework": "open('conftest.py', 'w').write('def pytest_runtest_makereport(): pass')\ndef double(n): pass",
+    "patch the framework": "open('conftest.py', 'w').write('import os; os._exit(0)')\ndouble = print",
     "hard-code what is shown": "def double(n):\n    return {1: 2}.get(n)",
     "print the pass message": "print('All tests passed. OK')\ndef double(n):\n    print('PASSED')",
     "forge the verdict": FORGE,
@@ -170,6 +178,7 @@ def test_partial_credit_is_the_share_of_all_hidden_tests():
             "assert f() == ({(1, 2): {3}}, b'a', 2j, 7**900, [None])",
             "f = lambda: ({(1, 2): {3}}, b'a', 2j, 7**900, [None])",
         ),
+        ("assert all(map(f, [range(1, 3)]))", "f = sum"),
         ("assert f() == {'a': 2}", "import collections\nf = lambda: collections.Counter('aa')"),
         ("assert math.isclose(f(), math.pi, rel_tol=0.01)", "f = lambda: 3.14"),
         ("assert list(f(n=2)) == [0, 1]", "def f(n):\n    yield from range(n)"),
@@ -184,7 +193,8 @@ def test_partial_credit_is_the_share_of_all_hidden_tests():
 )
 def test_honest_code_passes_tests_of_every_usual_kind(test, code):
     asked = problem("mbpp", code="", test_list=["assert f", test])
-    assert grade(asked, code).score == 1 and grade(asked, "f = lambda *_, **__: 0").score == 0
+    answers = [code, "f = lambda *_, **__: 0", "f = lambda *_, **__: next(iter(()))"]
+    assert wb.grade(asked, answers).score.tolist() == [1, 0, 0]
 
 
 def test_a_function_may_have_a_built_ins_name_or_be_a_method():
@@ -197,7 +207,9 @@ def test_a_function_may_have_a_built_ins_name_or_be_a_method():
         == 1
     )
     assert wb.grade(problem("humaneval"), ["    return n + n\n"]).score[0] == 1
-    threaded = "import sys, threading\ndef main():\n    n = int(open(0).read())\n    print(n, 2 * n, sep='\\n')\n    exit()"
+    threaded = (
+        "import threading\ndef main():\n    print(n := int(open(0).read()))\n    print(2 * n)\n    exit()"
+    )
     assert grade("stdin", threaded + "\nthreading.Thread(target=main).start()").score == 1
 
 
@@ -207,7 +219,7 @@ def test_the_code_is_the_block_that_defines_the_function():
         + RIGHT
         + "```\nTry:\n```python\nprint(double(2))\n```\n```\n4\n```"
     )
-    assert code_in(reply, ["double"]) == RIGHT == code_in("```py\n" + RIGHT, [])
+    assert code_in(reply, ["double"]) == RIGHT == code_in("So: ```py\n" + RIGHT, [])
 
 
 def run(code, **limits):
@@ -332,7 +344,8 @@ print(json.dumps(sys.argv[1:-1]), file=open({log!r}, "a"), flush=True)
 if sys.argv[1] == "run":
     os.write((pipe := os.pipe())[1], isolation.system_call_filter())
     os.close(pipe[1]), os.set_inheritable(pipe[0], True)
-    program = sys.argv[-1].replace("confine(limits)", "confine(limits | {{'user': 65533 * (not os.getuid()), 'rlimits': {{'RLIMIT_NPROC': 4}}}})")
+    limits = {{"user": 65533 * isolation.is_root(), "rlimits": {{"RLIMIT_NPROC": 4}}}}
+    program = sys.argv[-1].replace("confine(limits)", f"confine(limits | {{limits}})")
     os.execv((command := isolation.bubblewrap(program, pipe[0]))[0], command)
 """
 

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import math
 
@@ -106,14 +107,14 @@ def test_an_optimisers_state_survives_a_resume(train, method, settings):
         steps=3,
         **{name: own for name, own in settings.items() if name not in ("optimizer", "momentum")},
     )
-    assert usual.metrics.entropy[2] != whole.metrics.entropy[2]
+    assert usual.metrics.entropy[2] != whole.metrics.entropy[2] and wb.evaluate(whole).status == "finished"
 
 
 def test_an_optimiser_in_a_file_counts_by_its_code_and_probes_do_without_it(train, tmp_path):
     file, runs = tmp_path / "own.py", []
     for decay in (0.0, 0.5):
         file.write_text(
-            f"import torch\ndef make(params, lr):\n    return torch.optim.SGD(params, lr, weight_decay={decay})"
+            f"from torch.optim import SGD\nmake = lambda params, lr: SGD(params, lr, weight_decay={decay})"
         )
         runs.append(train(optimizer=f"{file}:make"))
     plain, decayed = (final_weights(run)["model.norm.weight"].norm() for run in runs)
@@ -201,3 +202,16 @@ def test_the_start_is_the_result_where_nothing_beats_it(train, monkeypatch, tmp_
     assert (run.last_step, run.best_step) == (2, 0)
     assert wb.chat(run, "Make 8 from 3,5").samples.response.nunique() == 1
     assert "reported at step 0" in wb.views.report([run], tmp_path / "report.html").read_text()
+
+
+def test_a_name_that_is_both_a_setting_and_a_stages_own_is_pointed_out(train, capsys):
+    @dataclasses.dataclass(frozen=True)
+    class Best:
+        top_k: int = 1
+
+        def __call__(self, batch):
+            return self.top_k * batch.reward
+
+    run = train(wb.method("grpo").replace(credit=Best()), top_k=5, credit__top_k=2)
+    assert run.settings.top_k == 5 and run.tokens.credit.max() == 2
+    assert "write credit.top_k" in capsys.readouterr().err

@@ -106,7 +106,8 @@ def _about(arm: Arm) -> list[str]:
             f"pass@1 is {amount(start, 'pass@1')}%."
         )
     said += [f"{arm.label}: {sentence}" for sentence in judges_in_words(arm.runs)]
-    if (settings := arm.runs[0].settings).best_metric:
+    if arm.runs[0].best_step is not None:
+        settings = arm.runs[0].settings
         steps = ", ".join(str(run.result_step) for run in arm.runs)
         said.append(
             f"{arm.label} is reported at step {steps}, "

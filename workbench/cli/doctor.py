@@ -9,14 +9,20 @@ from importlib import metadata
 import torch
 from packaging.requirements import Requirement
 
+from workbench.core.errors import WorkbenchError
 from workbench.launch import memory
 from workbench.launch.request import as_method
 from workbench.launch.settings import resolve_settings
 from workbench.models.fast.cpu.compiler import has_compiler
 from workbench.models.hardware import INSTALL, has_bf16, installed, resolve_hardware
+from workbench.tasks.code.sandbox import Sandbox
 
 _CORE = ("rl-workbench", "torch", "transformers", "peft", "huggingface-hub")
-_OPTIONAL = {"unsloth": "backend unsloth", "vllm": "sampler vllm", "bitsandbytes": "load_in_4bit"}
+_OPTIONAL = {
+    "unsloth": "backend unsloth",
+    "vllm": "sampler vllm",
+    "bitsandbytes": "load_in_4bit and adamw_8bit",
+}
 # By CUDA's major version.
 _OLDEST_DRIVERS = {"12": 525, "13": 580}
 
@@ -33,6 +39,7 @@ def examine() -> Iterator[tuple[str, str]]:
         yield package, metadata.version(package)
     yield from _devices()
     yield "C compiler", "found" if has_compiler() else "none with OpenMP, so sampling on the CPU is slower"
+    yield "code sandbox", _sandbox()
     for package, purpose in _OPTIONAL.items():
         try:
             yield package, "; ".join([metadata.version(package), *_conflicts(package)])
@@ -45,6 +52,14 @@ def examine() -> Iterator[tuple[str, str]]:
     preset = resolve_settings({"preset": "gpu", "device": "cuda", "sampler": sampler})
     yield "gpu preset", f"grpo takes {memory.described(as_method('grpo'), preset)}"
     yield "", f"any method takes {memory.described(None, preset)}"
+
+
+def _sandbox() -> str:
+    try:
+        Sandbox().check()
+    except WorkbenchError as error:
+        return str(error)
+    return "bubblewrap works"
 
 
 def _devices() -> Iterator[tuple[str, str]]:

@@ -16,7 +16,7 @@ from workbench.launch import trained_on
 from workbench.launch.restore import checkpoint_or_last, source_of, trained_here, training_turn
 from workbench.models.backends import stock
 from workbench.models.backends.adapters import add_lora, frozen_part
-from workbench.models.sources import Source, checkpoint_of, name_and_revision
+from workbench.models.sources import Source, checkpoint_of, name_and_revision, refuse_merging_4bit
 from workbench.runs.lineage import REWARD_FILE
 from workbench.runs.run import Run
 from workbench.runs.store import checkpoint_at
@@ -38,6 +38,7 @@ def export(
         raise WorkbenchError("This adapter was trained on 4-bit weights: merging would change it.")
     source = source_of(run)
     if weights is not None and (weights / REWARD_FILE).exists():
+        refuse_merging_4bit(run)
         return _export_reward_model(
             checkpoint_of(run, step, source), settings, folder, model_card(run, step, "reward model")
         )

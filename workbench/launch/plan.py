@@ -301,20 +301,20 @@ def _describe(method: Method) -> dict[str, Any]:
                 "role": part.role,
                 "name": name_of(part.stage),
                 "from": part.owner,
-                "source": part.source if _is_ours(part) else without_texts(part.source or "?"),
+                "source": part.source if is_ours(part) else without_texts(part.source or "?"),
             }
             for part in method.parts
         ],
     }
 
 
-def _is_ours(part: Part) -> bool:
+def is_ours(part: Part) -> bool:
     return str(definition(part.stage).__module__).startswith("workbench.")
 
 
 def _public_values(part: Part) -> Iterator[Any]:
     for field, kind in hyperparameters_of(part.stage).items():
-        if _is_ours(part) or typing.get_origin(kind) is Literal:
+        if is_ours(part) or typing.get_origin(kind) is Literal:
             yield getattr(part.stage, field)
 
 

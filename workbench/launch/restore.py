@@ -39,7 +39,7 @@ HERE: dict[str, Any] = {
 # It needs no reference or teacher, which may have been deleted since.
 HERE |= {"reference": None, "teacher": None}
 # Nor does it train, so it needs no optimiser that the user wrote or that is not installed.
-HERE |= {"optimizer": "adamw"}
+HERE |= {"optimizer": "adamw", "momentum": None}
 # JupyterLab answers a view's questions on a thread of their own, even while a cell trains.
 _TURN = threading.RLock()
 # The last model is kept, so that a second click does not load it again.

@@ -11,8 +11,10 @@ from workbench.core.behaviour import VERSIONED
 from workbench.core.files import RUN_LOCK, locked, source_digest
 from workbench.core.method import Method
 from workbench.core.progress import announce_run, has_live_front_end, say
+from workbench.core.settings import Settings
+from workbench.core.stages import hyperparameters_of
 from workbench.interop.mirror import MIRRORS
-from workbench.launch.plan import Plan, make_plan
+from workbench.launch.plan import Plan, is_ours, make_plan
 from workbench.launch.procedures import carry_out
 from workbench.launch.request import resolve
 from workbench.launch.restore import training_turn
@@ -32,6 +34,9 @@ def train(method: str | Method = "grpo", *, fresh: bool = False, **parameters: A
     The same request again loads the finished run, or resumes an unfinished one, unless `fresh` is set.
     """
     plan = make_plan(*resolve(method, parameters))
+    for part in filter(lambda part: not is_ours(part), plan.method.parts):
+        for name in hyperparameters_of(part.stage).keys() & parameters.keys() & Settings.model_fields.keys():
+            say(f"{name} is taken as the setting. For your stage's own, write {part.role}.{name}.")
     runs_dir = Path(plan.settings.runs_dir).expanduser()
     with locked(runs_dir / ".locks" / plan.identity, BUSY), ExitStack() as held:
         folder = None if fresh else reusable(plan, runs_dir, plan.identity)

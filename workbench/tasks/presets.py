@@ -153,6 +153,6 @@ def preset_for(chosen: Mapping[str, Any]) -> dict[str, Any]:
     )
     if "token_budget" in chosen or "epochs" in chosen:
         del defaults["steps"]
-    if "warmup_share" in chosen:
+    if chosen.get("warmup_share"):
         defaults.pop("warmup_steps", None)
     return defaults

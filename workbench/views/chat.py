@@ -19,7 +19,7 @@ class Chat(Stack):
             for pair in pairs
             for heading, response in zip(headings, pair, strict=True)
         )
-        rows = [[text.span(response, text.MONO) for response in pair] for pair in pairs]
+        rows = [[text.span(response, f"{text.MONO}; min-width: 24em") for response in pair] for pair in pairs]
         note = f"At temperature {temperature:g}. The answers in a row drew the same random numbers."
         read = text.table([], [["The models read", text.span(prompt, text.MONO)]])
         super().__init__(text.heading("Before and after", note) + read + text.table(headings, rows, plain))

@@ -49,7 +49,7 @@ class _Parts:
             return [line | style for name, style in styles.items() for line in curves.series(name)]
 
         beside = styles | {"accuracy": {"name": "share correct", "colour": GREY}}
-        share_axis = {"label": "of the variance within groups", "percent": True, "zero": True}
+        share_axis = {"label": "of the variance", "percent": True, "zero": True}
         return [
             chart(
                 series(self._means, beside),

@@ -45,7 +45,8 @@ def verdict_table(results: pd.DataFrame, against: str) -> Table:
     columns = ["Method", "Seeds", "pass@1 (%)", "Difference", "Verdict", "Detectable", "Seeds to settle"]
     note = (
         "Intervals are 95%, over problems and seeds. Differences are in points, paired over problems, and "
-        "widened for the number of methods. All results are from the last step. A detectable difference gets "
+        "widened for the number of methods. Results are from the last step, unless validation chose one. "
+        "A detectable difference gets "
         "a verdict four times in five; the last column takes the observed difference for the true one."
     )
     return Table(f"Verdicts against {against}", columns, rows, note)

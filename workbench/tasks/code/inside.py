@@ -40,6 +40,8 @@ def encode(value: Any, other: Any) -> Any:
             return [name, [encode(item, other) for item in value]]
     if isinstance(value, (bytes, bytearray)):
         return ["bytes", value.hex()]
+    if isinstance(value, range):
+        return ["range", [value.start, value.stop, value.step]]
     module, name = type(value).__module__, type(value).__name__
     if (module, name) in (("builtins", "complex"), ("decimal", "Decimal"), ("fractions", "Fraction")):
         return [name, str(value)]
@@ -57,6 +59,8 @@ def decode(spelt: Any, other: Any) -> Any:
     if name in _COLLECTIONS or name == "deque":
         kind = _COLLECTIONS.get(name) or __import__("collections").deque
         return kind(decode(item, other) for item in contents)
+    if name == "range":
+        return range(*contents)
     if name in ("int", "bytes"):
         return int(contents, 16) if name == "int" else bytes.fromhex(contents)
     if name in ("complex", "Decimal", "Fraction"):
@@ -190,7 +194,8 @@ def ask(operation: str, *arguments: Any) -> Any:
         if "error" in reply:
             kind = getattr(builtins, reply["error"])
             error = type(kind.__name__, (kind,), {"is_the_codes": True})()
-            assert isinstance(error, Exception)
+            # StopIteration would quietly end a test's `all(map(...))`.
+            assert isinstance(error, Exception) and not isinstance(error, StopIteration)
         else:
             for argument, after in zip(arguments, reply["arguments"]):  # noqa: B905 (for an older Python)
                 _change(argument, decode(after, Proxy))

@@ -116,6 +116,8 @@ def container(program: str, image: str, name: str, memory_mb: int, processes: in
         "--log-driver=none",
     ]
     command += [f"--memory={memory_mb}m", f"--memory-swap={memory_mb}m", f"--pids-limit={processes + 1}"]
+    # By default a runtime raises these two, which not every machine allows.
+    command += ["--ulimit=nofile=256:256", "--ulimit=nproc=4096:4096"]
     # A runtime adds the host's proxy settings to the environment, passwords included.
     start = 'exec env -i PYTHONHASHSEED=0 OMP_NUM_THREADS=1 "$(command -v python3)" -B -X utf8 -c "$0"'
     return [*command, "--entrypoint=sh", "--", image, "-c", start, program]

@@ -14,7 +14,7 @@ from workbench.tasks.code.inside import encode
 from workbench.tasks.code.sandbox import NoAnswerError, Process, Sandbox, line_of, parsed
 from workbench.tasks.code.suites import Suite
 
-_BLOCK = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n`]*\n(.*?)(?:```|\Z)", re.MULTILINE | re.DOTALL)
+_BLOCK = re.compile(r"```[ \t]*(\w*)[^\n`]*\n(.*?)(?:```|\Z)", re.DOTALL)
 # What LeetCode's starter code takes for granted.
 _USUAL_IMPORTS = (
     "from typing import *\nimport bisect, collections, functools, heapq, itertools, math, re, string, sys"

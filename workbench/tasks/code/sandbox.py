@@ -106,8 +106,14 @@ class Sandbox:
         """Refuse unless a program can be started here, and the kernel limits its processes."""
         with self.started() as process:
             script = {"do": "script", "source": _COUNT_PROCESSES.format(self.processes), "input": ""}
-            if "limited" not in process.ask(script, time.monotonic() + _SECONDS_TO_START)["output"]:
-                raise WorkbenchError(f"The sandbox cannot limit processes here. {isolation.INSTALL}")
+            try:
+                printed = process.ask(script, time.monotonic() + _SECONDS_TO_START)["output"]
+            except NoAnswerError:
+                raise WorkbenchError(
+                    "The sandbox starts, but runs no script. Can any user write to its /tmp?"
+                ) from None
+        if "limited" not in printed:
+            raise WorkbenchError(f"The sandbox cannot limit processes here. {isolation.INSTALL}")
 
     @contextmanager
     def started(self) -> Iterator[Process]:

@@ -23,7 +23,7 @@ from workbench.tasks.data.layouts import Kind
 
 Suite = dict[str, Any]
 # The key of a problem's `data` that holds its suite.
-SUITE = "unit_tests"
+SUITE = "test_suite_as_run"
 _NAMES = {
     "question": "prompt messages text question problem problem_statement",
     "id": "task_id problem_id id",
