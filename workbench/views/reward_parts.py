@@ -48,7 +48,7 @@ class _Parts:
         def series(curves: Curves, styles: dict[str, Any]) -> list[dict[str, Any]]:
             return [line | style for name, style in styles.items() for line in curves.series(name)]
 
-        beside = styles | {"accuracy": {"name": "share correct", "colour": GREY}}
+        beside = styles | {"accuracy": {"name": "share correct", "colour": GREY, "dash": 1}}
         share_axis = {"label": "of the variance", "percent": True, "zero": True}
         return [
             chart(
