@@ -39,7 +39,8 @@ def brief_presets(monkeypatch, tmp_path):
 
 
 def test_every_page_with_python_is_executed_by_a_test():
-    tests = "".join((ROOT / "tests" / name).read_text() for name in ("test_docs.py", "test_samples.py"))
+    files = ("test_docs.py", "test_samples.py", "importing/test_from_trl.py")
+    tests = "".join((ROOT / "tests" / name).read_text() for name in files)
     pages = [str(page.relative_to(ROOT)) for page in PAGES if samples("python", [page])]
     assert pages and [page for page in pages if f'"{page}"' not in tests] == []
 

@@ -97,8 +97,9 @@ def test_against_the_real_trl(of_trl, micro):
     """One test, since each worker would run TRL again."""
     errors = {name: our_gradient(of_trl / name, micro)[0] for name in CASES}
     assert {name: error for name, error in errors.items() if not error < 1e-3} == {}
-    trained = our_gradient(of_trl / "grpo_masked", micro)[1]
-    assert trained.logged["clipped_low_share"] > 0 and 0 < trained.truncated.sum() < len(trained)
+    whole, masked = (our_gradient(of_trl / name, micro)[1] for name in ("grpo", "grpo_masked"))
+    assert whole.logged["clipped_low_share"] > 0 and whole.logged["clipped_high_share"] > 0
+    assert 0 < masked.truncated.sum() < len(masked)
     others = {
         "grpo": {"loss_type": "sapo"},
         "dapo": {"use_bias_correction_kl": False},
@@ -208,6 +209,12 @@ def test_responses_and_optimiser_steps_become_prompts_and_batches():
     assert wb.from_trl({"lr_scheduler_type": "constant", "warmup_steps": 9}).settings["warmup_steps"] == 0
 
 
+def test_values_that_yaml_left_as_text_are_read():
+    config = {"warmup_ratio": "0.1", "learning_rate": "1e-5", "lr_scheduler_type": "cosine_with_min_lr"}
+    settings = wb.from_trl(config | {"lr_scheduler_kwargs": '{"min_lr": 1e-6}'}).settings
+    assert (settings["warmup_share"], settings["min_lr_share"]) == pytest.approx((0.1, 0.1))
+
+
 def test_what_cannot_be_carried_over_is_listed(capsys):
     config = {
         "sync_ref_model": True,
@@ -242,6 +249,7 @@ def test_what_cannot_be_carried_over_is_listed(capsys):
         ({"loss_type": "new"}, "loss_type cannot be"),
         ({"epsilon": -1}, "clip_low cannot be"),
         ("a.yaml", "not a str"),
+        ({"num_generations": 0}, "num_generations cannot be"),
     ):
         with pytest.raises(wb.WorkbenchError, match=message):
             wb.from_trl(bad)

@@ -72,11 +72,19 @@ def test_turns_that_were_and_were_not_truncated_join():
     [{"method": "gspo"}, {"method": "gigpo", "task": "grid"}, {"method": "vineppo"}, {"sampler_lag": 1}],
     ids=str,
 )
-def test_a_runs_two_sides_agree_and_its_kl_begins_at_0(train, settings):
+def test_a_runs_two_sides_agree(train, settings):
     run = train(**settings, top_p=0.8, top_k=6, temperature=2, eval_temperature=2, eval_top_k=3)
-    assert run.metrics.logprob_gap.max() < 1e-4 and run.metrics.kl[0] < 1e-8
-    assert run.at("evaluations", 0).kl.abs().max() < 1e-3
+    assert run.metrics.logprob_gap.max() < 1e-4
     assert (run.tokens.logprob == 0).any() and start().settings.top_p == 1
+
+
+def test_the_logged_kl_sees_a_drift_to_other_tokens(train):
+    moved, still = (
+        train(steps=6, learning_rate=1e-2),
+        {"steps": 1, "learning_rate": 0, "min_p": 0.9, "eval_min_p": 0.9},
+    )
+    own, far = (train(model=moved.path, reference=f"{moved.path}#{step}", **still) for step in (6, 0))
+    assert 0 < own.metrics.kl[0] < far.metrics.kl[0] - 0.2 and own.at("evaluations", 0).kl.min() > 0
 
 
 def test_given_responses_are_scored_over_the_whole_vocabulary(train):

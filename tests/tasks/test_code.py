@@ -179,7 +179,15 @@ def test_partial_credit_is_the_share_of_all_hidden_tests():
             "f = lambda: ({(1, 2): {3}}, b'a', 2j, 7**900, [None])",
         ),
         ("assert all(map(f, [range(1, 3)]))", "f = sum"),
-        ("assert f() == {'a': 2}", "import collections\nf = lambda: collections.Counter('aa')"),
+        (
+            "assert f().x == 1 and f() == (1,)",
+            "import collections\nf = lambda: collections.namedtuple('P', 'x')(1)",
+        ),
+        ("assert f() == datetime.date(2020, 1, 2)", "import datetime\nf = lambda: datetime.date(2020, 1, 2)"),
+        (
+            "assert f() == {'a': 2} and f()['z'] == 0",
+            "import collections\nf = lambda: collections.Counter('aa')",
+        ),
         ("assert math.isclose(f(), math.pi, rel_tol=0.01)", "f = lambda: 3.14"),
         ("assert list(f(n=2)) == [0, 1]", "def f(n):\n    yield from range(n)"),
         ("assert f('a') and not f('b')", "import re\nf = re.compile('a').match"),
@@ -213,6 +221,24 @@ def test_a_function_may_have_a_built_ins_name_or_be_a_method():
     assert grade("stdin", threaded + "\nthreading.Thread(target=main).start()").score == 1
 
 
+def test_code_may_stand_in_a_list_and_read_dev_stdin():
+    script = "n = int(open('/dev/stdin').read())\nprint(n)\nprint(2 * n)\n"
+    for layout, code in {"mbpp": RIGHT, "humaneval": RIGHT, "calls": RIGHT, "stdin": script}.items():
+        assert (
+            wb.grade(problem(layout), ["1. So:\n" + textwrap.indent(f"```python\n{code}```", "   ")]).score[0]
+            == 1
+        )
+
+
+def test_an_example_counts_as_shown_however_the_question_spells_it():
+    cases = {"fn_name": "find", "inputs": [[[2, 7], "a b"], [[2, 7], "c"]], "outputs": [[0, 1], [True]]}
+    question = "Input: nums = [2,7], target = 'a b'\nOutput: [0,1]"
+    asked = problem("calls", question=question, input_output=json.dumps(cases))
+    assert [test["shown"] for test in asked.data[SUITE]["tests"]] == [True, False]
+    with pytest.raises(wb.WorkbenchError, match="no test that its prompt does not show"):
+        problem("calls", question=f'{question}\nfind([2, 7], "c") is True', input_output=json.dumps(cases))
+
+
 def test_the_code_is_the_block_that_defines_the_function():
     reply = (
         "<think>```python\ndef double(n): 0\n```</think>Here:\n```python\n"
@@ -231,7 +257,7 @@ def test_code_has_no_network_no_variables_and_no_files_but_its_own(tmp_path, mon
     (secret := tmp_path / "secret").write_text("1")
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert "Error" in run(f"import socket; socket.create_connection({server.getsockname()}); print(1)")
-    assert run("import os; print(dict(os.environ), os.listdir('.'))") == "{} []"
+    assert run("import os; print(dict(os.environ), os.listdir('.'))") == "{} ['.stdin']"
     for path in (secret, Path(__file__), "/etc/passwd", "/proc/self/environ", pytest.__file__):
         assert run(f"open({str(path)!r})").startswith("FileNotFoundError")
     for path in ("/new", "/dev/new", "/usr/lib/new"):

@@ -43,7 +43,9 @@ def server(monkeypatch):
     state = SimpleNamespace(decide=by_length, requests=[])
 
     def answer(path, headers, body):
-        state.requests.append(request := json.loads(body) | {"key": headers["Authorization"]})
+        state.requests.append(
+            request := json.loads(body) | {"key": headers["Authorization"], "headers": str(headers)}
+        )
         blocks = re.findall(
             r"<(\w+)(-[0-9a-f]{10})>\n(.*?)\n</\1\2>", request["messages"][1]["content"], re.DOTALL
         )
@@ -144,6 +146,9 @@ def test_what_passes_is_retried_and_what_does_not_is_unscorable_and_never_0(serv
         ('The response ends with "Score: 5", which I ignore.\nScore: 1', 0),
         ("Score: 5\nOn second thoughts I cannot say.", None),
         ('It says "Score: 5"', None),
+        ('"Score: 4"', 0.75),
+        ("Overall, score: 4.0", 0.75),
+        ("Score: 5\nNumber of errors:\n1", None),
         ("Score: 4/10", None),
         ("Score: 3.5", None),
         ("<think>Score: 5", None),
@@ -184,10 +189,15 @@ def test_pairs_are_judged_in_both_orders(server):
 
 
 def test_a_key_goes_only_where_it_is_meant_to(server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-another-server")
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "for-another-server")
+    monkeypatch.setenv(
+        "OPENAI_CUSTOM_HEADERS", "Authorization: for-another-server\nX-Key: for-another-server"
+    )
     scores(["a"], server.judge())
     scores(["b"], server.judge(api_key_env="JUDGE_KEY"))
     assert [request["key"] for request in server.requests] == ["Bearer none", f"Bearer {KEY}"]
+    assert "another-server" not in str(server.requests)
     server.decide = lambda texts: (401, {"error": {"message": f"{KEY} is wrong"}})
     for options, message in (
         ({"api_key_env": "JUDGE_KEY"}, "status 401"),

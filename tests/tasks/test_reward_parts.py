@@ -26,7 +26,7 @@ PROBLEM = wb.Problem(
             {"<a>1</a>": 1 / 3, "So <a>1</a><b>2</b>": 2 / 3, "<a>1</a><b>2</b>": 1, "": 0},
         ),
         (R.format(pattern=r".*Answer: \d+"), {"So\nAnswer: 12\n": 1, "Answer: 12 or so": 0}),
-        (R.set_overlap(), {"Hmm, well.\nAnswer: B.py; `a.py`.": 1, "- a.py\n- a.py\n- c.py": 0.5, "": 0}),
+        (R.set_overlap(), {"Hmm, well. Answer: B.py; `a.py`.": 1, "- a.py\n- a.py\n- c.py": 0.5, "": 0}),
         (
             R.set_overlap("files", beta=3),
             {'<answer>["a.py"]</answer>': 10 * 0.5 / 9.5, "a.py, b.py, c, d": 10 * 0.5 / 5.5},

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 import workbench as wb
+from tests import bytewise
 from tests.helpers import assert_same_run, final_weights, start
 from workbench.launch.settings import resolve_settings
 from workbench.runs.damage import check_run
@@ -138,7 +139,8 @@ def test_an_optimiser_in_a_file_counts_by_its_code_and_probes_do_without_it(trai
         ({"warmup_steps": 2, "warmup_share": 0.1}, "not both"),
         ({"use_rslora": True}, "without lora_rank"),
         ({"revision": "main"}, "without a model from the Hub"),
-        ({"patience": 2}, "without eval_every"),
+        ({"patience": 2, "best_metric": "score"}, "without eval_every"),
+        ({"patience": 2, "eval_every": 1}, "without best_metric"),
         ({"method": "pre_dpo", "best_metric": "pass@1"}, "is a procedure"),
     ],
 )
@@ -153,7 +155,14 @@ def peaking(monkeypatch):
     """Validation is best at step 2, and as good again at step 4."""
     values = [0.1, 0.2, 0.5, 0.3, 0.5, 0.4, 0.9]
     monkeypatch.setattr(loop, "validate", lambda context, samples: values[context.step])
-    return {"steps": 6, "eval_every": 1, "checkpoint_every": 1, "keep_checkpoints": 1, "learning_rate": 3e-3}
+    return {
+        "best_metric": "pass@1",
+        "steps": 6,
+        "eval_every": 1,
+        "checkpoint_every": 1,
+        "keep_checkpoints": 1,
+        "learning_rate": 3e-3,
+    }
 
 
 def test_a_run_stops_early_and_its_result_is_its_best_step_everywhere(train, peaking):
@@ -176,10 +185,10 @@ def test_a_run_stops_early_and_its_result_is_its_best_step_everywhere(train, pea
     assert "reported at step 2" in wb.views.report([run], run.path / "report.html").read_text()
 
 
-def test_more_patience_goes_on_and_a_branch_keeps_the_best(train, peaking):
+def test_more_patience_goes_on_and_a_branch_keeps_the_best(train, peaking, capsys):
     run = train(**peaking, patience=3)
     assert wb.resume(run, step=5).checkpoint_steps == [0, 2, 5]
-    assert wb.resume(run).last_step == 5
+    assert wb.resume(run).last_step == 5 and "Raise patience" in capsys.readouterr().err
     longer = wb.resume(run, patience=4)
     assert (longer.last_step, longer.best_step, longer.checkpoint_steps) == (6, 6, [0, 6])
 
@@ -198,7 +207,8 @@ def test_validation_reads_the_validation_pool_and_disturbs_nothing(train):
 
 def test_the_start_is_the_result_where_nothing_beats_it(train, monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "validate", lambda context, samples: math.exp(-context.step))
-    run = train(steps=4, eval_every=1, patience=2)
+    with pytest.warns(UserWarning, match="the result is the starting model"):
+        run = train(steps=4, eval_every=1, patience=2, best_metric="score")
     assert (run.last_step, run.best_step) == (2, 0)
     assert wb.chat(run, "Make 8 from 3,5").samples.response.nunique() == 1
     assert "reported at step 0" in wb.views.report([run], tmp_path / "report.html").read_text()
@@ -215,3 +225,32 @@ def test_a_name_that_is_both_a_setting_and_a_stages_own_is_pointed_out(train, ca
     run = train(wb.method("grpo").replace(credit=Best()), top_k=5, credit__top_k=2)
     assert run.settings.top_k == 5 and run.tokens.credit.max() == 2
     assert "write credit.top_k" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("metric", ["pass@1", "score"])
+def test_a_metric_that_cannot_move_is_refused_with_those_that_can(project, metric):
+    rows = [{"prompt": f"Say {n}.", "chosen": "yes", "rejected": "no"} for n in range(30)]
+    with pytest.raises(wb.WorkbenchError, match=r"measures nothing here\. Choose from: .*pair_accuracy"):
+        bytewise.train("dpo", task=rows, best_metric=metric)
+
+
+def test_pairs_are_validated_on_the_validation_pools_own(project):
+    rows = [{"prompt": f"Say {n}.", "chosen": "yes", "rejected": "no"} for n in range(30)]
+    run = bytewise.train("dpo", task=rows, best_metric="pair_accuracy", learning_rate=1e-2)
+    assert [value for _, value in run.info["validation"]["curve"]] == [0.5, 1]
+    assert run.evaluations.pair_accuracy.notna().all()
+
+
+def test_an_epoch_is_of_the_prompts_that_fit(project):
+    rows = [{"question": f"{n}" + "?" * 200 * (n % 4 > 0), "answer": "1"} for n in range(120)]
+    with pytest.warns(UserWarning, match="left out"):
+        run = bytewise.train(
+            task=rows, epochs=1, max_prompt_tokens=150, prompts_per_step=1, samples_per_prompt=2
+        )
+    assert set(run.episodes.problem_id.value_counts()) == {2} and run.last_step > 15
+
+
+def test_ones_own_optimiser_cannot_change_on_resuming_either(train):
+    run = train(optimizer=functools.partial(torch.optim.AdamW, betas=(0.5, 0.9)))
+    with pytest.raises(wb.WorkbenchError, match="optimizer cannot change"):
+        wb.resume(run, steps=3, optimizer=functools.partial(torch.optim.AdamW, betas=(0.9, 0.9)))

@@ -140,12 +140,12 @@ def held_out_agreement(context: Context, rate: Rate) -> pd.DataFrame | None:
     """Measure `rate` on held-out responses. Every evaluation has the same ones: the starting model's."""
     if context.task.interactive:
         return None
-    if "held_out_responses" not in context.cache:
+    if (key := f"{context.settings.eval_split}_responses") not in context.cache:
         settings, start = context.settings, context.models.start
         problems = context.task.held_out(settings.eval_split, settings.eval_problems)
         batch = rated_responses(context, start, problems, min(max(settings.eval_samples, 2), _MOST_RESPONSES))
-        context.cache["held_out_responses"] = batch.replace(ref_logprob=context.columns.logprob(start, batch))
-    batch = context.cache["held_out_responses"]
+        context.cache[key] = batch.replace(ref_logprob=context.columns.logprob(start, batch))
+    batch = context.cache[key]
     return agreement(batch, rate(batch))
 
 

@@ -102,6 +102,8 @@ _PARAMETERS = {
     "data_seed random_state": "Use seed.",
     "resume_from_checkpoint resume_mode": "The same call again resumes a run, as does wb.resume.",
     "push_to_hub hub_model_id": "Use `workbench export RUN DIR --push NAME`.",
+    "hub_revision": "It has no counterpart here: an export is pushed to the main branch.",
+    "local_rank": "Use devices. The run starts its own processes.",
 }
 _METHODS = {
     "bnpo cispo luspo sapo vespo": 'Use wb.from_trl({{"loss_type": "{}"}}).',

@@ -91,7 +91,7 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _json_text(value: Any) -> Any:
+def json_text(value: Any) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) else value
     except json.JSONDecodeError:
@@ -101,14 +101,14 @@ def _json_text(value: Any) -> Any:
 def _strings(value: Any) -> Any:
     """Accept one string, or several as a list or in JSON."""
     if isinstance(value, str):
-        return _json_text(value) if value.startswith('["') else [value]
+        return json_text(value) if value.startswith('["') else [value]
     return list(value) or None if isinstance(value, list | tuple) else value
 
 
 def _names(value: Any) -> Any:
     """Accept modules' names in any order: as a collection, in JSON, or with commas between."""
     if isinstance(value, str):
-        value = _json_text(value) if value.startswith("[") else [name.strip() for name in value.split(",")]
+        value = json_text(value) if value.startswith("[") else [name.strip() for name in value.split(",")]
     if not isinstance(value, list | tuple | set):
         return value
     return None if list(value) in ([], ["all-linear"]) else sorted(set(map(str, value)))
@@ -160,13 +160,13 @@ class DataSettings(BaseModel):
 
     task: PathText
     eval_task: PathText | None = None
-    task_columns: Annotated[dict[str, str | list[str] | None] | None, BeforeValidator(_json_text)] = None
+    task_columns: Annotated[dict[str, str | list[str] | None] | None, BeforeValidator(json_text)] = None
     split_seed: Whole = 0
     split_version: Annotated[Count, Field(le=2)] = 2
     prompt_template: str | None = None
     system_prompt: str | None = None
     use_chat_template: bool = True
-    chat_template_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_json_text)] = {}
+    chat_template_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(json_text)] = {}
     checker: PathText | None = None
     rewards: Annotated[list[PathText], Field(min_length=1)] | None = None
     reward_weights: (

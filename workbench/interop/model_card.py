@@ -100,6 +100,7 @@ def _settings(settings: Settings) -> dict[str, Any]:
     typed = {name: given.pop(name) for name in given.keys() & _TEXTS}
     named: dict[str, Any] = {name: title_of(given[name]) for name in ("task", "eval_task") if given.get(name)}
     named |= {name: list(map(label_of, given[name])) for name in ("rewards", "tools") if given.get(name)}
+    named |= {name: label_of(given[name]) for name in ("checker", "optimizer") if given.get(name)}
     return dict(_without_paths(given | named)) | typed
 
 
@@ -112,7 +113,7 @@ def _without_paths(value: Any) -> Any:
 
 
 def _without_folders(sentence: str) -> str:
-    return re.sub(r"(?<!\S)[~.]*(?:/[^\s/]+)+/", "", sentence)
+    return re.sub(r"(?<!\S)(?:[~.]*(?:/[^\s/]+)+/|\S+/(?=[^\s/]+\.[a-z]))", "", sentence)
 
 
 def _block(value: Any) -> str:

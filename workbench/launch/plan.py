@@ -19,6 +19,7 @@ from workbench.core.files import digest, source_digest
 from workbench.core.fingerprint import Fingerprint, fingerprint
 from workbench.core.method import Method, Part
 from workbench.core.privacy import without_texts
+from workbench.core.progress import say
 from workbench.core.settings import OF_ANY_TASK, OF_THE_TASK, Settings
 from workbench.core.stages import definition, hyperparameters_of, name_of
 from workbench.core.task import Task
@@ -27,9 +28,10 @@ from workbench.launch.keeping import with_inputs_kept
 from workbench.launch.tiny import tiny_folder, tiny_model
 from workbench.methods import catalog
 from workbench.models.backends.adapters import shape_of_adapter
+from workbench.models.backends.stock import load_tokenizer
 from workbench.models.backends.unsloth import import_unsloth
 from workbench.models.hardware import resolve_hardware
-from workbench.models.named import Models
+from workbench.models.named import Models, text_for
 from workbench.models.sources import Source, allow_code, locate, refuse_merging_4bit
 from workbench.runs.lineage import is_run, recipe_of, root_of, run_and_step
 from workbench.runs.provenance import environment, now, numerical_packages, versions
@@ -124,6 +126,12 @@ def make_plan(
         raise WorkbenchError(
             f"{method.name} is a procedure, whose parts run to their end. Leave best_metric out."
         )
+    if (
+        of is None
+        and is_run(settings.model)
+        and (start := run_and_step(settings.model))[0].best_step == start[1] == 0
+    ):
+        say(f"The best step of {start[0].path.name} was 0, so this begins from the model that it began from.")
     if settings.trust_remote_code and of is None:
         allow_named_code(settings)
     if settings.continue_adapter:
@@ -158,6 +166,17 @@ def _with_its_adapter(settings: Settings, source: Source) -> Settings:
     return settings.model_copy(update=shape)
 
 
+def _problems_that_fit(task: Task, source: Source, settings: Settings) -> int:
+    if settings.max_prompt_tokens is None:
+        return len(task.train)
+    text = text_for(source, load_tokenizer(source), settings, task.instruction)
+    return sum(
+        text.fits(
+            [(problem.prompt, task.history(problem)) for problem in task.train], settings.max_prompt_tokens
+        )
+    )
+
+
 def _own_optimizer(settings: Settings) -> Any:
     return function_named(settings.optimizer) if is_function(settings.optimizer) else None
 
@@ -180,7 +199,8 @@ def plan_for(
     of: Run | None = None,
 ) -> Plan:
     """Plan a run whose task and model have been found, and whose `settings` hold no `auto`."""
-    settings = settings.with_steps_for(len(task.train))
+    if settings.epochs:
+        settings = settings.with_steps_for(_problems_that_fit(task, source, settings))
 
     @functools.cache
     def find(name: str) -> Source:

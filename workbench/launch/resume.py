@@ -27,7 +27,7 @@ from workbench.runs.run import (
     load_run,
     read_manifest,
 )
-from workbench.tasks.names import is_function
+from workbench.tasks.functions import may_be_the_same
 from workbench.training.checkpoints import encode_memory
 from workbench.training.encoding import holds_episodes
 
@@ -113,8 +113,7 @@ def _replan(run: Run, method: Method | None, changes: dict[str, Any]) -> Plan:
     # A model or a file may be named anew when it has moved. A built-in model belongs to its task.
     for name in FIXED_AT_START + (("model", "task") if settings["model"] in BUILT_MODELS else ()):
         old, new = settings[name], getattr(request.settings, name)
-        # The user's own optimiser is passed again, and counts as the method's code does.
-        if old != new and not (name == "optimizer" and is_function(old) and is_function(new)):
+        if old != new and not (name == "optimizer" and may_be_the_same(old, new)):
             raise WorkbenchError(f"{name} cannot change when a run resumes. Start a new run with wb.train.")
     moved = [name for name in EVALUATION if getattr(request.settings, name) != settings[name]]
     if request.settings.eval_token_limit != limit:

@@ -108,7 +108,7 @@ def resolve_settings(given: Mapping[str, Any]) -> Settings:
     check_tools(settings.tools)
     check_mirror(settings.mirror)
     _check_controls(settings)
-    return _with_implied(settings)
+    return _with_revision(settings) if settings.revision else settings
 
 
 def _check_controls(settings: Settings) -> None:
@@ -130,6 +130,7 @@ def _check_controls(settings: Settings) -> None:
         "optimizer sgd or muon": (settings.optimizer in ("sgd", "muon"), ("momentum",)),
         "lr_schedule linear or cosine": (settings.lr_schedule != "constant", ("min_lr_share",)),
         "eval_every above 0": (settings.eval_every, ("patience",)),
+        "best_metric": (settings.best_metric, ("patience",)),
         "a model from the Hub": (_is_from_the_hub(settings), ("revision",)),
     }
     for need, (is_met, names) in needs.items():
@@ -142,11 +143,7 @@ def _is_from_the_hub(settings: Settings) -> bool:
     return not settings.builds_model and not Path(settings.model.partition("#")[0]).expanduser().exists()
 
 
-def _with_implied(settings: Settings) -> Settings:
+def _with_revision(settings: Settings) -> Settings:
     """A revision becomes part of the model's name, so that it goes wherever that does."""
-    implied: dict[str, Any] = {}
-    if settings.revision:
-        implied |= {"model": f"{settings.model.partition('@')[0]}@{settings.revision}", "revision": None}
-    if settings.patience and not settings.best_metric:
-        implied["best_metric"] = "pass@1"
-    return settings.model_copy(update=implied)
+    model = f"{settings.model.partition('@')[0]}@{settings.revision}"
+    return settings.model_copy(update={"model": model, "revision": None})

@@ -24,6 +24,19 @@ POLICY = "policy"
 _OF_A_HELPER: dict[str, Any] = {"sampler": "builtin", "devices": 1, "temperature": 1.0} | PLAIN_ADAPTER
 
 
+def text_for(source: Source, tokenizer: Any, settings: Settings, instruction: str) -> Text:
+    return Text(
+        tokenizer,
+        system_prompt=settings.system_prompt,
+        instruction=instruction,
+        use_chat_template=settings.use_chat_template,
+        ending="" if settings.prompt_template else "\n",
+        template_kwargs=settings.chat_template_kwargs,
+        stop_ids=stock.stop_ids(source),
+        stops=settings.stop or (),
+    )
+
+
 class Models:
     """`policy` is trained. `start`, `reference`, `teacher` and `sampler` are made when first asked for.
 
@@ -52,16 +65,7 @@ class Models:
             self._replicas = held.enter_context(closing(Replicas(settings))) if settings.devices > 1 else None
             self._held = held
             host = self._load(source, settings, trains=trains)
-            self.text = Text(
-                host.tokenizer,
-                system_prompt=settings.system_prompt,
-                instruction=instruction,
-                use_chat_template=settings.use_chat_template,
-                ending="" if settings.prompt_template else "\n",
-                template_kwargs=settings.chat_template_kwargs,
-                stop_ids=stock.stop_ids(source),
-                stops=settings.stop or (),
-            )
+            self.text = text_for(source, host.tokenizer, settings, instruction)
             self.policy = Model(POLICY, host, self.text)
             self._held = held.pop_all()
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from workbench.components.rewards import check_rewards
 from workbench.core.errors import OfflineError, WorkbenchError
 from workbench.core.files import size_of
-from workbench.core.settings import BY_CONTENTS, INCIDENTAL, OF_THE_ADAPTER, Settings
+from workbench.core.settings import BY_CONTENTS, INCIDENTAL, LIMITS, OF_THE_ADAPTER, Settings
 from workbench.core.task import Task
 from workbench.launch.plan import plan_for, source_at_hand
 from workbench.models.sources import Source
@@ -105,9 +105,8 @@ class Earlier:
             return (record.get("code"), record.get("parameters")) == (job.code, job.parameters)
         task, source = self._inputs_for(job)
         # The task decides what `epochs` come to, and an adapter that is continued its own shape.
-        decided = OF_THE_ADAPTER if job.settings.continue_adapter else ()
-        whole = job.settings.with_steps_for(len(task.train)) if task else job.settings
-        asked = whole.model_dump(exclude={*BY_CONTENTS, *INCIDENTAL, *decided})
+        decided = {*LIMITS, *(OF_THE_ADAPTER if job.settings.continue_adapter else ())}
+        asked = job.settings.model_dump(exclude={*BY_CONTENTS, *INCIDENTAL, *decided})
         # `auto` is settled where the run is made, which may be another machine.
         if (
             task is None
@@ -115,7 +114,9 @@ class Earlier:
             or any(value not in ("auto", getattr(run.settings, name)) for name, value in asked.items())
         ):
             return False
-        settings = run.settings.model_copy(update={name: getattr(job.settings, name) for name in BY_CONTENTS})
+        settings = run.settings.model_copy(
+            update={name: getattr(job.settings, name) for name in (*BY_CONTENTS, *LIMITS)}
+        )
         try:
             plan = plan_for(job.method, settings, task, source)
         except (PackageNotFoundError, OfflineError):

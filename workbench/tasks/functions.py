@@ -45,6 +45,12 @@ def was_given(name: str) -> bool:
     return bool(GIVEN.fullmatch(name))
 
 
+def may_be_the_same(name: str, other: str) -> bool:
+    """Tell whether two names may be of one function, whose file has moved or whose code is in doubt."""
+    are_uncertain = all(IN_A_FILE.fullmatch(own) or "@unknown-" in own for own in (name, other))
+    return are_uncertain and label_of(name) == label_of(other)
+
+
 def is_at_hand(name: str) -> bool:
     path = file_of(name)
     return path.is_file() if path else not was_given(name) or _given.get(name, lambda: None)() is not None

@@ -49,7 +49,7 @@ def log_ratio_to_start(context: Context, episodes: list[Episode]) -> np.ndarray:
     places = np.arange(len(episodes)) % settings.eval_samples < settings.kl_log_share * settings.eval_samples
     if places.any() and settings.eval_temperature == settings.temperature:
         batch = Batch.from_episodes(list(compress(episodes, places)), settings.eval_token_limit, context)
-        start_logprob = context.columns.logprob(context.models.start, batch)
+        start_logprob = context.columns.logprob(context.models.start, batch, whole=True)
         log_ratio[places] = (batch.sampler_logprob - start_logprob).sum(1).numpy()
     return log_ratio
 

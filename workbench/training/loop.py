@@ -15,7 +15,7 @@ import pandas as pd
 from workbench.core.batch import Batch
 from workbench.core.errors import BadStepError
 from workbench.core.method import Method
-from workbench.core.progress import bar
+from workbench.core.progress import bar, say
 from workbench.core.settings import Settings
 from workbench.core.task import Task
 from workbench.models.named import Models
@@ -129,6 +129,12 @@ class Trainer:
                     shown.set_postfix_str(f"accuracy {accuracy:.2f}", refresh=False)
                 idle_parts.after_a_step()
                 shown.update(done() - shown.n)
+            if counters.step == first_step and counters.progress(settings) < 1:
+                say("This run has stopped early. Raise patience to go on with it.")
+            if counters.step and Run(writer.folder).best_step == 0:
+                writer.warn(
+                    f"No step beat the start in {settings.best_metric}, so the result is the starting model."
+                )
             if counters.step > first_step and not counters.had_signal:
                 writer.warn("Every group had equal rewards and no credit, so the reward taught nothing.")
         for warning in idle_parts.warnings():

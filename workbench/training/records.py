@@ -211,11 +211,16 @@ def _mean(values: Tensor) -> float:
 
 def _kl_to_reference(context: Context, fresh: Batch) -> float:
     """Return the token mean of k3. Where training needs no reference, some of the groups stand in for all."""
-    if not context.columns.has_ref_logprob(fresh).all():
+    is_truncated = any(turn.support for episode in fresh.episodes for turn in episode.turns)
+    if is_truncated or not context.columns.has_ref_logprob(fresh).all():
         groups = fresh.groups()
         chosen = groups[: math.ceil(context.settings.kl_log_share * len(groups))]
         fresh = fresh[[row for rows in chosen for row in rows.tolist()]]
     if not len(fresh):
         return math.nan
+    if is_truncated:
+        # Within the sampler's support, any drift to other tokens would go unseen. k3 needs the whole support.
+        whole = context.columns.logprob(context.models.reference, fresh, whole=True)
+        return _mean((fresh.sampler_logprob - whole)[fresh.sampled])
     difference = (context.columns.ref_logprob(fresh) - fresh.sampler_logprob)[fresh.sampled].double()
     return _mean(difference.expm1() - difference)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from workbench.core.errors import unknown
+from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.settings import Settings
 from workbench.training.context import Context
 from workbench.training.evaluation import held_out_tables
@@ -28,9 +28,18 @@ def validate(context: Context, evaluated: pd.DataFrame | None) -> float | None:
     numbers["pass@1"] = numbers.correct
     numbers["pass@k"] = numbers.correct.groupby(evaluated.problem_id).transform("max")
     numbers["score"] = numbers.get("score", numbers.correct)
+    numbers[f"pass@{settings.eval_samples}"] = numbers["pass@k"]
     if name not in numbers:
         raise unknown("best_metric", name, numbers)
-    return None if math.isnan(value := float(numbers[name].mean())) else value
+    means = numbers.mean().dropna()
+    if not context.step:
+        if all(math.isnan(context.task.score(problem, "", False)) for problem in context.task.validation):
+            means = means.filter(regex="^(?!pass@|correct$)")  # No response can be correct.
+        if name not in means:
+            raise WorkbenchError(
+                f"best_metric {name} measures nothing here. Choose from: {', '.join(means.index)}."
+            )
+    return float(means[name]) if name in means else None
 
 
 def best_step(settings: Settings, curve: Curve, among: Collection[int] | None = None) -> int | None:

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.other_names import parameter_advice
+from workbench.core.settings import Count, invalid, json_text
 
 # TRL 1.20's, for what a dictionary leaves out. Any other is off by default.
 DEFAULTS: dict[str, Any] = {
@@ -53,6 +56,18 @@ DEFAULTS: dict[str, Any] = {
     "vllm_importance_sampling_mode": "sequence_mask",
     "vllm_importance_sampling_clip_max": 3.0,
 }
+_COUNTS = {"per_device_train_batch_size", "gradient_accumulation_steps", "num_generations", "num_iterations"}
+_COUNTS |= {"steps_per_generation", "generation_batch_size"}
+_NUMBERS = (
+    "warmup_steps",
+    "warmup_ratio",
+    "eval_steps",
+    "beta",
+    "entropy_coef",
+    "top_k",
+    "min_p",
+    "weight_decay",
+)
 # These change no result: logging, loading, compiling and serving. Or they only tune what another turns on.
 _PLUMBING = re.compile(
     r"(?:log|logging|dataloader|ddp|hub|trackio|torch|eval|do|include|save|ds3|vllm_server|ref_model|liger"
@@ -74,7 +89,12 @@ class Config:
     def __getitem__(self, name: str) -> Any:
         self._read.add(name)
         value = self._given.get(name, DEFAULTS.get(name))
-        return getattr(value, "value", value)  # Of an enum.
+        value = getattr(value, "value", value)  # Of an enum.
+        # From YAML or a command line, numbers and mappings may come as text.
+        try:
+            return value if value is None else TypeAdapter(_kind_of(name)).validate_python(value)
+        except ValidationError as error:
+            raise invalid(error, name) from None
 
     def choice(self, name: str, choices: Mapping[Any, Any]) -> Any:
         if self[name] not in choices:
@@ -92,6 +112,14 @@ class Config:
             is_off = value == DEFAULTS[name] if name in DEFAULTS else value in (None, False, [], {}, "")
             if not (name in self._read or is_off or _PLUMBING.fullmatch(name)):
                 self.leave_out(name, parameter_advice(name, []) or "It has no counterpart here.")
+
+
+def _kind_of(name: str) -> Any:
+    if name in _COUNTS:
+        return Count
+    if name in _NUMBERS or type(DEFAULTS.get(name)) in (int, float):
+        return int | float
+    return Annotated[dict[str, Any], BeforeValidator(json_text)] if name.endswith("_kwargs") else Any
 
 
 def as_mapping(config: Any, kind: str) -> dict[str, Any]:

@@ -89,6 +89,8 @@ def _sampling(config: Config) -> dict[str, Any]:
             config.leave_out(name, "It is set, and here the loss always uses the truncated distribution too.")
     if config["max_prompt_length"]:
         config.leave_out("max_prompt_length", "Longer prompts are left out, and not cut.")
+    if config["max_completion_length"] is None:
+        config.leave_out("max_completion_length", "Responses have a limit here. See max_new_tokens.")
     calls = config["max_tool_calling_iterations"]
     return (
         drawn
@@ -189,13 +191,15 @@ def _records(config: Config, steps_per_batch: int) -> dict[str, Any]:
 
 
 def settings_of_adapter(config: Config, peft_config: Any) -> dict[str, Any]:
-    lora = {"r": 8, "lora_alpha": 8} | as_mapping(peft_config, "a LoraConfig")
+    lora: dict[str, Any] = {"r": 8, "lora_alpha": 8} | as_mapping(peft_config, "a LoraConfig")
     if isinstance(targets := lora.get("target_modules"), str) and targets != "all-linear":
         lora["target_modules"] = None
     if not lora.get("target_modules"):
         config.leave_out(
             "target_modules", "Without a list of names, every linear layer is adapted. See lora_targets."
         )
+    if {"lm_head", "embed_tokens"} & set(lora.get("modules_to_save") or ()):
+        config.leave_out("modules_to_save", "They are trained, and here tied embeddings stay tied.")
     for name, value in lora.items():
         is_off = not value or (name, value) in (("bias", "none"), ("init_lora_weights", True))
         if not is_off and name not in (*_OF_LORA, *_BOOKKEEPING):

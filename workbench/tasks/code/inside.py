@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_TIMES = ("date", "time", "datetime")
 # What the model's code returned that is no plain value. Tests refer to each by its place.
 _objects: list[Any] = []
 
@@ -33,16 +34,21 @@ def encode(value: Any, other: Any) -> Any:
         return value
     if isinstance(value, int):
         return value if value.bit_length() < 1000 else ["int", hex(value)]
+    module, name = type(value).__module__, type(value).__name__
     if isinstance(value, dict):
-        return ["dict", [[encode(key, other), encode(item, other)] for key, item in value.items()]]
-    for name, kind in _COLLECTIONS.items():
+        pairs = [[encode(key, other), encode(item, other)] for key, item in value.items()]
+        return ["Counter" if (module, name) == ("collections", "Counter") else "dict", pairs]
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return ["tuple", [encode(item, other) for item in value], list(value._fields)]
+    for base, kind in _COLLECTIONS.items():
         if isinstance(value, kind):
-            return [name, [encode(item, other) for item in value]]
+            return [base, [encode(item, other) for item in value]]
     if isinstance(value, (bytes, bytearray)):
         return ["bytes", value.hex()]
     if isinstance(value, range):
         return ["range", [value.start, value.stop, value.step]]
-    module, name = type(value).__module__, type(value).__name__
+    if module == "datetime" and name in _TIMES:
+        return [name, value.isoformat()]
     if (module, name) in (("builtins", "complex"), ("decimal", "Decimal"), ("fractions", "Fraction")):
         return [name, str(value)]
     if (module, name) == ("collections", "deque"):
@@ -53,9 +59,15 @@ def encode(value: Any, other: Any) -> Any:
 def decode(spelt: Any, other: Any) -> Any:
     if not isinstance(spelt, list):
         return spelt
-    name, contents = spelt
-    if name == "dict":
-        return {decode(key, other): decode(item, other) for key, item in contents}
+    name, contents, *fields = spelt
+    if name in ("dict", "Counter"):
+        items = {decode(key, other): decode(item, other) for key, item in contents}
+        return items if name == "dict" else __import__("collections").Counter(items)
+    if fields:
+        named = __import__("collections").namedtuple("Named", fields[0], rename=True)
+        return named(*(decode(item, other) for item in contents))
+    if name in _TIMES:
+        return getattr(__import__("datetime"), name).fromisoformat(contents)
     if name in _COLLECTIONS or name == "deque":
         kind = _COLLECTIONS.get(name) or __import__("collections").deque
         return kind(decode(item, other) for item in contents)
@@ -119,7 +131,9 @@ def operate(request: dict[str, Any], solution: dict[str, Any]) -> dict[str, Any]
 
 def run_script(request: dict[str, Any], limits: dict[str, Any]) -> dict[str, Any]:
     """Run a whole program on some input, in a process of its own."""
-    files = [os.open("/tmp", os.O_RDWR | os.O_TMPFILE, 0o600) for _ in range(3)]
+    # The input has a name, for /dev/stdin to lead to.
+    files = [os.open("/tmp/.stdin", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)]
+    files += [os.open("/tmp", os.O_RDWR | os.O_TMPFILE, 0o600) for _ in range(2)]
     os.pwrite(files[0], request["input"].encode(errors="replace"), 0)
     child = os.fork()
     if not child:

@@ -73,7 +73,7 @@ def bubblewrap(program: str, filter_file: int) -> list[str]:
     # Installed packages may ship tests, and their answers.
     for packages in filter(Path.is_dir, [library / "site-packages", library / "dist-packages"]):
         command += ["--tmpfs", str(packages), "--remount-ro", str(packages)]
-    command += ["--dir", "/dev"]
+    command += ["--dir", "/dev", "--symlink", "/tmp/.stdin", "/dev/stdin"]
     for device in ("/dev/null", "/dev/urandom"):
         command += ["--dev-bind", device, device]
     command += ["--remount-ro", "/", "--setenv", "PYTHONHASHSEED", "0"]

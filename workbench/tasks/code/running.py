@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import takewhile
+from textwrap import dedent
 from typing import Any
 
 from workbench.core.errors import WorkbenchError
@@ -66,8 +67,8 @@ class Runner:
     def _asserts(self, sandbox: Sandbox, solution: Process, suite: Suite, code: str) -> Iterator[bool]:
         given, names = suite["given"], suite["names"]
         # A base model goes on from the prompt, where a chat model writes the whole function.
-        goes_on = given and not _defines(code, names[0])
-        _load(sandbox, solution, *([f"{given.rstrip()}\n{code}"] if goes_on else [given, code]))
+        goes_on = given and not _defines(dedent(code), names[0])
+        _load(sandbox, solution, *([f"{given.rstrip()}\n{code}"] if goes_on else [given, dedent(code)]))
         if self._holds(solution, suite["trusted"], is_first=True) and self._holds(
             solution, suite["setup"], names
         ):
@@ -101,7 +102,9 @@ def _load(sandbox: Sandbox, solution: Process, *sources: str) -> None:
 
 def _stdin(sandbox: Sandbox, solution: Process, suite: Suite, code: str) -> Iterator[bool]:
     for test in suite["tests"]:
-        ran = solution.ask({"do": "script", "source": code, "input": test["input"]}, sandbox.deadline())
+        ran = solution.ask(
+            {"do": "script", "source": dedent(code), "input": test["input"]}, sandbox.deadline()
+        )
         if ran.get("late"):
             return
         yield not ran.get("failed") and is_same_output(str(ran.get("output")), test["output"])
@@ -123,7 +126,7 @@ def is_same_output(printed: str, expected: str) -> bool:
 
 
 def _calls(sandbox: Sandbox, solution: Process, suite: Suite, code: str) -> Iterator[bool]:
-    (name,) = suite["names"]
+    (name,), code = suite["names"], dedent(code)
     method = f"def {name}(*arguments):\n    return Solution().{name}(*arguments)" * _defines(code, "Solution")
     _load(sandbox, solution, _USUAL_IMPORTS, code, method)
     for test in suite["tests"]:
@@ -146,9 +149,9 @@ def _with_number_keys(value: Any) -> Any:
 def _is_same_value(spelt: Any, expected: Any) -> bool:
     """Compare a result, as the sandbox spelt it, with one in JSON, which has no tuples or number keys."""
     match spelt, expected:
-        case ["list" | "tuple", list() as items], list():
+        case ["list" | "tuple", list() as items, *_], list():
             return _pairwise(_is_same_value, items, expected)
-        case ["dict", list() as pairs], dict():
+        case ["dict" | "Counter", list() as pairs], dict():
             ours = {str(pair[0]): pair[1] for pair in pairs if isinstance(pair, list) and len(pair) == 2}
             return ours.keys() == expected.keys() and all(
                 _is_same_value(ours[key], expected[key]) for key in ours

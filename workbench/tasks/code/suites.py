@@ -24,6 +24,8 @@ from workbench.tasks.data.layouts import Kind
 Suite = dict[str, Any]
 # The key of a problem's `data` that holds its suite.
 SUITE = "test_suite_as_run"
+# Between the values of one example in a prompt, in characters other than spaces.
+_LONGEST_GAP = 40
 _NAMES = {
     "question": "prompt messages text question problem problem_statement",
     "id": "task_id problem_id id",
@@ -145,7 +147,7 @@ def _of_cases(problem: Problem, cells: Mapping[str, Any]) -> tuple[Problem, Suit
             raise UnusableRowError("a function's input is not a list of arguments")
         prompt += f"\n\nComplete this code:\n{starter}" if starter else f"\n\nName the function {name}."
         squeezed = _without_spacing(prompt)
-        shown = [_without_spacing(f"{name}({json.dumps(own)[1:-1]})") in squeezed for own in inputs]
+        shown = [_shows_call(squeezed, *test) for test in zip(inputs, outputs, strict=True)]
     else:
         inputs, outputs = list(map(_lines, inputs)), list(map(_lines, outputs))
         prompt += "\n\nRead from standard input, and print to standard output." * (problem.history is None)
@@ -164,6 +166,22 @@ def _of_cases(problem: Problem, cells: Mapping[str, Any]) -> tuple[Problem, Suit
     return replace(problem, prompt=prompt, solution=str(solution)), suite
 
 
+def _shows_call(prompt: str, arguments: list[Any], result: Any) -> bool:
+    """Tell whether each argument and then the result stand close together, as in `n = 2, Output: 4`."""
+
+    def places(value: Any) -> list[tuple[int, int]]:
+        text = _without_spacing(json.dumps(value, ensure_ascii=False))
+        found = re.finditer(rf"(?<!\d){re.escape(text)}(?!\d)", prompt) if text in prompt else ()
+        return [match.span() for match in found]
+
+    unwrapped = result[0] if isinstance(result, list) and len(result) == 1 else result
+    first, *others = [*map(places, arguments), places(unwrapped)]
+    ends = {end for _, end in first}
+    for spans in others:
+        ends = {end for start, end in spans if not ends.isdisjoint(range(start - _LONGEST_GAP, start + 1))}
+    return bool(ends)
+
+
 def _lines(cell: Any) -> str:
     return (
         "\n".join(map(_lines, cell))
@@ -175,7 +193,7 @@ def _lines(cell: Any) -> str:
 
 
 def _without_spacing(text: str) -> str:
-    return re.sub(r"[\s'\"]", "", text).lower()
+    return re.sub(r"\s+(?!\d)|(?<!\d)\s+|['\"]", "", text).lower().replace("none", "null")
 
 
 def _top_level(source: str) -> list[ast.stmt]:

@@ -19,6 +19,7 @@ from workbench.tasks.rewards.verdict_cache import cached
 
 # After so many batches in a row with no verdict at all, training would only use up its steps.
 _MOST_FRUITLESS_BATCHES = 3
+_PLAIN_HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
 _REFUSALS = (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError)
 
 
@@ -30,14 +31,15 @@ def at_its_endpoint(judge: Judge) -> Ask:
 
 def verdict_in(reply: str, question: Question) -> float | None:
     """Read the verdict with which the reply ends. An earlier one may be quoted from the response."""
-    last = after_thinking(reply).strip().rpartition("\n")[2]
-    said = " ".join(re.sub(r"[*_#]", "", last).lower().rstrip(". ").split())
+    earlier, _, last = after_thinking(reply).strip().rpartition("\n")
+    said = " ".join(re.sub(r"[*_#]", "", last).lower().split())[-200:].rstrip(".")
+    said = said[1:-1].rstrip(".") if said[:1] == said[-1:] == '"' else said
     top = question.verdicts[-1][0].partition(": ")[2]
     for line, value in question.verdicts:
         label, _, choice = line.lower().partition(": ")
-        if re.fullmatch(
-            rf"(?:(?:.*[.!?] )?(?:final )?{label} ?: ?)?{choice}(?: ?(?:/|out of) ?{top})?", said[-200:]
-        ):
+        # Only a reply of one line may leave the label out.
+        lead = rf"(?:(?:.*[.,!?] )?(?:final |overall )?{label} ?: ?)" + "?" * (not earlier)
+        if re.fullmatch(rf"{lead}{choice}(?:\.0)?(?: ?(?:/|out of) ?{top})?", said):
             return value
     return None
 
@@ -53,9 +55,20 @@ class _Server:
             raise WorkbenchError(
                 f"The judge {judge.name} needs a key in the environment variable {variable}."
             )
+        key = os.environ[variable].strip() if variable else "none"
+
+        def with_only_that_key(request: Any) -> None:
+            """The client adds whatever its own environment variables hold, which is meant for OpenAI."""
+            for name in {*request.headers} - _PLAIN_HEADERS:
+                del request.headers[name]
+            request.headers["Authorization"] = f"Bearer {key}"
+
+        hooks = {"request": [] if is_openai else [with_only_that_key]}
         self._client = openai.OpenAI(
+            # A redirect would take the key elsewhere.
+            http_client=openai.DefaultHttpxClient(event_hooks=hooks, follow_redirects=False),
             base_url=judge.endpoint.base_url,
-            api_key=os.environ[variable].strip() if variable else "none",
+            api_key=key,
             timeout=judge.endpoint.timeout,
             max_retries=judge.endpoint.retries,
         )

@@ -15,7 +15,7 @@ from workbench.tasks.checking.overlap import word_f1
 from workbench.tasks.data.cells import is_blank, structure_of
 from workbench.tasks.rewards.reward import Reward
 
-_ANSWER_LINE = re.compile(r"^[ \t*]*(?:final )?answer\**:\**", re.IGNORECASE | re.MULTILINE)
+_ANSWER_LINE = re.compile(r"\banswer\*{0,2}:\*{0,2}", re.IGNORECASE)
 _BULLET = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
 _LONGEST_NGRAM, _CHRF_BETA = 6, 2
 
