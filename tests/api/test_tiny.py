@@ -35,7 +35,8 @@ def test_a_stored_micro_model_is_what_the_recipe_builds(name, tmp_path, monkeypa
     def loss(folder):
         model = AutoModelForCausalLM.from_pretrained(folder)
         picked = [
-            plain_log_probs(model, prompt, ids)[range(len(ids)), ids][[*own]] for prompt, ids, own in worked
+            plain_log_probs(model, row.prompt, row.tail)[range(len(row.tail)), row.tail][[*row.scored]]
+            for row in worked
         ]
         return -torch.cat(picked).mean().item()
 

@@ -98,6 +98,16 @@ def test_a_parts_share_is_of_what_differs_within_groups(project):
     assert "No step has been trained" in wb.views.rewards(wb.recorded_run()).summary()
 
 
+def test_a_run_on_the_verdict_alone_has_no_parts_to_show(project):
+    runs = [train(task=sums(), rewards=rewards) for rewards in (["task"], ["task", variety])]
+    assert shares(runs[0]).empty and "variety 100%" in wb.views.rewards(runs).summary()
+
+
+def test_a_search_trains_on_no_part(project):
+    run = wb.train("think_twice", preset="smoke", rewards=["task", variety], progress=False)
+    assert "No step has been trained" in wb.views.rewards(run).summary()
+
+
 def test_the_diagnosis_names_a_part_that_rises_while_the_sum_and_correctness_do_not(project):
     def padding(completions, trainer_state):
         return [trainer_state.global_step / 10 + variety(text) / 20 for text in completions]

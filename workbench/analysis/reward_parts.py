@@ -27,9 +27,13 @@ def shares(run: Run) -> pd.DataFrame:
     """
     stretches = [run.last_step, *(event["step"] for event in run.info["history"] if event["step"])]
     names = list(dict.fromkeys(name for step in stretches for name in weights_of(run, step)))
-    if not names or not run.last_step:
+    if not names or not run.steps("episodes"):
         return pd.DataFrame()
-    episodes = run.read("episodes", ["step", "group", "score", *names]).dropna(subset="score")
+    # Where the reward is the verdict alone, no score is logged.
+    columns = ["step", "group", "score", *names]
+    episodes = run.read("episodes", columns).reindex(columns=columns).dropna(subset="score")
+    if episodes.empty:
+        return pd.DataFrame()
     steps = episodes.step.unique()
     weights = pd.DataFrame([weights_of(run, step) for step in steps], index=steps, columns=names)
     parts = (episodes[names] * weights.loc[episodes.step].to_numpy()).astype(float).fillna(0)
