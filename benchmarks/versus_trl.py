@@ -54,12 +54,14 @@ class Side:
 
 @contextmanager
 def started(name: str, job: Job) -> Iterator[Side]:
-    """Both sides inherit this environment, and with it the same threads and allocator settings."""
+    """Both sides inherit this environment, and with it the same allocator settings."""
+    # Left to choose, ours would take the other side's turn for a busy neighbour, and drop to one thread.
+    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     command = [str(TRL_PYTHON) if name == "trl" else sys.executable, "-m", f"benchmarks.{name}_side"]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, cwd=ROOT, stderr=log, **pipes) as process,
+        subprocess.Popen(command, cwd=ROOT, env=environment, stderr=log, **pipes) as process,
     ):
         side = Side(process, log)
         side.ask(json.dumps(dataclasses.asdict(job)))

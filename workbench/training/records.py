@@ -63,7 +63,9 @@ def all_episodes(context: Context, trained: Batch) -> Batch:
     """Return the trained episodes, then those that were rewarded and discarded."""
     batch, listed = trained, set(trained.episodes)
     for rewarded in filter(None, [*context.record.rewarded, context.record.watched]):
-        batch += rewarded[[row for row, episode in enumerate(rewarded.episodes) if episode not in listed]]
+        discarded = [row for row, episode in enumerate(rewarded.episodes) if episode not in listed]
+        if discarded or rewarded.logged.keys() - batch.logged.keys():
+            batch += rewarded[discarded]
         listed.update(rewarded.episodes)
     return batch
 

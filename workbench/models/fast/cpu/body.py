@@ -58,7 +58,10 @@ class NativeBody(nn.Module):
         residual = nn.functional.pad(embedded.float(), (0, 0, 0, shared.nodes - count))
         residual = residual.unflatten(0, (-1, kernel.panel)).mT.contiguous()
         for index, layer in enumerate(self.layers):
-            residual = layer(residual, weights[index], shared)
+            if torch.is_grad_enabled():
+                residual = layer(residual, weights[index], shared)
+            else:
+                residual, *_ = _forward(shared, weights[index], residual, keeps=False)
             if store:
                 store(index, *shared.keys_and_values[:, :, :count, : kernel.variant.head].transpose(1, 2))
         return twin.norm(residual.mT.flatten(0, 1)[:count])
@@ -122,14 +125,9 @@ class _Through(torch.autograd.Function):
         residual: Tensor,
         *tensors: Tensor | None,
     ) -> Tensor:
-        address, output = Addresses(shared.kernel), empty(residual.shape, residual)
-        layer = address.layer(weights)
-        sizes = _sizes_kept(shared, layer, keeps)
-        kept = empty([sum(sizes)], residual)
-        arguments = byref(layer), byref(_laid_out(residual, kept, sizes)), c_void_p(output.data_ptr())
-        shared.kernel.library.forward(byref(shared.struct), *arguments)
+        output, kept, ctx.sizes, ctx.layer = _forward(shared, weights, residual, keeps=keeps)
         ctx.save_for_backward(residual, kept, *tensors)
-        ctx.shared, ctx.weights, ctx.sizes, ctx.layer = shared, weights, sizes, layer
+        ctx.shared, ctx.weights = shared, weights
         return output
 
     @staticmethod
@@ -155,6 +153,19 @@ class _Through(torch.autograd.Function):
         for norm, parts in zip(weights.norms, sums, strict=True):
             found.append(None if parts is None else parts.view(-1, len(norm.weight)).sum(0))
         return None, None, None, of_residual, *found
+
+
+def _forward(
+    shared: _Shared, weights: LayerWeights, residual: Tensor, *, keeps: bool
+) -> tuple[Tensor, Tensor, list[int], Any]:
+    """Return a layer's output, what is kept for a backward pass, its parts' sizes, and the layer's struct."""
+    address, output = Addresses(shared.kernel), empty(residual.shape, residual)
+    layer = address.layer(weights)
+    sizes = _sizes_kept(shared, layer, keeps)
+    kept = empty([sum(sizes)], residual)
+    arguments = byref(layer), byref(_laid_out(residual, kept, sizes)), c_void_p(output.data_ptr())
+    shared.kernel.library.forward(byref(shared.struct), *arguments)
+    return output, kept, sizes, layer
 
 
 def _sizes_kept(shared: _Shared, layer: Any, keeps: bool) -> list[int]:
