@@ -32,10 +32,10 @@ def in_this_process(seed: int, folder: Path) -> float:
     return time.perf_counter() - started
 
 
-def in_a_sweep(seeds: int, folder: Path) -> list[float]:
+def in_a_sweep(seeds: list[int], folder: Path) -> list[float]:
     """From the command's start to the first run's end, and from each run's end to the next's."""
     file = folder / "sweep.yaml"
-    file.write_text(yaml.safe_dump({"methods": ["grpo"], "seeds": list(range(seeds))}), encoding="utf-8")
+    file.write_text(yaml.safe_dump({"methods": ["grpo"], "seeds": seeds}), encoding="utf-8")
     started = time.time()
     subprocess.run([sys.executable, "-m", "workbench", "sweep", file], cwd=folder, check=True)
     ends = sorted(job.stat().st_mtime for job in folder.glob(f"runs/*/{RUN_JOB}"))
@@ -46,13 +46,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, choices=range(1, 11), default=3, metavar="1-10")
     runs = parser.parse_args().runs
-    with tempfile.TemporaryDirectory() as here, tempfile.TemporaryDirectory() as swept_in:
-        _, *warm = (in_this_process(seed, Path(here)) for seed in range(1 + runs))
-        first, *later = in_a_sweep(1 + runs, Path(swept_in))
+    rounds = []
+    with tempfile.TemporaryDirectory() as here:
+        in_this_process(0, Path(here))
+        # Each pair is timed back to back, since a shared machine's speed drifts by more than a sweep costs.
+        for seed in range(1, 1 + runs):
+            with tempfile.TemporaryDirectory() as swept_in:
+                rounds.append((*in_a_sweep([0, seed], Path(swept_in)), in_this_process(seed, Path(here))))
+    firsts, later, warm = zip(*rounds, strict=True)
     ratios = [swept / alone for swept, alone in zip(later, warm, strict=True)]
     print(
         f"A run takes {median(warm):.1f} s in a warm process, and {median(later):.1f} s in a sweep: "
-        f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f}). A sweep's first takes {first:.1f} s."
+        f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f}). "
+        f"A sweep's first takes {median(firsts):.1f} s."
     )
     sys.exit(f"It must be within {MOST_RATIO}×." if median(ratios) > MOST_RATIO else None)
 
