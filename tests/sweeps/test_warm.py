@@ -32,3 +32,28 @@ def test_a_kernel_starts_with_the_libraries_and_nothing_of_the_last_run(tmp_path
     assert first["was_warm"] and second["was_warm"] and not any(second["left"])
     assert not set(first["draws"]) & set(second["draws"])
     wait_for(lambda: not processes_in(tmp_path), 10)
+
+
+SLOW_TO_ANSWER = """
+import atexit, pathlib, time
+import workbench as wb
+
+wb.experiment().train(wb.method("grpo"))
+kernel, answered = get_ipython().kernel, []
+shut_down = kernel.control_handlers["shutdown_request"]
+
+async def slowly(*request):
+    await shut_down(*request)
+    time.sleep(0.2)
+    answered.append(True)
+
+kernel.control_handlers["shutdown_request"] = slowly
+atexit.register(lambda: pathlib.Path("at_exit.txt").write_text(str(answered)))
+"""
+
+
+def test_a_kernel_has_answered_the_request_to_shut_down_before_it_closes_its_sockets(tmp_path):
+    slow = notebook(tmp_path / "slow.ipynb", "# Parameters.\nseed = 0", SLOW_TO_ANSWER)
+    done = workbench("run", slow, "-p", "preset", "smoke", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "at_exit.txt").read_text() == "[True]"

@@ -120,6 +120,8 @@ def _be_a_kernel(
     torch.seed()
     try:
         IPKernelApp.launch_instance(command[command.index(_LAUNCHER) + 1 :])
+        # It may still be answering the request to shut down, and would hang once the sockets are closed.
+        IPKernelApp.instance().control_thread.join(1)
     finally:
         atexit._run_exitfuncs()
         os._exit(0)
