@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 
 from workbench.core.checked import checked
 from workbench.core.errors import WorkbenchError
-from workbench.core.settings import Count, PathText, Positive, Whole
+from workbench.core.values import Count, PathText, Positive, Whole
 from workbench.tasks.code.sandbox import Sandbox
 from workbench.tasks.code.task import UnitTests
 from workbench.tasks.code.tool import python_in

@@ -38,8 +38,8 @@ from workbench.components.selecting import quota, within_groups
 from workbench.components.sketch import sketch
 from workbench.core.batch import as_tensor, scatter
 from workbench.core.metric import Metric
-from workbench.core.settings import Count, NonNegative, PathText, Positive, PositiveShare, Share, Whole
 from workbench.core.statistics import size_by
+from workbench.core.values import Count, NonNegative, PathText, Positive, PositiveShare, Share, Whole
 from workbench.methods.preference.dpo import DirectPreference
 from workbench.methods.preference.simpo import SIMPO
 from workbench.methods.test_time.latentseek import Latents

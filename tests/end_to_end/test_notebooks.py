@@ -61,7 +61,7 @@ def test_a_notebook_runs_and_shows_its_views_with_no_warning(path, folder, monke
     own = {
         "your_task": [*usual, "The model reads", "groups are tied", "report.html"],
         "unit_tests": [*usual, "equals anything", "Before and after"],
-        "judge": [*usual, "Share of the credit", "The reward judge made"],
+        "judge": [*usual, "Share of the score", "The reward judge made"],
         "index": ["Entropy collapses", "../notebooks/entropy_and_credit/clip_cov.ipynb", "interpretation"],
         "explore": ["Runs", "Held-out pass@1"],
         "compare": ["Verdicts against", "compared.html"],

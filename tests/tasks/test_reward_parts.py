@@ -94,7 +94,7 @@ def test_a_parts_share_is_of_what_differs_within_groups(project):
     assert shares(longer).reward_variety.tolist() == pytest.approx([1.5, 1.5, 0.5], abs=1e-4)
     view = wb.views.rewards(longer)
     assert "variety 117%, variety_2 -17%, level 0%" in view.summary() and view.figures
-    assert "Share of the credit" in wb.views.report([longer], "report.html").read_text()
+    assert "Share of the score" in wb.views.report([longer], "report.html").read_text()
     assert "No step has been trained" in wb.views.rewards(wb.recorded_run()).summary()
 
 

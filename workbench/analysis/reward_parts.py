@@ -1,4 +1,4 @@
-"""The parts of a run's reward: how much of the credit each decides, and what its judges cost."""
+"""The parts of a run's reward: how much each sets responses apart, and what its judges cost."""
 
 import pandas as pd
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from workbench.core.batch import Batch
 from workbench.core.episode import Episode
-from workbench.core.settings import NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative
 from workbench.tasks.checking.commitments import marked_answer
 from workbench.tasks.checking.overlap import word_f1
 

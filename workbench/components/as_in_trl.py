@@ -7,8 +7,8 @@ from torch import Tensor
 
 from workbench.components.rewards import parts_in
 from workbench.core.batch import Batch
-from workbench.core.settings import PositiveShare
 from workbench.core.stages import stage
+from workbench.core.values import PositiveShare
 
 STD_EPSILON = 1e-4
 

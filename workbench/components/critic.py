@@ -8,8 +8,8 @@ from torch import Tensor
 
 from workbench.components.side_model import SideModel, value_model
 from workbench.core.batch import Batch, scatter
-from workbench.core.settings import NonNegative, Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Positive, Share
 from workbench.training.columns import trainable_tokens
 from workbench.training.context import Context
 from workbench.training.defaults import PolicyAdamW

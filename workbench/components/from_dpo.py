@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from workbench.core.method import Method
-from workbench.core.settings import Count, Positive, Share
+from workbench.core.values import Count, Positive, Share
 from workbench.methods.preference.dpo import DPO
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from workbench.core.episode import Ids
 from workbench.core.errors import WorkbenchError
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, PathText
+from workbench.core.values import Count, PathText
 from workbench.models.model import Model
 from workbench.models.named import POLICY
 from workbench.rollout.generate import Sampling

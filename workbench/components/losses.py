@@ -9,8 +9,8 @@ from torch import Tensor
 
 from workbench.components.aggregation import token_mean
 from workbench.core.batch import Batch
-from workbench.core.settings import NonNegative, Share
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Share
 
 # Log-ratios are bounded before the exponential: bounding afterwards leaves inf × 0 in the gradient.
 _LARGEST_LOG_RATIO = 20.0

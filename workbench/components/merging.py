@@ -12,8 +12,9 @@ from workbench.components.from_dpo import FromDpo
 from workbench.components.procedure import ProcedureRunner
 from workbench.components.rewards import check_several
 from workbench.core.errors import WorkbenchError
-from workbench.core.settings import Count, Settings
+from workbench.core.settings import Settings
 from workbench.core.task import Task
+from workbench.core.values import Count
 from workbench.models.backends import stock
 from workbench.models.protocols import Sampler, Weights
 from workbench.models.sources import locate

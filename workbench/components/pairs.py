@@ -12,8 +12,8 @@ from workbench.components.ranking import RatesResponses, Ratings
 from workbench.components.stored import NOISE, StoredProblems, StoredResponses, numbers_of
 from workbench.core.batch import Batch
 from workbench.core.method import Method
-from workbench.core.settings import Share
 from workbench.core.stages import stage
+from workbench.core.values import Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

@@ -20,8 +20,8 @@ from workbench.components.stored import (
 )
 from workbench.core.batch import Batch, as_tensor
 from workbench.core.problem import Problem
-from workbench.core.settings import Positive, Whole
 from workbench.core.stages import stage
+from workbench.core.values import Positive, Whole
 from workbench.models.protocols import Sampler
 from workbench.rollout.generate import OF_A_PROBLEM
 from workbench.rollout.rewards import Answered

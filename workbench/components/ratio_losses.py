@@ -9,8 +9,8 @@ from torch import Tensor
 
 from workbench.components.losses import ClippedRatio, ReferenceKL, average, bounded, total
 from workbench.core.batch import Batch
-from workbench.core.settings import Positive
 from workbench.core.stages import stage
+from workbench.core.values import Positive
 
 Level = Literal["token", "sequence"]
 _LEAST_LOG_RATIO = math.log(1e-8)

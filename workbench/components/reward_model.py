@@ -13,7 +13,7 @@ from workbench.components.run_reward import SCORE, Embedder, RewardModel, member
 from workbench.components.side_model import SideModel
 from workbench.core.batch import Batch
 from workbench.core.errors import BadStepError, WorkbenchError
-from workbench.core.settings import Positive
+from workbench.core.values import Positive
 from workbench.models.host import copy_of
 from workbench.models.protocols import Units
 from workbench.models.sources import locate

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from workbench.core.episode import Episode
 from workbench.core.problem import Problem
-from workbench.core.settings import Count
+from workbench.core.values import Count
 from workbench.training.context import Context
 
 

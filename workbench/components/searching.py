@@ -9,8 +9,9 @@ from workbench.components.search.held_out import Strategy, check_searchable, eva
 from workbench.components.search.tree import Node, Scorer, Tree
 from workbench.components.search.work import Work
 from workbench.core.errors import WorkbenchError
-from workbench.core.settings import PathText, Settings
+from workbench.core.settings import Settings
 from workbench.core.task import Task
+from workbench.core.values import PathText
 from workbench.runs.lineage import is_built_in
 from workbench.training.context import Context
 

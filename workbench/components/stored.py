@@ -10,7 +10,7 @@ from torch import Tensor
 from workbench.core.batch import Batch
 from workbench.core.episode import Episode, Ids, Sample, Turn
 from workbench.core.problem import Problem, stable_id
-from workbench.core.settings import Count, PathText
+from workbench.core.values import Count, PathText
 from workbench.models.host import copy_of
 from workbench.models.protocols import Sampler
 from workbench.rollout.answers import Group, episodes_of, judged

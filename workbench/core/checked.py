@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from workbench.core.settings import invalid
+from workbench.core.values import invalid
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -12,8 +12,9 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.hooks import Hooks, hooks_of
-from workbench.core.settings import Settings, invalid
+from workbench.core.settings import Settings
 from workbench.core.stages import LABELS, PROCEDURE, Stage, definition, hyperparameters_of, name_of, needs_of
+from workbench.core.values import invalid
 
 ROLES = (
     "choose",

@@ -14,7 +14,8 @@ from workbench.core.checked import checked
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import atomic, digest, locked
 from workbench.core.progress import say
-from workbench.core.settings import FIXED_AT_START, OF_THE_TASK, Whole
+from workbench.core.settings import FIXED_AT_START, OF_THE_TASK
+from workbench.core.values import Whole
 from workbench.launch.keeping import with_tables_kept
 from workbench.launch.plan import Plan, make_plan
 from workbench.launch.request import as_method

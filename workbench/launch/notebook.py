@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.method import Method
 from workbench.core.progress import announce_primary, say
-from workbench.core.settings import Settings, invalid
+from workbench.core.settings import Settings
+from workbench.core.values import invalid
 from workbench.launch.edits import edited, edits_of
 from workbench.launch.request import as_method, resolve, separate
 from workbench.launch.train import train

@@ -1,46 +1,36 @@
 """Everything that determines a run's result, gathered before it starts, and the identity that follows."""
 
-import copy
-import dataclasses
 import functools
-import typing
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 import torch
 
 from workbench.components.rewards import local_judges, with_judges
 from workbench.core.behaviour import BEHAVIOUR, VERSIONED
-from workbench.core.errors import OfflineError, WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.core.files import digest, source_digest
-from workbench.core.fingerprint import Fingerprint, fingerprint
-from workbench.core.method import Method, Part
-from workbench.core.privacy import without_texts
+from workbench.core.fingerprint import Fingerprint
+from workbench.core.method import Method
 from workbench.core.progress import say
 from workbench.core.settings import OF_ANY_TASK, OF_THE_TASK, Settings
-from workbench.core.stages import definition, hyperparameters_of, name_of
 from workbench.core.task import Task
 from workbench.launch import trained_on
 from workbench.launch.keeping import with_inputs_kept
-from workbench.launch.tiny import tiny_folder, tiny_model
-from workbench.methods import catalog
-from workbench.models.backends.adapters import shape_of_adapter
-from workbench.models.backends.stock import load_tokenizer
+from workbench.launch.method_record import description_of, fingerprint_of, with_renamed
+from workbench.launch.starting_model import allow_named_code, problems_that_fit, source_for, with_its_adapter
 from workbench.models.backends.unsloth import import_unsloth
 from workbench.models.hardware import resolve_hardware
-from workbench.models.named import Models, text_for
-from workbench.models.sources import Source, allow_code, locate, refuse_merging_4bit
+from workbench.models.named import Models
+from workbench.models.sources import Source, locate
 from workbench.runs.lineage import is_run, recipe_of, root_of, run_and_step
 from workbench.runs.provenance import environment, now, numerical_packages, versions
 from workbench.runs.run import FORMAT_VERSION, Run
 from workbench.tasks.functions import function_named, identity_of, label_of
 from workbench.tasks.inputs import judging_code, task_of
 from workbench.tasks.names import CHECKERS, is_function
-from workbench.tasks.presets import departures
-from workbench.training.preflight import check_pools
 
 # Stands for the stages and the loop among a plan's doubts.
 METHOD = "method"
@@ -76,7 +66,7 @@ class Plan:
             "identity": self.identity,
             "created": now(),
             "settings": self.settings.model_dump(),
-            "method": _describe(self.method),
+            "method": description_of(self.method),
             "determinants": self.determinants,
             "environment": machine,
             "engine": engine,
@@ -135,7 +125,7 @@ def make_plan(
     if settings.trust_remote_code and of is None:
         allow_named_code(settings)
     if settings.continue_adapter:
-        settings = _with_its_adapter(settings, source or source_for(settings))
+        settings = with_its_adapter(settings, source or source_for(settings))
     settings = resolve_hardware(settings)
     if settings.backend == "unsloth":
         import_unsloth(settings)
@@ -146,47 +136,8 @@ def make_plan(
     return plan_for(method, settings, task, source or source_for(settings, task), rewarded=rewarded, of=of)
 
 
-def allow_named_code(settings: Settings) -> None:
-    for model in filter(
-        None, [None if settings.builds_model else settings.model, settings.reference, settings.teacher]
-    ):
-        allow_code(model)
-
-
-def _with_its_adapter(settings: Settings, source: Source) -> Settings:
-    """Give the settings the shape of the adapter that they go on with."""
-    shape, asked = shape_of_adapter(source), departures(settings)
-    for name in asked.keys() & shape.keys():
-        if asked[name] != shape[name]:
-            raise WorkbenchError(
-                f"The adapter to continue has {name} {shape[name]}, not {asked[name]}. Leave it out."
-            )
-    if (run := source.run) and run.settings.load_in_4bit and not settings.load_in_4bit:
-        refuse_merging_4bit(run)
-    return settings.model_copy(update=shape)
-
-
-def _problems_that_fit(task: Task, source: Source, settings: Settings) -> int:
-    if settings.max_prompt_tokens is None:
-        return len(task.train)
-    text = text_for(source, load_tokenizer(source), settings, task.instruction)
-    return sum(
-        text.fits(
-            [(problem.prompt, task.history(problem)) for problem in task.train], settings.max_prompt_tokens
-        )
-    )
-
-
 def _own_optimizer(settings: Settings) -> Any:
     return function_named(settings.optimizer) if is_function(settings.optimizer) else None
-
-
-def source_for(settings: Settings, task: Task | None = None) -> Source:
-    if not settings.builds_model:
-        return locate(settings.model, trust=settings.trust_remote_code)
-    task = task or task_of(settings, judges=False)
-    check_pools(task, settings, "train")
-    return locate(str(tiny_model(settings.model, task, progress=settings.progress)))
 
 
 def plan_for(
@@ -200,7 +151,7 @@ def plan_for(
 ) -> Plan:
     """Plan a run whose task and model have been found, and whose `settings` hold no `auto`."""
     if settings.epochs:
-        settings = settings.with_steps_for(_problems_that_fit(task, source, settings))
+        settings = settings.with_steps_for(problems_that_fit(task, source, settings))
 
     @functools.cache
     def find(name: str) -> Source:
@@ -222,8 +173,8 @@ def plan_for(
         hashes = {role: digest([hash_of(find(name)) for name in own]) for role, own in others.items() if own}
         if judging:
             hashes["rewards"] = digest(list(_rewards(judging, code, lambda name: hash_of(find(name)))))
-        renamed = _renamed(method, {name: hash_of(find(name)) for name in helpers})
-        return {"method": _fingerprint(renamed, optimizer).digest, "model": hash_of(source)} | hashes
+        renamed = with_renamed(method, {name: hash_of(find(name)) for name in helpers})
+        return {"method": fingerprint_of(renamed, optimizer).digest, "model": hash_of(source)} | hashes
 
     named = {"start": [settings.model], "reward": settings.rewards if rewarded else ()} | others
     served = {role: runs for role, own in named.items() if (runs := list(filter(is_run, own or ())))}
@@ -240,7 +191,7 @@ def plan_for(
 
     doubts = {
         name: hashed.doubt
-        for name, hashed in (code | {METHOD: _fingerprint(method, optimizer)}).items()
+        for name, hashed in (code | {METHOD: fingerprint_of(method, optimizer)}).items()
         if hashed.doubt
     }
     packages = digest(versions(*numerical_packages(settings)))
@@ -252,21 +203,6 @@ def plan_for(
             lineage["root"] = root_of(run_and_step(settings.model)[0])
     determinants |= hashes_by(lambda model: model.identity)
     return Plan(method, settings, task, source, determinants, lineage, inherited, doubts)
-
-
-def _renamed(method: Method, names: dict[str, Any]) -> Method:
-    """Replace the values of hyperparameters by the mapping `names`.
-
-    The result is only hashed, and never run.
-    """
-    parts = []
-    for part in method.parts:
-        stage = copy.copy(part.stage)
-        for field in hyperparameters_of(stage):
-            if isinstance(value := getattr(stage, field), str) and value in names:
-                object.__setattr__(stage, field, names[value])
-        parts.append(dataclasses.replace(part, stage=stage))
-    return dataclasses.replace(method, parts=tuple(parts))
 
 
 def _rewards(
@@ -283,75 +219,3 @@ def _rewards(
             yield [hash_of(name), recipe_of(*run_and_step(name))]
         else:
             yield [hash_of(name), name.partition("#")[2]]
-
-
-def source_at_hand(settings: Settings, task: Task) -> Source | None:
-    """Return the model, unless it has yet to be built or downloaded."""
-    if settings.builds_model:
-        folder = tiny_folder(settings.model, task)
-        return locate(str(folder)) if folder.exists() else None
-    try:
-        return locate(settings.model, download=False)
-    except OfflineError:
-        return None
-
-
-def _fingerprint(method: Method, own_optimizer: Any = None) -> Fingerprint:
-    stages = tuple((part.role, part.stage) for part in method.parts)
-    return fingerprint((method.label_free, stages, *[own_optimizer] * bool(own_optimizer)))
-
-
-def _describe(method: Method) -> dict[str, Any]:
-    try:
-        defaults = catalog.method(method.name).hyperparameters
-        built_in = _fingerprint(catalog.method(method.name, **method.hyperparameters)) == _fingerprint(method)
-    except WorkbenchError:
-        defaults, built_in = {}, False
-    shown = [text for part in method.parts for text in _public_values(part)]
-    return {
-        "name": method.name,
-        "built_in": built_in,
-        "hyperparameters": {name: _recorded(value, shown) for name, value in method.hyperparameters.items()},
-        "defaults": defaults,
-        "card": method.card and asdict(method.card),
-        "metrics": [asdict(metric) for hooks in method.hooks for metric in hooks.declared_metrics],
-        "manages_context": any(hooks.manage_context for hooks in method.hooks),
-        "stages": [
-            {
-                "role": part.role,
-                "name": name_of(part.stage),
-                "from": part.owner,
-                "source": part.source if is_ours(part) else without_texts(part.source or "?"),
-            }
-            for part in method.parts
-        ],
-    }
-
-
-def is_ours(part: Part) -> bool:
-    return str(definition(part.stage).__module__).startswith("workbench.")
-
-
-def _public_values(part: Part) -> Iterator[Any]:
-    for field, kind in hyperparameters_of(part.stage).items():
-        if is_ours(part) or typing.get_origin(kind) is Literal:
-            yield getattr(part.stage, field)
-
-
-def _recorded(value: Any, public: list[Any]) -> Any:
-    """Return what may be stored of a hyperparameter.
-
-    Free text in the user's own stage may be a key, so it is hashed.
-    """
-    if isinstance(value, list | tuple):
-        return [
-            _recorded(item, [*public, *value] if any(value is own for own in public) else public)
-            for item in value
-        ]
-    if (
-        value is None
-        or isinstance(value, int | float)
-        or (isinstance(value, str) and any(value is own for own in public))
-    ):
-        return value
-    return value.item() if isinstance(value, np.number) else f"hash {fingerprint(value).digest[:8]}"

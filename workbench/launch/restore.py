@@ -15,8 +15,9 @@ from workbench.core.method import Method
 from workbench.core.progress import say
 from workbench.core.settings import PLAIN_ADAPTER, Settings
 from workbench.core.stages import hyperparameters_of
-from workbench.launch.plan import Plan, make_plan, source_for
+from workbench.launch.plan import Plan, make_plan
 from workbench.launch.request import as_method
+from workbench.launch.starting_model import source_for
 from workbench.methods.catalog import catalog
 from workbench.models.hardware import resolve_hardware
 from workbench.models.named import Models

@@ -9,10 +9,11 @@ from workbench.core.files import RUN_LOCK, digest, locked
 from workbench.core.method import Method
 from workbench.core.progress import say
 from workbench.core.settings import BUILT_MODELS, EVALUATION, FIXED_AT_START, INCIDENTAL, LIMITS, Settings
-from workbench.launch.plan import Plan, allow_named_code, make_plan
+from workbench.launch.plan import Plan, make_plan
 from workbench.launch.procedures import carry_out
 from workbench.launch.request import resolve, stored_method
 from workbench.launch.restore import source_of, trained_here
+from workbench.launch.starting_model import allow_named_code
 from workbench.launch.train import BUSY, run_in, train, trainer_for
 from workbench.models.sources import locate
 from workbench.runs import store

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from workbench.core.environment import Environment
 from workbench.core.errors import WorkbenchError, unknown
-from workbench.core.settings import OF_ANY_TASK, OPTIMIZERS, Settings, default_runs_dir, invalid
+from workbench.core.settings import OF_ANY_TASK, OPTIMIZERS, Settings, default_runs_dir
+from workbench.core.values import invalid
 from workbench.interop.mirror import check_mirror
 from workbench.tasks.data.memory import is_table, spooled
 from workbench.tasks.functions import file_of, name_for

@@ -14,7 +14,8 @@ from workbench.core.progress import announce_run, has_live_front_end, say
 from workbench.core.settings import Settings
 from workbench.core.stages import hyperparameters_of
 from workbench.interop.mirror import MIRRORS
-from workbench.launch.plan import Plan, is_ours, make_plan
+from workbench.launch.method_record import is_ours
+from workbench.launch.plan import Plan, make_plan
 from workbench.launch.procedures import carry_out
 from workbench.launch.request import resolve
 from workbench.launch.restore import training_turn

@@ -13,8 +13,8 @@ from workbench.core.episode import Episode
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Method
 from workbench.core.progress import bar
-from workbench.core.settings import Count, Whole
 from workbench.core.stages import needs_of
+from workbench.core.values import Count, Whole
 from workbench.launch.request import as_method, stored_method
 from workbench.launch.restore import checkpoint_or_last, restored
 from workbench.probes.rules import as_rules

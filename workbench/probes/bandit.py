@@ -12,7 +12,7 @@ from workbench.core.checked import checked
 from workbench.core.episode import Episode
 from workbench.core.errors import WorkbenchError
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, Whole
+from workbench.core.values import Count, Whole
 from workbench.launch.restore import checkpoint_or_last, restored
 from workbench.rollout.generate import Sampling
 from workbench.rollout.play import Player

@@ -9,8 +9,9 @@ import pandas as pd
 from workbench.core.checked import checked
 from workbench.core.errors import WorkbenchError
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, NonNegative, Settings, Whole
+from workbench.core.settings import Settings
 from workbench.core.task import Task
+from workbench.core.values import Count, NonNegative, Whole
 from workbench.launch.restore import checkpoint_or_last, models_at
 from workbench.rollout.generate import PROBES, Rollouts, Sampling
 from workbench.runs.run import RunLike, load_run

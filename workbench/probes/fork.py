@@ -9,7 +9,7 @@ from pydantic import Field
 from workbench.components.prefixes import continuations
 from workbench.core.checked import checked
 from workbench.core.errors import WorkbenchError
-from workbench.core.settings import Count, Whole
+from workbench.core.values import Count, Whole
 from workbench.launch.restore import restored, trained_here
 from workbench.runs.run import Run, Runs, load_runs
 from workbench.runs.store import checkpoint_at

@@ -10,7 +10,7 @@ from workbench.components.rewards import load_rewards, with_judges
 from workbench.core.checked import checked
 from workbench.core.errors import WorkbenchError
 from workbench.core.problem import Problem
-from workbench.core.settings import Count
+from workbench.core.values import Count
 from workbench.launch.plan import make_plan
 from workbench.launch.request import as_method
 from workbench.launch.restore import HERE, training_turn

@@ -17,8 +17,9 @@ from workbench.core.episode import Episode, Turn
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.method import Method
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, Settings
+from workbench.core.settings import Settings
 from workbench.core.stages import hyperparameters_of, memory_of, name_of
+from workbench.core.values import Count
 from workbench.launch.request import as_method
 from workbench.launch.restore import probing_turn, trained_here
 from workbench.methods.catalog import catalog

@@ -9,7 +9,7 @@ import pandas as pd
 from workbench.core.checked import checked
 from workbench.core.episode import Turn
 from workbench.core.errors import WorkbenchError
-from workbench.core.settings import Count, NonNegative, Whole
+from workbench.core.values import Count, NonNegative, Whole
 from workbench.launch.restore import (
     checkpoint_or_last,
     in_place_of,

@@ -12,7 +12,8 @@ from workbench.core.errors import OfflineError, WorkbenchError
 from workbench.core.files import size_of
 from workbench.core.settings import BY_CONTENTS, INCIDENTAL, LIMITS, OF_THE_ADAPTER, Settings
 from workbench.core.task import Task
-from workbench.launch.plan import plan_for, source_at_hand
+from workbench.launch.plan import plan_for
+from workbench.launch.starting_model import source_at_hand
 from workbench.models.sources import Source
 from workbench.runs.damage import check_run
 from workbench.runs.run import Run, is_procedure, runs_in

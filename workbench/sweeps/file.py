@@ -8,7 +8,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from workbench.core.errors import WorkbenchError, unknown
-from workbench.core.settings import Positive, PositiveShare, Whole, invalid
+from workbench.core.values import Positive, PositiveShare, Whole, invalid
 
 Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 _MERGE = "tag:yaml.org,2002:merge"

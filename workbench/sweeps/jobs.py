@@ -14,7 +14,8 @@ from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.files import digest
 from workbench.core.method import Method
 from workbench.core.project import shipped_path
-from workbench.core.settings import INCIDENTAL, Settings, invalid
+from workbench.core.settings import INCIDENTAL, Settings
+from workbench.core.values import invalid
 from workbench.launch.notebook import MARKER, Experiment, NotebookParameters, assignments
 from workbench.launch.request import as_method
 from workbench.launch.settings import resolve_settings

@@ -7,6 +7,7 @@ import pandas as pd
 
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.settings import Settings
+from workbench.core.task import Task
 from workbench.training.context import Context
 from workbench.training.evaluation import held_out_tables
 
@@ -23,23 +24,31 @@ def validate(context: Context, evaluated: pd.DataFrame | None) -> float | None:
             evaluated = held_out_tables(context)["evaluations"]
         finally:
             context.rollouts.settings = settings
-    name = str(settings.best_metric).removeprefix("-")
-    numbers = evaluated.select_dtypes(["number", "bool"]).drop(columns=["step", "sample"]).astype(float)
-    numbers["pass@1"] = numbers.correct
-    numbers["pass@k"] = numbers.correct.groupby(evaluated.problem_id).transform("max")
-    numbers["score"] = numbers.get("score", numbers.correct)
-    numbers[f"pass@{settings.eval_samples}"] = numbers["pass@k"]
-    if name not in numbers:
-        raise unknown("best_metric", name, numbers)
-    means = numbers.mean().dropna()
+    name, means = str(settings.best_metric).removeprefix("-"), _means(evaluated, settings.eval_samples)
     if not context.step:
-        if all(math.isnan(context.task.score(problem, "", False)) for problem in context.task.validation):
-            means = means.filter(regex="^(?!pass@|correct$)")  # No response can be correct.
-        if name not in means:
-            raise WorkbenchError(
-                f"best_metric {name} measures nothing here. Choose from: {', '.join(means.index)}."
-            )
-    return float(means[name]) if name in means else None
+        _check_metric(name, means, context.task)
+    return None if math.isnan(mean := means.get(name, math.nan)) else float(mean)
+
+
+def _means(samples: pd.DataFrame, samples_per_problem: int) -> "pd.Series[float]":
+    numbers = samples.select_dtypes(["number", "bool"]).drop(columns=["step", "sample"]).astype(float)
+    numbers["pass@1"] = numbers.correct
+    numbers["pass@k"] = numbers.correct.groupby(samples.problem_id).transform("max")
+    numbers["score"] = numbers.get("score", numbers.correct)
+    numbers[f"pass@{samples_per_problem}"] = numbers["pass@k"]
+    return numbers.mean()
+
+
+def _check_metric(name: str, means: "pd.Series[float]", task: Task) -> None:
+    if name not in means:
+        raise unknown("best_metric", name, means.index)
+    measured = means.dropna()
+    if all(math.isnan(task.score(problem, "", False)) for problem in task.validation):
+        measured = measured.filter(regex="^(?!pass@|correct$)")  # No response can be correct.
+    if name not in measured:
+        raise WorkbenchError(
+            f"best_metric {name} measures nothing here. Choose from: {', '.join(measured.index)}."
+        )
 
 
 def best_step(settings: Settings, curve: Curve, among: Collection[int] | None = None) -> int | None:

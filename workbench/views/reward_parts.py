@@ -1,4 +1,4 @@
-"""Each part of the reward beside correctness, and its share of what is learnt."""
+"""Each part of the reward beside correctness, and its share of what sets a group's responses apart."""
 
 from typing import Any
 
@@ -16,13 +16,13 @@ from workbench.views.view import Stack, View
 
 _TITLE = "The reward's parts"
 _NOTE = (
-    "A part's share is how much it decides which response of a group earns more. A part that is equal "
-    "throughout a group teaches nothing, however large."
+    "A part's share is how much it decides which response of a group scores more. A part that is equal "
+    "throughout a group teaches nothing, however large. What a method itself adds to the score is not shown."
 )
 
 
 def rewards(runs: Runs) -> View:
-    """Each entry of `rewards` over training, its share of the credit, and what any judge cost."""
+    """Each entry of `rewards` over training, its share of their sum's variance, and what any judge cost."""
     found = {arm.label: _Parts(arm) for arm in arms(load_runs(runs))}
     if not (found := {label: parts for label, parts in found.items() if parts.names}):
         return text.heading(_TITLE, "No step has been trained under the setting rewards.")
@@ -49,7 +49,7 @@ class _Parts:
             return [line | style for name, style in styles.items() for line in curves.series(name)]
 
         beside = styles | {"accuracy": {"name": "share correct", "colour": GREY, "dash": 1}}
-        share_axis = {"label": "of the variance", "percent": True, "zero": True}
+        share_axis = {"label": "within groups", "percent": True, "zero": True}
         return [
             chart(
                 series(self._means, beside),
@@ -57,7 +57,9 @@ class _Parts:
                 x=STEP_AXIS,
                 y={"label": "before its weight"},
             ),
-            chart(series(self._shares, styles), title="Share of the credit", x=STEP_AXIS, y=share_axis),
+            chart(
+                series(self._shares, styles), title="Share of the score's variance", x=STEP_AXIS, y=share_axis
+            ),
         ]
 
     def sentences(self) -> list[str]:

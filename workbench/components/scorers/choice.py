@@ -7,7 +7,7 @@ from workbench.components.scorers.judge import INSTRUCTION, Judge
 from workbench.components.scorers.learned import learned_scorer
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.hooks import StepScorer
-from workbench.core.settings import Count, PathText
+from workbench.core.values import Count, PathText
 from workbench.training.context import Context
 from workbench.training.segments import exact_scorer
 

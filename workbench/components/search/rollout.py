@@ -17,7 +17,7 @@ from workbench.components.stored import watch
 from workbench.core.batch import Batch
 from workbench.core.episode import SEARCHED, Episode, Turn
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, NonNegative
+from workbench.core.values import Count, NonNegative
 from workbench.rollout.answers import judged
 from workbench.training.context import Context
 

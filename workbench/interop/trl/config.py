@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.other_names import parameter_advice
-from workbench.core.settings import Count, invalid, json_text
+from workbench.core.values import Count, invalid, json_text
 
 # TRL 1.20's, for what a dictionary leaves out. Any other is off by default.
 DEFAULTS: dict[str, Any] = {
@@ -21,6 +21,8 @@ DEFAULTS: dict[str, Any] = {
     "max_completion_length": 512,
     "learning_rate": 1e-6,
     "lr_scheduler_type": "linear",
+    "warmup_steps": 0,
+    "weight_decay": 0.0,
     "optim": "adamw_torch_fused",
     "adam_beta1": 0.9,
     "adam_beta2": 0.999,
@@ -34,6 +36,7 @@ DEFAULTS: dict[str, Any] = {
     "logging_steps": 10,
     "temperature": 1.0,
     "top_p": 1.0,
+    "top_k": 0,
     "repetition_penalty": 1.0,
     "shuffle_dataset": True,
     "train_sampling_strategy": "random",
@@ -41,6 +44,8 @@ DEFAULTS: dict[str, Any] = {
     "scale_rewards": "group",
     "multi_objective_aggregation": "sum_then_normalize",
     "importance_sampling_level": "token",
+    "beta": 0.0,
+    "entropy_coef": 0.0,
     "epsilon": 0.2,
     "sapo_temperature_pos": 1.0,
     "sapo_temperature_neg": 1.05,
@@ -58,16 +63,7 @@ DEFAULTS: dict[str, Any] = {
 }
 _COUNTS = {"per_device_train_batch_size", "gradient_accumulation_steps", "num_generations", "num_iterations"}
 _COUNTS |= {"steps_per_generation", "generation_batch_size"}
-_NUMBERS = (
-    "warmup_steps",
-    "warmup_ratio",
-    "eval_steps",
-    "beta",
-    "entropy_coef",
-    "top_k",
-    "min_p",
-    "weight_decay",
-)
+_UNSET_NUMBERS = ("warmup_ratio", "eval_steps", "min_p")
 # These change no result: logging, loading, compiling and serving. Or they only tune what another turns on.
 _PLUMBING = re.compile(
     r"(?:log|logging|dataloader|ddp|hub|trackio|torch|eval|do|include|save|ds3|vllm_server|ref_model|liger"
@@ -117,7 +113,7 @@ class Config:
 def _kind_of(name: str) -> Any:
     if name in _COUNTS:
         return Count
-    if name in _NUMBERS or type(DEFAULTS.get(name)) in (int, float):
+    if name in _UNSET_NUMBERS or type(DEFAULTS.get(name)) in (int, float):
         return int | float
     return Annotated[dict[str, Any], BeforeValidator(json_text)] if name.endswith("_kwargs") else Any
 

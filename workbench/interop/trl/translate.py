@@ -9,7 +9,7 @@ from workbench.core.checked import checked
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Method
 from workbench.core.progress import say
-from workbench.core.settings import Count
+from workbench.core.values import Count
 from workbench.interop.trl.config import Config
 from workbench.interop.trl.method import method_of
 from workbench.interop.trl.settings import settings_of, settings_of_adapter, settings_of_data

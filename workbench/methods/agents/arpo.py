@@ -10,8 +10,8 @@ from workbench.components.selecting import quota
 from workbench.core.episode import Episode, Turn
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, NonNegative, PositiveShare, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, PositiveShare, Share
 from workbench.rollout.play import Play, Player, running
 from workbench.training.context import Context
 

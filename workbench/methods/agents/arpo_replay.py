@@ -11,8 +11,8 @@ from workbench.components.replay import ReplayBuffer
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, NonNegative, Whole
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, Whole
 from workbench.training.context import Context
 from workbench.training.defaults import ShuffledEpochs
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

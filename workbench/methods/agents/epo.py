@@ -10,8 +10,8 @@ from torch import Tensor
 from workbench.components.bases import token_grpo
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative
 
 
 def schedule(done: float) -> float:

@@ -9,9 +9,9 @@ from workbench.components.bases import token_grpo
 from workbench.components.losses import ReferenceKL
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Positive, Share
 from workbench.core.stages import stage
 from workbench.core.statistics import size_by
+from workbench.core.values import NonNegative, Positive, Share
 
 
 @stage(needs=["several_samples", "several_turns"])

@@ -9,8 +9,8 @@ from workbench.components.advantages import whiten
 from workbench.components.aggregation import token_mean
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Share
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

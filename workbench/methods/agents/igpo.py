@@ -11,8 +11,8 @@ from workbench.components.answer_reward import AnswerF1
 from workbench.core.batch import Batch
 from workbench.core.episode import Row
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Share
 from workbench.core.stages import stage
+from workbench.core.values import Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

@@ -9,8 +9,8 @@ from workbench.components.advantages import leave_one_out
 from workbench.components.losses import clipped_loss
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.training.defaults import PolicyAdamW
 

@@ -10,8 +10,8 @@ from workbench.core.episode import Episode
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count
 from workbench.core.stages import stage
+from workbench.core.values import Count
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.rollout.play import Player
 from workbench.tasks.environments.answering import Answering

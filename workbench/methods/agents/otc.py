@@ -9,8 +9,8 @@ from torch import Tensor
 
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Positive
 from workbench.core.stages import stage
+from workbench.core.values import Positive
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from workbench.components.bases import token_grpo
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Share
 from workbench.core.stages import stage
+from workbench.core.values import Share
 from workbench.methods.policy_gradient.reinforce import BatchReturns
 from workbench.tasks.checking.commitments import between_tags
 from workbench.tasks.checking.overlap import word_f1

@@ -9,8 +9,8 @@ from torch import Tensor
 from workbench.components.losses import ReferenceKL
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Share
 from workbench.core.stages import stage
+from workbench.core.values import Share
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.tasks.checking.commitments import between_tags, marked_answer
 from workbench.tasks.checking.overlap import word_f1

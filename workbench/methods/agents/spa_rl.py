@@ -8,7 +8,7 @@ from workbench.components.advantages import token_rewards
 from workbench.components.progress import ProgressEstimator
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, Positive
+from workbench.core.values import Count, NonNegative, Positive
 from workbench.methods.policy_gradient.ppo import PPO, GeneralisedAdvantage
 from workbench.training.context import Context
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from workbench.components.advantages import centred_by
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Share
 from workbench.core.stages import stage
+from workbench.core.values import Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

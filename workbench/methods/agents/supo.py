@@ -10,8 +10,8 @@ from workbench.core.batch import Batch
 from workbench.core.episode import Episode
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import PositiveShare, Whole
 from workbench.core.stages import stage
+from workbench.core.values import PositiveShare, Whole
 from workbench.rollout.play import Play, Player, running
 from workbench.tasks.environments.scripts import asking_for_a_summary, with_summary
 from workbench.training.context import Context

@@ -13,8 +13,8 @@ from workbench.components.losses import MeanEntropyBonus, bounded, clipped_loss
 from workbench.core.batch import Batch
 from workbench.core.episode import Episode
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import Positive, Share
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
 from workbench.tasks.guidance import RIGHT, WRONG, with_critique
 from workbench.training.context import Context

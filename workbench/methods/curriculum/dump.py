@@ -14,7 +14,7 @@ from workbench.components.losses import ReferenceKL
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, Positive
+from workbench.core.values import Count, Positive
 from workbench.training.context import Context
 
 

@@ -6,8 +6,8 @@ from workbench.components.bases import token_grpo
 from workbench.components.guiding import NEEDS, failed_groups, require, sampled_again, swapped
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, PositiveShare, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, PositiveShare, Share
 from workbench.methods.policy_gradient.grpo import GroupZScore
 from workbench.tasks.guidance import with_beginning
 from workbench.training.context import Context

@@ -11,7 +11,7 @@ from workbench.components.losses import ReferenceKL
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.problem import VARIANT_MARK, Problem, content_key
-from workbench.core.settings import Count, Whole
+from workbench.core.values import Count, Whole
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.training.context import Context
 from workbench.training.defaults import in_epochs

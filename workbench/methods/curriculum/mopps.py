@@ -10,8 +10,8 @@ from workbench.components.choosing import candidates, fresh_groups, log_by_probl
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, Positive, Share
 from workbench.training.context import Context
 
 _HALF_INTERVAL = 0.2

@@ -13,8 +13,8 @@ from workbench.core.batch import Batch
 from workbench.core.episode import Episode, Turn
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, NonNegative, Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, Positive, Share
 from workbench.methods.policy_gradient.dr_grpo import centred
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.training.context import Context

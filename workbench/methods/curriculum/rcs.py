@@ -6,8 +6,8 @@ from workbench.components.choosing import Dropping, fresh_groups
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Positive, Share, Whole
 from workbench.core.stages import stage
+from workbench.core.values import Positive, Share, Whole
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.training.context import Context
 

@@ -9,8 +9,8 @@ from workbench.components.guiding import NEEDS, failed_groups, require, sampled_
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, Share
 from workbench.tasks.guidance import Hint, ever_stronger, with_hint
 from workbench.training.context import Context
 

@@ -13,7 +13,7 @@ from workbench.components.choosing import by_category, log_by_problem, sizes_by_
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Positive, PositiveShare
+from workbench.core.values import Positive, PositiveShare
 from workbench.training.context import Context
 from workbench.training.defaults import in_epochs
 

@@ -11,8 +11,8 @@ from workbench.components.losses import bounded
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.metric import Metric
-from workbench.core.settings import Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import Positive, Share
 
 
 @stage(needs=["old_logprob", "teacher_logprob"])

@@ -9,8 +9,8 @@ from workbench.components.bases import token_grpo
 from workbench.components.selecting import quota
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Positive, PositiveShare
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Positive, PositiveShare
 from workbench.methods.policy_gradient.grpo import GroupZScore
 
 _LEAST_ADVANTAGE = 0.05

@@ -16,8 +16,8 @@ from workbench.core.batch import Batch, scatter
 from workbench.core.episode import only_turn
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, PositiveShare, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, PositiveShare, Share
 
 _LAYERS, _HEAD_SHARE = 5, 0.3
 

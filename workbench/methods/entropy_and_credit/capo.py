@@ -10,7 +10,7 @@ from workbench.components.advantages import whiten
 from workbench.components.scorers.choice import ScoredSteps
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative
+from workbench.core.values import Count, NonNegative
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

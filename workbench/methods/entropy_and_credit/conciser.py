@@ -9,8 +9,8 @@ from workbench.components.bases import token_grpo
 from workbench.components.losses import ClippedRatio, EntropyBonus, ReferenceKL
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, Share
 from workbench.methods.policy_gradient.dapo import DynamicSampling
 
 

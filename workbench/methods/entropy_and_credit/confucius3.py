@@ -9,8 +9,8 @@ from workbench.components.replay import REPLAYED
 from workbench.components.selecting import of_groups
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative
 from workbench.methods.policy_gradient.dapo import DAPO, DynamicSampling, first_groups, informative
 
 

@@ -8,8 +8,8 @@ from workbench.components.advantages import same_answer
 from workbench.components.bases import token_grpo
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Share
 from workbench.core.stages import stage
+from workbench.core.values import Share
 
 
 @stage(needs=["cluster", "several_samples"])

@@ -8,7 +8,7 @@ import torch
 from workbench.components.selecting import quota
 from workbench.core.batch import Batch, scatter
 from workbench.core.method import Card, Claim
-from workbench.core.settings import PositiveShare
+from workbench.core.values import PositiveShare
 from workbench.methods.policy_gradient.dapo import DAPO
 
 

@@ -10,8 +10,8 @@ from workbench.components.bases import token_grpo
 from workbench.components.losses import bounded
 from workbench.core.batch import Batch, scatter
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Share, Whole
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Share, Whole
 
 
 @stage(needs=["old_logprob"])

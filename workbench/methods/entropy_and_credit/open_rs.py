@@ -11,8 +11,8 @@ from torch import Tensor
 from workbench.core.batch import Batch
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count
 from workbench.core.stages import stage
+from workbench.core.values import Count
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

@@ -10,8 +10,8 @@ from workbench.components.losses import ReferenceKL, weighted_logprob
 from workbench.components.prefixes import values_before_steps
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative
 
 
 @stage(needs=["step_index", "score"])

@@ -18,7 +18,7 @@ from workbench.components.losses import ReferenceKL
 from workbench.components.scorers.choice import LEARNED, ScoredSteps
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, PathText, Positive
+from workbench.core.values import NonNegative, PathText, Positive
 
 
 @dataclass(frozen=True)

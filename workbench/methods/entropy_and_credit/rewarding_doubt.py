@@ -15,8 +15,8 @@ from workbench.core.episode import Episode, Ids, Turn
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative
 from workbench.methods.policy_gradient.dr_grpo import centred
 from workbench.rollout.answers import verdict
 from workbench.rollout.generate import Sampling

@@ -7,8 +7,8 @@ from torch import Tensor
 from workbench.components.advantages import same_answer
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
 
 

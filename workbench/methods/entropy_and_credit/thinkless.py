@@ -11,8 +11,8 @@ from workbench.components.losses import MeanEntropyBonus, ReferenceKL
 from workbench.core.batch import Batch
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, Share
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.models.fast.tree import shared_length
 from workbench.tasks.sums import SHORT, THINK

@@ -8,8 +8,8 @@ from workbench.components.aggregation import sequence_mean
 from workbench.components.losses import imbalance, total
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import Positive, Share
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
 
 

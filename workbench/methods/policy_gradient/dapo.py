@@ -9,8 +9,8 @@ from workbench.components.losses import ClippedRatio
 from workbench.components.selecting import of_groups
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, PositiveShare
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, PositiveShare
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

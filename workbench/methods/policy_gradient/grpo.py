@@ -8,8 +8,8 @@ from workbench.components.aggregation import sequence_mean
 from workbench.components.losses import ClippedRatio, ReferenceKL
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim, Method
-from workbench.core.settings import Positive
 from workbench.core.stages import stage
+from workbench.core.values import Positive
 from workbench.training.defaults import PolicyAdamW, ShuffledEpochs, sample_groups, task_reward
 
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from workbench.components.losses import clipped_loss
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Share
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

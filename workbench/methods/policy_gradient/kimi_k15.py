@@ -11,8 +11,8 @@ from workbench.core.batch import Batch
 from workbench.core.episode import FRESH
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import NonNegative, PositiveShare, Whole
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, PositiveShare, Whole
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
 from workbench.training.context import Context
 from workbench.training.defaults import PolicyAdamW, drawn_by_weight

@@ -8,7 +8,7 @@ from workbench.components.advantages import binary_reward
 from workbench.components.aggregation import token_mean
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative
+from workbench.core.values import NonNegative
 from workbench.methods.policy_gradient.grpo import GRPO
 
 PAPER = "The Surprising Effectiveness of Negative Reinforcement in LLM Reasoning"

@@ -10,8 +10,8 @@ from workbench.components.advantages import binary_reward
 from workbench.components.aggregation import constant_length
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Positive
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Positive
 from workbench.methods.policy_gradient.dapo import DynamicSampling
 from workbench.methods.policy_gradient.grpo import GRPO
 

@@ -8,8 +8,8 @@ from workbench.components.aggregation import token_mean
 from workbench.components.losses import weighted_logprob
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
 from workbench.methods.policy_gradient.rec import PAPER
 

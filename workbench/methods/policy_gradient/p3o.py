@@ -10,8 +10,8 @@ from workbench.components.advantages import kl_needs, reward_less_kl
 from workbench.components.losses import average, bounded, same_group, whole
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Share
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

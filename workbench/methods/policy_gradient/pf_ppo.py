@@ -9,8 +9,8 @@ from torch import Tensor
 from workbench.components.selecting import within_groups
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative
 from workbench.methods.policy_gradient.ppo import PPO
 
 _OF_THE_BEST, _OF_THE_REST = 0.4, 0.1

@@ -12,8 +12,8 @@ from workbench.components.selecting import within_groups
 from workbench.core.batch import Batch
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count
 from workbench.core.stages import stage
+from workbench.core.values import Count
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.training.context import Context
 

@@ -11,8 +11,8 @@ from workbench.components.aggregation import token_mean
 from workbench.components.losses import average, bounded, weighted_logprob
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Positive, Share
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
 
 PAPER = "Group-Relative REINFORCE Is Secretly an Off-Policy Algorithm"

@@ -16,7 +16,7 @@ from workbench.components.aggregation import token_mean
 from workbench.components.losses import ClippedRatio
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Share
+from workbench.core.values import NonNegative, Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

@@ -12,8 +12,8 @@ from workbench.components.aggregation import token_mean
 from workbench.core.batch import Batch
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, Positive, Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 _EPSILON = 1e-6

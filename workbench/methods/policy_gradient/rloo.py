@@ -8,8 +8,8 @@ from workbench.components.advantages import kl_needs, leave_one_out, reward_less
 from workbench.components.losses import clipped_loss, total
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Share
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Share
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

@@ -17,7 +17,7 @@ from workbench.core.episode import Episode
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Positive, Share, Whole
+from workbench.core.values import Positive, Share, Whole
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.training.context import Context
 from workbench.training.defaults import drawn_by_weight

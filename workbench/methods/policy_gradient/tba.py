@@ -14,8 +14,8 @@ from workbench.components.replay import ReplayBuffer
 from workbench.components.selecting import of_groups
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, Positive, Share
 from workbench.methods.policy_gradient.dr_grpo import DR_GRPO
 from workbench.training.context import Context
 

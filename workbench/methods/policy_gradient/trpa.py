@@ -10,8 +10,8 @@ from workbench.components.aggregation import token_mean
 from workbench.components.losses import average, kl_estimate, same_group
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Positive
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Positive
 from workbench.methods.policy_gradient.grpo import GRPO
 
 

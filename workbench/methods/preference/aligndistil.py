@@ -14,8 +14,8 @@ from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
 from workbench.components.ranking import RatesResponses
 from workbench.core.batch import Batch, scatter
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Positive
 from workbench.core.stages import stage
+from workbench.core.values import Positive
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.methods.preference.dpo import DirectPreference
 

@@ -14,7 +14,7 @@ from workbench.components.stored import StoredProblems
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Share
+from workbench.core.values import Share
 from workbench.methods.preference.reward_model import REWARD_MODEL
 from workbench.training.context import Context
 from workbench.training.update import usual_epochs

@@ -10,8 +10,8 @@ from workbench.components.losses import average
 from workbench.components.pairs import ImplicitRating, on_stored_pairs
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Positive
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, Positive
 
 
 @stage(needs=["ref_logprob"], permits=["offline"])

@@ -15,7 +15,7 @@ from workbench.components.rewards import parts_in
 from workbench.core.batch import Batch
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, Positive
+from workbench.core.values import Count, Positive
 from workbench.training.context import Context
 
 

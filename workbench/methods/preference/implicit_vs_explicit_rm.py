@@ -14,9 +14,10 @@ from workbench.components.stored import RESPONSES, StoredProblems
 from workbench.core.errors import WorkbenchError, unknown
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Positive, Settings
+from workbench.core.settings import Settings
 from workbench.core.stages import stage
 from workbench.core.task import Task
+from workbench.core.values import Positive
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.methods.preference.reward_model import REWARD_MODEL
 from workbench.training.context import Context

@@ -7,8 +7,8 @@ from torch import Tensor
 from workbench.components.pairs import ImplicitRating, on_stored_pairs
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Positive
 from workbench.core.stages import stage
+from workbench.core.values import Positive
 
 
 @stage(needs=["ref_logprob"], permits=["offline"])

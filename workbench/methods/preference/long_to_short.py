@@ -13,9 +13,10 @@ from workbench.components.merging import Front, weights_of
 from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, PathText, Settings, Share
+from workbench.core.settings import Settings
 from workbench.core.stages import stage
 from workbench.core.task import Task
+from workbench.core.values import Count, NonNegative, PathText, Share
 from workbench.methods.preference.sft import SFT
 from workbench.models.host import copy_of
 from workbench.models.protocols import Weights

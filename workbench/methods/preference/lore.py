@@ -11,8 +11,8 @@ from workbench.components.reward_model import Embeddings
 from workbench.core.batch import Batch
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, PathText, Positive
 from workbench.core.stages import name_of
+from workbench.core.values import Count, NonNegative, PathText, Positive
 from workbench.training.context import Context
 
 _NEW_RATER_RATE, _NEW_RATER_STEPS = 0.1, 500

@@ -13,9 +13,10 @@ from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
 from workbench.components.ranking import rated_responses
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, Positive, Settings, Share
+from workbench.core.settings import Settings
 from workbench.core.stages import stage
 from workbench.core.task import Task
+from workbench.core.values import Count, Positive, Share
 from workbench.models.model import Blended
 from workbench.training.evaluation import evaluate
 

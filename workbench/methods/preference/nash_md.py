@@ -14,8 +14,8 @@ from workbench.core.episode import Episode
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import NonNegative, PathText, Positive, Share
 from workbench.core.stages import stage
+from workbench.core.values import NonNegative, PathText, Positive, Share
 from workbench.methods.policy_gradient.grpo import GRPO
 from workbench.models.model import Blended
 from workbench.training.context import Context

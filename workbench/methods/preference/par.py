@@ -8,8 +8,8 @@ from torch import Tensor
 from workbench.components.stored import RIVAL, Response, draw, stored_episodes
 from workbench.core.batch import Batch, as_tensor
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, Positive, Whole
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative, Positive, Whole
 from workbench.methods.policy_gradient.ppo import PPO
 from workbench.training.context import Context
 

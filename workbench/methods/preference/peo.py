@@ -8,9 +8,10 @@ from workbench.components.merging import Front, OneForEachReward, moved, simplex
 from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Settings
+from workbench.core.settings import Settings
 from workbench.core.stages import stage
 from workbench.core.task import Task
+from workbench.core.values import NonNegative
 from workbench.models.host import copy_of
 from workbench.training.evaluation import evaluate
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from workbench.components.from_dpo import FromDpo
 from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
 from workbench.core.method import Card, Claim, Method
-from workbench.core.settings import Positive, PositiveShare
+from workbench.core.values import Positive, PositiveShare
 from workbench.methods.preference.simpo import SIMPO
 
 

@@ -13,8 +13,8 @@ from workbench.components.pairs import BestAndWorst, on_stored_pairs
 from workbench.components.ranking import RatesResponses
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative
 from workbench.core.stages import stage
+from workbench.core.values import Count, NonNegative
 from workbench.methods.policy_gradient.dr_grpo import centred
 
 

@@ -13,8 +13,8 @@ from workbench.components.procedure import Outcome, Procedure, ProcedureRunner
 from workbench.components.ranking import rated_responses, rating_by
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, PathText, Share
 from workbench.core.stages import stage
+from workbench.core.values import Count, PathText, Share
 from workbench.methods.preference.reward_model import REWARD_MODEL
 from workbench.training.evaluation import evaluate
 

@@ -8,7 +8,7 @@ from workbench.components.pairs import PairLoss, on_stored_pairs
 from workbench.components.reward_model import RewardAdamW
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative
+from workbench.core.values import NonNegative
 
 
 @dataclass(frozen=True)

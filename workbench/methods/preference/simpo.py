@@ -8,7 +8,7 @@ from torch.nn.functional import logsigmoid
 from workbench.components.pairs import ImplicitRating, on_stored_pairs
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import NonNegative, Positive
+from workbench.core.values import NonNegative, Positive
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from workbench.core.batch import Batch
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count
+from workbench.core.values import Count
 from workbench.methods.preference.dpo import DPO
 from workbench.training.context import Context
 

@@ -20,7 +20,7 @@ from workbench.components.self_training import self_training
 from workbench.core.batch import Batch
 from workbench.core.hooks import Tables
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, Positive
+from workbench.core.values import Count, NonNegative, Positive
 from workbench.training.context import Context
 from workbench.training.defaults import PolicyAdamW, set_rate
 from workbench.training.update import optimise

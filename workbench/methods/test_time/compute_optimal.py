@@ -28,8 +28,9 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.hooks import Tables
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, Settings
+from workbench.core.settings import Settings
 from workbench.core.task import Task
+from workbench.core.values import Count
 from workbench.training.context import Context
 from workbench.training.preflight import check_pools, without_overlong
 

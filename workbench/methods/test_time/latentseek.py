@@ -19,7 +19,7 @@ from workbench.components.searching import WithAScorer
 from workbench.core.episode import Row, Sample
 from workbench.core.errors import WorkbenchError
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, Positive, Share
+from workbench.core.values import Count, Positive, Share
 from workbench.models.builtin.scoring import states_before
 from workbench.models.model import Model
 from workbench.training.context import Context

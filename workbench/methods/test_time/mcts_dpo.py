@@ -14,7 +14,7 @@ from workbench.components.search.tree import Node, Tree
 from workbench.components.search.work import Work, ask
 from workbench.core.batch import Batch
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, PathText
+from workbench.core.values import Count, NonNegative, PathText
 from workbench.methods.preference.dpo import DirectPreference
 from workbench.training.context import Context
 from workbench.training.defaults import ShuffledEpochs

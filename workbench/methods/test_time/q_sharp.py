@@ -25,7 +25,7 @@ from workbench.core.episode import SEARCHED, Episode, Ids, Turn
 from workbench.core.hooks import Tables
 from workbench.core.method import Card, Claim
 from workbench.core.problem import Problem
-from workbench.core.settings import Count, Positive, Share, Whole
+from workbench.core.values import Count, Positive, Share, Whole
 from workbench.models.builtin.blend import Steer
 from workbench.models.model import Blended
 from workbench.rollout.answers import judged, sample_answers

@@ -17,7 +17,7 @@ from workbench.components.side_model import Loss
 from workbench.core.batch import Batch
 from workbench.core.hooks import Tables
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count, NonNegative, Positive, Share, Whole
+from workbench.core.values import Count, NonNegative, Positive, Share, Whole
 from workbench.training.context import Context
 from workbench.training.defaults import PolicyAdamW
 

@@ -8,7 +8,7 @@ from workbench.components.search.tree import Node, Tree
 from workbench.components.search.work import Work
 from workbench.components.searching import AtTestTime
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count
+from workbench.core.values import Count
 from workbench.tasks.checking.commitments import after_thinking
 from workbench.training.context import Context
 

@@ -15,7 +15,7 @@ from workbench.components.search.work import Work
 from workbench.components.searching import AtTestTime, best_by
 from workbench.core.episode import Row
 from workbench.core.method import Card, Claim
-from workbench.core.settings import Count
+from workbench.core.values import Count
 from workbench.runs.lineage import is_built_in
 from workbench.tasks.checking.commitments import after_thinking
 from workbench.training.context import Context
