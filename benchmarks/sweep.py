@@ -44,7 +44,7 @@ def in_a_sweep(seeds: list[int], folder: Path) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, choices=range(1, 11), default=3, metavar="1-10")
+    parser.add_argument("--runs", type=int, choices=range(1, 11), default=5, metavar="1-10")
     runs = parser.parse_args().runs
     rounds = []
     with tempfile.TemporaryDirectory() as here:

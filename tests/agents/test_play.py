@@ -25,7 +25,6 @@ from tests.models.test_parallel import on_devices
 from tests.views.odd import answer
 from tests.views.test_explorer import rollouts_of
 from workbench.methods.catalog import catalog
-from workbench.models.fast.reader import FastReader
 from workbench.models.text import Text
 from workbench.training.step import assign_credit
 
@@ -90,16 +89,18 @@ def test_an_observation_follows_the_template_and_stays_text(micro, template):
     assert decode(ids) == f"{before}<end>{after}" and ids.count(tokenizer.eos_token_id) == bool(template)
 
 
-def test_a_turn_reads_only_what_is_new(monkeypatch):
-    read, honest = [], FastReader.states
-    context = start(task="bandit")
-    monkeypatch.setattr(
-        FastReader, "states", lambda self, ids, *rest: read.append(len(ids)) or honest(self, ids, *rest)
-    )
+@pytest.mark.parametrize("path", ["native", "fast"])
+def test_a_turn_reads_only_what_is_new(path):
+    context, read = start(task="bandit", fastest_path=path), []
+    network = context.models.policy.host.network
+    assert network.path == path
+    network.reader.twin.embed_tokens.register_forward_pre_hook(lambda _, given: read.append(given[0].numel()))
     rows = [row for episode in context.collect().episodes for row in episode.rows()]
-    # Without a compiler, decoding passes through here too.
-    assert sum(read) < 2 * sum(len(row.prompt + row.tail) for row in rows)
-    assert context.models.policy.host.network.reader._prefilled is None
+    # A sampled token is read once as it is drawn, and again with the observation that follows it.
+    assert (
+        max(len(row.tail) for row in rows) < sum(read) < 2 * sum(len(row.prompt + row.tail) for row in rows)
+    )
+    assert network.reader._prefilled is None
 
 
 @pytest.mark.slow

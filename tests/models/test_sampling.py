@@ -11,6 +11,7 @@ from workbench.models.fast import cache, choice, layers
 from workbench.models.fast.cpu import compiler
 from workbench.models.protocols import Request
 
+NATIVE = ["llama", "qwen2", "qwen3", "mistral"]
 PROMPTS = [(3, 4, 5, 6, 7, 8, 9)] * 5 + [(9,)] * 5 + [(0, 2, 0), (3, 4, 9)]
 
 
@@ -43,7 +44,7 @@ def assert_samples_equal_a_plain_pass(network, prompts=PROMPTS, temperature=0.6,
 
 
 @pytest.mark.parametrize(
-    ("architecture", "path"), [*((name, "fast") for name in FAST), ("llama", "native"), ("qwen2", "native")]
+    ("architecture", "path"), [*((name, "fast") for name in FAST), *((name, "native") for name in NATIVE)]
 )
 def test_remembered_prefixes_change_no_log_prob(architecture, path):
     network, rng = Network(random_model(architecture), fastest=path), np.random.default_rng(0)
@@ -58,6 +59,17 @@ def test_remembered_prefixes_change_no_log_prob(architecture, path):
         ]
         # Beside those that grew: one as it was, a beginning of one, one that turns off, and new ones.
         prompts = [*grown[:10], prompts[0], prompts[1][:4], (*prompts[0][:3], 77), (88, 5), (3, *[7] * 270)]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_the_kernel_reads_a_few_new_tokens_on_each_of_many_long_branches(architecture):
+    network, rng = Network(random_model(architecture)), np.random.default_rng(1)
+    assert network.path == "native", network.ruled_out
+    network.reader.remember(True)
+    prompts = [tuple(rng.integers(3, size=rng.integers(1, 60)).tolist()) for _ in range(40)]
+    for _ in range(3):
+        assert_samples_equal_a_plain_pass(network, prompts)
+        prompts = [(*prompt, *rng.integers(3, size=rng.integers(3)).tolist()) for prompt in prompts]
 
 
 def test_each_row_can_have_a_limit_of_its_own():
@@ -80,7 +92,7 @@ def test_so_do_those_of_an_adapter(architecture):
 
 
 @pytest.mark.parametrize("adapt", [with_adapter, lambda model: model], ids=["lora", "full"])
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral"])
+@pytest.mark.parametrize("architecture", NATIVE)
 def test_so_do_those_of_the_native_kernel(architecture, adapt):
     network = Network(adapt(random_model(architecture, vocab_size=301)))
     assert network.path == "native", network.ruled_out

@@ -36,15 +36,19 @@ class Prefilled:
             found = max(found, self.tree.chains[near].path[:length], key=len)
         return found
 
+    def known(self, layer: int) -> list[Tensor]:
+        """Take over a layer's keys and values, if there are any. The unread nodes' rows are left to fill."""
+        earlier = self._earlier.layers.pop(layer) if self._earlier else []
+        return [rows.index_select(0, self._source) for rows in earlier]
+
     def completed(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         """From the unread nodes' rows, every node's. The other nodes' queries are blank."""
         whole = [query, key, value]
         if self._earlier:
             blank = query.new_zeros(len(self._source), *query.shape[1:])
-            known = (rows.index_select(0, self._source) for rows in self._earlier.layers.pop(layer))
             whole = [
                 rows.index_copy_(0, self._unread, new)
-                for rows, new in zip((blank, *known), whole, strict=True)
+                for rows, new in zip((blank, *self.known(layer)), whole, strict=True)
             ]
         self.layers[layer] = whole[1:]
         return whole

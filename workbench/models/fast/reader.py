@@ -47,7 +47,14 @@ class FastReader:
     def prefill(self, tree: Tree, store: Store, nodes: list[int]) -> Tensor:
         """The states of some chains' last `nodes`. Each layer's keys and values go to `store`."""
         prefilled, self._prefilled = Prefilled(tree, self._prefilled, self.device), None
-        attention, unread = TreeAttention(prefilled.tree, self.device), prefilled.unread
+        states = self.read_unread(prefilled, store)
+        prefilled.finish()
+        self._prefilled = prefilled if self.remembers else None
+        return states[prefilled.unread.searchsorted(nodes).tolist()]
+
+    def read_unread(self, prefilled: Prefilled, store: Store) -> Tensor:
+        tree, unread = prefilled.tree, prefilled.unread
+        attention = TreeAttention(tree, self.device)
 
         def store_and_attend(query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
             if self.remembers:
@@ -55,10 +62,7 @@ class FastReader:
             store(rule.layer, key, value)
             return prefilled.of_unread(attention(query, key, value, rule))
 
-        states = self.states(np.array(tree.tokens)[unread], np.array(tree.depths)[unread], store_and_attend)
-        prefilled.finish()
-        self._prefilled = prefilled if self.remembers else None
-        return states[unread.searchsorted(nodes).tolist()]
+        return self.states(np.array(tree.tokens)[unread], np.array(tree.depths)[unread], store_and_attend)
 
     def read(self, sequences: Sequence[Ids]) -> tuple[Tensor, list[list[int]]]:
         tree = Tree.of(sequences)

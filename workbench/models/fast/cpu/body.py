@@ -1,7 +1,6 @@
 """Read a prefix tree through read.c, whose structs these mirror. Each layer is one node for autograd."""
 
 import math
-from collections.abc import Callable
 from ctypes import byref, c_void_p
 from itertools import accumulate
 from typing import Any
@@ -24,13 +23,15 @@ from workbench.models.fast.cpu.layout import (
 )
 from workbench.models.fast.layers import Weights
 from workbench.models.fast.memory import empty
+from workbench.models.fast.prefixes import Prefilled
+from workbench.models.fast.reader import Store
 from workbench.models.fast.tree import Tree
 
 # As in gradients.h.
 MOST_ROWS = 256
 _Pass = struct(
-    **pointers("parents ends depths cos sin"),
-    **counts("nodes most_keys"),
+    **pointers("parents ends depths nodes_of cos sin"),
+    **counts("nodes rows most_keys"),
     rooms=c_void_p,
     **counts("rows_at_once threads"),
     **pointers("keys values of_keys of_values of_attended of_q of_k of_v"),
@@ -49,60 +50,77 @@ class NativeBody(nn.Module):
         self._parts = kernel, twin  # In a tuple, so that the twin is no child.
         self.layers = nn.ModuleList(_Layer() for _ in twin.layers)
 
-    def forward(self, tree: Tree, store: Callable[[int, Tensor, Tensor], None] | None = None) -> Tensor:
-        """Each node's state. Each layer's keys and values go to `store`."""
+    def forward(self, tree: Tree, store: Store | None = None, prefilled: Prefilled | None = None) -> Tensor:
+        """The state of each node, or of each that `prefilled` leaves unread.
+
+        Each layer's keys and values go to `store`, and to `prefilled`.
+        """
         (kernel, twin), count = self._parts, len(tree.tokens)
+        unread = prefilled.unread if prefilled else np.arange(count)
         weights = list(map(LayerWeights.of, twin.layers))
-        shared = _Shared(kernel, weights, tree)
-        embedded = twin.embed_tokens(torch.from_numpy(np.array([tree.tokens])))[0]
-        residual = nn.functional.pad(embedded.float(), (0, 0, 0, shared.nodes - count))
+        shared = _Shared(kernel, weights, tree, unread)
+        embedded = twin.embed_tokens(torch.from_numpy(np.array(tree.tokens)[None, unread]))[0]
+        residual = nn.functional.pad(embedded.float(), (0, 0, 0, shared.rows - len(unread)))
         residual = residual.unflatten(0, (-1, kernel.panel)).mT.contiguous()
+        keys_and_values = shared.keys_and_values[:, :, :count, : kernel.variant.head].transpose(1, 2)
         for index, layer in enumerate(self.layers):
+            for room, known in zip(
+                keys_and_values, prefilled.known(index) if prefilled else (), strict=False
+            ):
+                room.copy_(known)
             if torch.is_grad_enabled():
                 residual = layer(residual, weights[index], shared)
             else:
                 residual, *_ = _forward(shared, weights[index], residual, keeps=False)
+            if prefilled:
+                prefilled.layers[index] = list(keys_and_values.clone(memory_format=torch.contiguous_format))
             if store:
-                store(index, *shared.keys_and_values[:, :, :count, : kernel.variant.head].transpose(1, 2))
-        return twin.norm(residual.mT.flatten(0, 1)[:count])
+                store(index, *(prefilled.layers[index] if prefilled else keys_and_values))
+        return twin.norm(residual.mT.flatten(0, 1)[: len(unread)])
 
 
 class _Shared:
-    """The tree, filled up to whole panels by lone nodes, and the buffers that every layer uses in turn."""
+    """The tree, with lone nodes to fill the `unread` up to whole panels, and the buffers of every layer."""
 
-    def __init__(self, kernel: Kernel, layers: list[LayerWeights], tree: Tree) -> None:
+    def __init__(self, kernel: Kernel, layers: list[LayerWeights], tree: Tree, unread: np.ndarray) -> None:
         self.kernel, self._addresses, count = kernel, (address := Addresses(kernel)), len(tree.tokens)
-        self.nodes = nodes = rounded_up(count, kernel.panel)
+        self.rows = rows = rounded_up(len(unread), kernel.panel)
+        nodes = count + rows - len(unread)
+        nodes_of = np.concatenate([unread, np.arange(count, nodes)])
+        panels = nodes_of.reshape(-1, kernel.panel)
         parents, ends, depths = np.arange(-1, nodes - 1), np.arange(1, nodes + 1), np.zeros(nodes, np.int64)
         parents[count:], ends[:count], depths[:count] = -1, tree.ends, tree.depths
         for path, shared, _ in tree.chains.values():
             parents[path[shared]] = path[shared - 1] if shared else -1
-        shape = [torch.from_numpy(array) for array in (parents, ends, depths)]
+        shape = [torch.from_numpy(array) for array in (parents, ends, depths, nodes_of)]
         # Both halves of a head turn by the same angles.
         tables = kernel.rotary_tables(int(depths.max()) + 1)
         halves = (table[0, :, : kernel.variant.head // 2].numpy().T for table in tables)
-        angles = [torch.from_numpy(half.take(depths.reshape(-1, kernel.panel), 1)) for half in halves]
+        angles = [torch.from_numpy(half.take(depths[panels], 1)) for half in halves]
 
         queries, keys, _, width, wide, *_ = (len(linear.weight) for linear in layers[0].linears)
         rank = max(address.rank_of(linear) for layer in layers for linear in layer.linears)
-        rows = rounded_up(math.ceil(nodes / math.ceil(nodes / MOST_ROWS)), kernel.panel)
-        most_keys, threads = rounded_up(int(depths.max()) + kernel.panel, 16), torch.get_num_threads()
+        at_once = rounded_up(math.ceil(rows / math.ceil(rows / MOST_ROWS)), kernel.panel)
+        # A panel sees no more than its first node's ancestors, and all from there to its last.
+        most_keys = rounded_up(int((depths[panels[:, 0]] + np.ptp(panels, axis=1)).max()) + 1, 16)
+        threads = torch.get_num_threads()
         self.keys_and_values = torch.empty(2, keys // kernel.variant.head, nodes, kernel.padded_head)
         for_every_node = [self.keys_and_values[0].numel()] * 2 + [
-            nodes * n for n in (queries, queries, keys, keys)
+            rows * n for n in (queries, queries, keys, keys)
         ]
         widest = rounded_up(max(queries, width, wide, rank), kernel.panel)
         self.struct = _Pass(
             *(address.of(array, torch.int32) for array in shape),
             *map(address.of, angles),
             nodes,
+            rows,
             most_keys,
             address.room(threads * most_keys * (4 * kernel.padded_head + 2 * kernel.panel + 1)),
-            rows,
+            at_once,
             threads,
             *map(address.of, self.keys_and_values),
             *map(address.room, for_every_node),
-            *(address.room(rows * size) for size in (width, width, wide, wide, wide, width, rank, widest)),
+            *(address.room(at_once * size) for size in (width, width, wide, wide, wide, width, rank, widest)),
         )
 
 
@@ -173,7 +191,7 @@ def _sizes_kept(shared: _Shared, layer: Any, keeps: bool) -> list[int]:
     queries, keys, _, width, wide, *_ = (linear.outputs for linear in layer.linear)
     multiplied = [queries, wide * keeps, wide * keeps, *(linear.rank for linear in layer.linear)]
     words = [width, queries, keys, keys, *(size * shared.kernel.dtype.itemsize // 4 for size in multiplied)]
-    return [shared.nodes * size for size in words]
+    return [shared.rows * size for size in words]
 
 
 def _laid_out(residual: Tensor, kept: Tensor, sizes: list[int]) -> Any:

@@ -30,9 +30,9 @@ typedef struct {
 
 #define LINE 16  // The words in a cache line.
 #define EACH_RUN_OF_ROWS \
-    for (int64_t first = 0, rows; (rows = least(pass->rows_at_once, pass->tree.nodes - first)) > 0; first += rows)
+    for (int64_t first = 0, rows; (rows = least(pass->rows_at_once, pass->tree.rows - first)) > 0; first += rows)
 #define EACH_PANEL_AND_KEY_HEAD                              \
-    for (int64_t first = 0; first < tree->nodes; first += PANEL) \
+    for (int64_t first = 0; first < tree->rows; first += PANEL)  \
         for (int64_t head = 0; head < size / HEAD; head++)
 
 static Word *from_row(Word *panels, int64_t row, int64_t features) {
@@ -67,14 +67,16 @@ static void list_keys_and_values(const Pass *pass, const Layer *layer, const Kep
     int64_t size = layer->linear[K].outputs;
 #pragma omp for collapse(2) schedule(static)
     EACH_PANEL_AND_KEY_HEAD {
-        int64_t at = first * size + head * HEAD * PANEL, to = (head * tree->nodes + first) * PADDED;
+        int64_t at = first * size + head * HEAD * PANEL;
         Head key;
         prepare(key, kept->qkv[K] + at, layer->k_norm, tree, first, 1);
-        for (int i = 0; i < PANEL; i++)
+        for (int i = 0; i < PANEL; i++) {
+            int64_t to = (head * tree->nodes + tree->nodes_of[first + i]) * PADDED;
             for (int d = 0; d < PADDED; d++) {
-                pass->keys[to + i * PADDED + d] = d < HEAD ? key[d][i] : 0;
-                pass->values[to + i * PADDED + d] = d < HEAD ? kept->qkv[V][at + d * PANEL + i] : 0;
+                pass->keys[to + d] = d < HEAD ? key[d][i] : 0;
+                pass->values[to + d] = d < HEAD ? kept->qkv[V][at + d * PANEL + i] : 0;
             }
+        }
     }
 }
 

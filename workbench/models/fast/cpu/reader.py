@@ -13,6 +13,7 @@ from workbench.models.fast import choice
 from workbench.models.fast.cpu.body import NativeBody
 from workbench.models.fast.cpu.layout import Kernel
 from workbench.models.fast.cpu.steps import NativeSteps
+from workbench.models.fast.prefixes import Prefilled
 from workbench.models.fast.reader import FastReader, Steps, Store
 from workbench.models.fast.tree import Tree
 
@@ -28,9 +29,8 @@ class NativeReader(FastReader):
         tree = Tree.of(sequences)
         return self.body(tree), [tree.chains[sequence].path for sequence in sequences]
 
-    def prefill(self, tree: Tree, store: Store, nodes: list[int]) -> Tensor:
-        # The kernel cannot start from earlier keys and values.
-        return super().prefill(tree, store, nodes) if self.remembers else self.body(tree, store)[nodes]
+    def read_unread(self, prefilled: Prefilled, store: Store) -> Tensor:
+        return self.body(prefilled.tree, store, prefilled if self.remembers else None)
 
     def steps(self, paths: list[list[int]], rows: int, limit: int) -> Steps:
         return NativeSteps(self.kernel, self.twin, self.project, paths, rows, limit)

@@ -6,11 +6,14 @@
 
 #define TILE (LANES == 16 ? 8 : 4)
 
-// Nodes in depth-first order, filled up to whole panels. A root's parent is -1.
+// Nodes in depth-first order. A root's parent is -1.
+//
+// A pass reads those that `nodes_of` lists, in order and in whole panels. Any others have their keys and values
+// already. A backward pass reads every node.
 typedef struct {
-    const int32_t *parents, *ends, *depths;
-    const float *cos, *sin;  // [HEAD / 2][node]
-    int64_t nodes, most_keys;
+    const int32_t *parents, *ends, *depths, *nodes_of;
+    const float *cos, *sin;  // [HEAD / 2][row]
+    int64_t nodes, rows, most_keys;
     float *rooms;  // For each thread, most_keys × (4 × PADDED + 2 × PANEL + 1).
 } Tree;
 
@@ -19,10 +22,10 @@ typedef float Head[PADDED][PANEL];
 
 // All that a panel's queries see of one key head, and room for what is made of it. `count` is whole tiles.
 typedef struct {
-    int64_t first, count;
+    int64_t count;
     float *keys, *values, *of_keys, *of_values;  // [key][PADDED]
     float *weights, *of_weights;                 // [key][PANEL]
-    int32_t *nodes;
+    int32_t *nodes;                              // The panel's own come first.
 } Seen;
 
 // c[r][:PANEL] (+)= Σ_k a[r × down + k × across] x[k][:PANEL]. Rows of c and of x are `stride` apart.
@@ -61,20 +64,22 @@ static void spread(float *gradients, int64_t count, const float *weights, Head x
     for (int d = 0; d < PADDED; d += PANEL) matmul(gradients + d, 1, weights, PANEL, 1, count, PANEL, rows[0] + d, PADDED);
 }
 
-// In depth-first order, all that a run of nodes sees outside itself are its first node's ancestors.
+// In depth-first order, a node's ancestors that lie before an earlier node are that node's ancestors too.
 // `keys` and `values` are one head's, as [node][PADDED].
 static Seen seen_by(const Tree *tree, int64_t first, int64_t window, const float *keys, const float *values) {
     int64_t most = tree->most_keys, rows = most * PADDED;
     float *room = tree->rooms + omp_get_thread_num() * most * (4 * PADDED + 2 * PANEL + 1), *after = room + 4 * rows;
-    Seen seen = {first, 0, room, room + rows, room + 2 * rows, room + 3 * rows, after, after + most * PANEL};
+    Seen seen = {0, room, room + rows, room + 2 * rows, room + 3 * rows, after, after + most * PANEL};
     seen.nodes = (int32_t *)(after + 2 * most * PANEL);
-    int32_t shallowest = tree->depths[first];
-    for (int i = 0; i < PANEL; i++) shallowest = least(shallowest, tree->depths[seen.nodes[seen.count++] = first + i]);
-    for (int32_t node = tree->parents[first]; node >= 0; node = tree->parents[node])
-        if (!window || tree->depths[node] + window > shallowest) seen.nodes[seen.count++] = node;
+    const int32_t *own = tree->nodes_of + first;
+    int32_t shallowest = INT32_MAX;
+    for (int i = 0; i < PANEL; i++) shallowest = least(shallowest, tree->depths[seen.nodes[seen.count++] = own[i]]);
+    for (int i = 0; i < PANEL; i++)
+        for (int32_t node = tree->parents[own[i]]; node > (i ? own[i - 1] : -1); node = tree->parents[node])
+            if (!window || tree->depths[node] + window > shallowest) seen.nodes[seen.count++] = node;
     for (int64_t t = 0; t < seen.count || t % TILE; t++) {
         if (t >= seen.count) seen.nodes[t] = -1;
-        int64_t node = t < seen.count ? seen.nodes[t] : first;
+        int64_t node = t < seen.count ? seen.nodes[t] : own[0];
         memcpy(seen.keys + t * PADDED, keys + node * PADDED, sizeof(float[PADDED]));
         memcpy(seen.values + t * PADDED, values + node * PADDED, sizeof(float[PADDED]));
     }
@@ -85,14 +90,14 @@ static Seen seen_by(const Tree *tree, int64_t first, int64_t window, const float
 // Leaves the attention weights in `seen`.
 static void weigh(const Tree *tree, Seen seen, int64_t window, Head queries) {
     float top[PANEL], total[PANEL], *scores = seen.weights;
-    const int32_t *depths = tree->depths + seen.first;
+    int32_t own[PANEL], depths[PANEL];
     against_each(scores, seen.keys, seen.count, queries);
-    EACH_LANE top[i] = -INFINITY, total[i] = 0;
+    EACH_LANE top[i] = -INFINITY, total[i] = 0, own[i] = seen.nodes[i], depths[i] = tree->depths[own[i]];
     for (int64_t t = 0; t < seen.count; t++) {
-        int32_t node = seen.nodes[t], from = node - seen.first, to = node < 0 ? 0 : tree->ends[node] - seen.first;
+        int32_t node = seen.nodes[t], end = node < 0 ? 0 : tree->ends[node];
         int32_t too_deep = window && node >= 0 ? tree->depths[node] + window : INT32_MAX;
         EACH_LANE {
-            float score = (from <= i) & (i < to) & (depths[i] < too_deep) ? scores[t * PANEL + i] : -INFINITY;
+            float score = (node <= own[i]) & (own[i] < end) & (depths[i] < too_deep) ? scores[t * PANEL + i] : -INFINITY;
             scores[t * PANEL + i] = score;
             top[i] = score > top[i] ? score : top[i];
         }
@@ -119,7 +124,7 @@ static void attend_backwards(Head of_queries, Seen seen, Head queries, Head of_o
 static void turn(Head x, const Tree *tree, int64_t first, float scale, float direction) {
     const float *cos = tree->cos + first, *sin = tree->sin + first;
     for (int d = 0, e = HEAD / 2; e < HEAD; d++, e++) EACH_LANE {
-        float c = scale * cos[d * tree->nodes + i], s = scale * direction * sin[d * tree->nodes + i], one = x[d][i], other = x[e][i];
+        float c = scale * cos[d * tree->rows + i], s = scale * direction * sin[d * tree->rows + i], one = x[d][i], other = x[e][i];
         x[d][i] = one * c - other * s;
         x[e][i] = other * c + one * s;
     }
