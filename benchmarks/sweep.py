@@ -44,7 +44,7 @@ def in_a_sweep(seeds: list[int], folder: Path) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, choices=range(1, 11), default=5, metavar="1-10")
+    parser.add_argument("--runs", type=int, choices=range(1, 31), default=10, metavar="1-30")
     runs = parser.parse_args().runs
     rounds = []
     with tempfile.TemporaryDirectory() as here:
@@ -53,6 +53,7 @@ def main() -> None:
         for seed in range(1, 1 + runs):
             with tempfile.TemporaryDirectory() as swept_in:
                 rounds.append((*in_a_sweep([0, seed], Path(swept_in)), in_this_process(seed, Path(here))))
+            print(f"seed {seed}: {rounds[-1][1]:.1f} s in a sweep, {rounds[-1][2]:.1f} s warm", flush=True)
     firsts, later, warm = zip(*rounds, strict=True)
     ratios = [swept / alone for swept, alone in zip(later, warm, strict=True)]
     print(

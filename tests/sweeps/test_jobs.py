@@ -102,7 +102,10 @@ def test_your_method_defines_its_rule_in_at_most_10_lines():
 
 
 @pytest.mark.slow
-def test_a_kernel_that_the_system_kills_is_put_down_to_memory(tmp_path):
-    killed = notebook(tmp_path / "killed.ipynb", "seed = 0", "import os; os.kill(os.getpid(), 9)")
-    with pytest.raises(wb.WorkbenchError, match=r"memory ran out\. Lower micro_batch_tokens"):
+def test_a_kernel_that_the_system_kills_is_put_down_to_memory_and_its_outputs_are_kept(tmp_path):
+    kill = "import os; os.kill(os.getpid(), 9)"
+    killed = notebook(tmp_path / "killed.ipynb", "seed = 0", "print('so far')", kill)
+    with pytest.raises(wb.WorkbenchError, match=r"memory ran out\. Lower micro_batch_tokens") as error:
         execute(prepare(killed, {}))
+    kept = nbformat.read(str(error.value).rpartition(" See ")[2], as_version=4)
+    assert [output.text for output in kept.cells[-2].outputs] == ["so far\n"]

@@ -34,6 +34,7 @@ from filelock import FileLock, Timeout
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat.sign import NotebookNotary
+from papermill.engines import NBClientEngine, papermill_engines
 from traitlets.config import Config
 
 from workbench.core.files import RUN_JOB, RUN_LOCK, atomic, file_name, is_locked, write_text
@@ -132,6 +133,21 @@ class _KernelManager(AsyncKernelManager):
         return through_the_server(super().format_kernel_cmd(extra_arguments))
 
 
+class _SavingAtTheEnd(NBClientEngine):
+    """Papermill would write the whole notebook twice for each cell, to a file that nobody reads till then."""
+
+    @classmethod
+    def execute_managed_notebook(cls, nb_man: Any, kernel_name: str, **options: Any) -> Any:
+        path, nb_man.output_path = nb_man.output_path, None
+        try:
+            return super().execute_managed_notebook(nb_man, kernel_name, **options)
+        finally:
+            nb_man.output_path = path
+
+
+papermill_engines.register("saving_at_the_end", _SavingAtTheEnd)
+
+
 def _papermill(order: Order, scratch: Path, errors: list[BaseException]) -> None:
     # Sockets in a private folder: kernels that start together can pick the same TCP port.
     config = Config({"KernelManager": {"transport": "ipc", "ip": str(scratch / "kernel")}})
@@ -145,6 +161,7 @@ def _papermill(order: Order, scratch: Path, errors: list[BaseException]) -> None
                 for path in (order.notebook, scratch / _NOTEBOOK)
             ),
             parameters=order.parameters,
+            engine_name="saving_at_the_end",
             kernel_name="python3",
             language="python",
             progress_bar=False,
