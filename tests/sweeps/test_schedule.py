@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import workbench as wb
-from tests.helpers import edit_json
+from tests.helpers import edit_json, write_jsonl
 from tests.sweeps.helpers import items, remembering_notebook, sweep_file
 from workbench.launch.notebook import Experiment
 from workbench.sweeps import schedule
@@ -153,6 +153,23 @@ def test_tuning_reads_validation_alone_and_fresh_seeds_get_each_methods_own_choi
     ]
     again = InProcess()
     assert [one.folder for one in sweep(path, again)] == [one.folder for one in found] and not again.orders
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*has no answer")
+def test_tuning_goes_by_the_score_where_no_response_can_be_correct(sweep, project):
+    def plant(run):
+        score = {1e-3: 0.2, 2e-3: 0.9, 3e-3: 0.5}[run.settings.learning_rate]
+        for part in run.path.glob("evaluations/*"):
+            pd.read_parquet(part).assign(score=score).to_parquet(part)
+
+    task = write_jsonl(project / "asks.jsonl", [{"question": f"Write poem {n}."} for n in range(100)])
+    settings = {"model": "base", "task": str(task), "rewards": ["mine.py:size"], "max_new_tokens": 4}
+    (project / "mine.py").write_text("def size(response):\n    return len(response)\n")
+    tune = {"grid": {"learning_rate": [1e-3, 2e-3, 3e-3]}}
+    found = sweep(sweep_file(project, methods=["grpo"], tune=tune, settings=settings), InProcess(edit=plant))
+    (chosen,) = tuning_table(found).query("chosen").itertuples()
+    assert (chosen.tried, chosen.metric) == ("learning_rate=0.002", "score")
 
 
 @pytest.mark.slow

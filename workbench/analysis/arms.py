@@ -17,6 +17,7 @@ from workbench.analysis.estimators import (
     pass_at_every_k,
     with_tied_ratings,
 )
+from workbench.analysis.gold import has_gold
 from workbench.analysis.metrics import learn_metrics
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import digest
@@ -42,7 +43,7 @@ class Arm:
         """Each seed's held-out samples from the end of the run, or from the step that validation chose."""
         tables = []
         for run in self.runs:
-            step = 0 if self.untrained else run.evaluated_steps[-1]
+            step = self._step(run)
             optional = [
                 name
                 for name in run.columns_at("evaluations", step)
@@ -50,6 +51,13 @@ class Arm:
             ]
             tables.append(run.at("evaluations", step, [*SCORED, *optional]))
         return tables
+
+    @functools.cached_property
+    def has_gold(self) -> bool:
+        return any(has_gold(run, "evaluations", self._step(run)) for run in self.runs)
+
+    def _step(self, run: Run) -> int:
+        return 0 if self.untrained else run.evaluated_steps[-1]
 
     @property
     def k(self) -> int:

@@ -37,10 +37,10 @@ def has_results(found: list[Arm]) -> bool:
 
 def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
     compared, k, rows = compared_arms(base, found), found[0].k, []
-    has_one_reward = len({reward_of(run) for arm in found for run in arm.runs}) == 1
+    has_one_reward = _share_a_reward(found)
     applies = {"pass@k": k > 1, "score": has_one_reward, "reward_task": not has_one_reward}
     rating = [arm for arm in found if not arm.untrained and "best_of_n" in arm.evaluations[0]]
-    applies["best_of_n"] = len({reward_of(run) for arm in rating for run in arm.runs}) == 1
+    applies["best_of_n"] = _share_a_reward(rating)
     for metric in (name for name in compared_metrics() if applies.get(name, True)):
         if not is_measured(metric, found):
             continue
@@ -51,11 +51,25 @@ def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(dict.fromkeys([*rows[0], *_CONTRAST])))
 
 
+def _share_a_reward(found: list[Arm]) -> bool:
+    return len({reward_of(run) for arm in found for run in arm.runs}) == 1
+
+
+def leading_metric(found: list[Arm]) -> str | None:
+    """Choose what says which arm is better: pass@1, unless no response can be correct."""
+    if any(arm.has_gold for arm in found):
+        return "pass@1"
+    candidates = ("score", "pair_accuracy") if _share_a_reward(found) else ("pair_accuracy",)
+    return next((metric for metric in candidates if is_measured(metric, found)), None)
+
+
 def compared_metrics() -> list[str]:
     return ["pass@1", "pass@k", *optional_means(), "brier", "entropy", "length", "truncated"]
 
 
 def is_measured(metric: str, found: list[Arm]) -> bool:
+    if metric.startswith("pass@") and not any(arm.has_gold for arm in found):
+        return False
     if metric not in optional_means():
         return not all(arm.table(metric).isna().all(axis=None) for arm in found)
     tables = [samples for arm in found for samples in arm.evaluations]
@@ -65,6 +79,8 @@ def is_measured(metric: str, found: list[Arm]) -> bool:
 
 def results_by(kind: str, found: list[Arm], base: Arm) -> pd.DataFrame:
     """pass@1 on each `task` or `category`, where there are several. Intervals widen for their number too."""
+    if not is_measured("pass@1", found):
+        return pd.DataFrame()
     samples, compared, rows = base.evaluations[0], compared_arms(base, found), []
     parts = samples.groupby(kind, sort=False).problem_id.unique() if kind in samples else pd.Series()
     if kind == "category":

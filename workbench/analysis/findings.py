@@ -10,6 +10,7 @@ from workbench.analysis.comparison import (
     INCONCLUSIVE,
     compared_arms,
     contrast,
+    leading_metric,
     metric_name,
     rests_on_one_seed,
     results_of,
@@ -25,9 +26,20 @@ from workbench.tasks.names import title_of
 _NOTABLE_TRUNCATION = 0.1
 _MOST_SPELT_OUT, _MOST_IN_THE_ANSWER, _MOST_NAMED = 2, 3, 6
 _ONE_SEED = "one seed, so no verdict"
+_HELD_OUT = {
+    "pass@1": "accuracy on held-out problems",
+    "score": "reward on held-out problems",
+    "pair_accuracy": "accuracy on held-out pairs",
+}
+NOTHING_TO_RANK_BY = (
+    "These problems have no gold answers, and no one reward scores all the responses, "
+    "so nothing here says which model is better."
+)
 _STANDINGS = {
     "better": "beat{s} {base}",
+    "higher": "beat{s} {base}",
     "worse": "{be} worse than {base}",
+    "lower": "{be} worse than {base}",
     INCONCLUSIVE: "cannot be told apart from {base}",
     _ONE_SEED: "differ{s} that much from {base}, but one seed gives no verdict",
 }
@@ -67,6 +79,15 @@ def amount(value: float, metric: str, *, signed: bool = False, extra_digits: int
     return f"{rounded:{'+' if signed and rounded else ''}z.{digits}f}".replace("-", "−")
 
 
+def unit_of(metric: str) -> str:
+    """Give the word that follows a difference, with its space."""
+    return " points" if is_share(metric) else " tokens" if metric.endswith("length") else ""
+
+
+def level(value: float, metric: str) -> str:
+    return amount(value, metric) + "%" * is_share(metric)
+
+
 def span(low: float, high: float, metric: str, *, signed: bool = False) -> str:
     """An interval, or "". A verdict turns on the sign of a difference's ends, so that is not rounded away."""
 
@@ -82,12 +103,14 @@ def span(low: float, high: float, metric: str, *, signed: bool = False) -> str:
 def result_in_words(run: Run) -> str:
     """One run's last evaluation."""
     arm = Arm(run.name, [run])
+    if (metric := leading_metric([arm])) is None:
+        return NOTHING_TO_RANK_BY
     results = results_of([arm], arm)
     said = (
-        f"{row.metric} {amount(row.mean, row.metric)}% ({span(row.low, row.high, row.metric) or '?'})"
-        for row in results[results.metric.str.startswith("pass@")].itertuples()
+        f"{row.metric} {level(row.mean, row.metric)} ({span(row.low, row.high, row.metric) or '?'})"
+        for row in results[results.metric.isin([metric, metric_name("pass@k", arm.k)])].itertuples()
     )
-    return f"{', '.join(said)}, with 95% intervals over {arm.table('pass@1').shape[1]} problems."
+    return f"{', '.join(said)}, with 95% intervals over {arm.table(metric).shape[1]} problems."
 
 
 def _difference(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> tuple[str, str]:
@@ -95,9 +118,10 @@ def _difference(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> tuple[str
     result = contrast(arm, base, metric, found)
     mean = amount(result["difference"], metric, signed=True)
     ends = span(result["difference_low"], result["difference_high"], metric, signed=True)
-    unit = " points" if is_share(metric) else " tokens" if metric.endswith("length") else ""
     spread = f" ({ends})" if ends else ""
-    return f"{mean}{unit}{spread}", _ONE_SEED if rests_on_one_seed(arm, base) else result["verdict"]
+    return f"{mean}{unit_of(metric)}{spread}", _ONE_SEED if rests_on_one_seed(arm, base) else result[
+        "verdict"
+    ]
 
 
 class Judgement(NamedTuple):
@@ -126,12 +150,13 @@ def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
     metric, direction, baseline = (card["claim"][key] for key in ("metric", "direction", "baseline"))
     against = _against(baseline)
     claim = f"Claim for {arm.label}: {claim_in_words(metric, direction, baseline, arm.k)}."
-    bases = _fairest(arm, baseline, found)
+    bases, why = _fairest(arm, baseline, found), ""
     if len(bases) != 1:
-        why = "ran with several settings" if bases else "is not among these runs"
-        return Judgement(
-            arm.label, card["claim"], "not tested", {}, f"{claim} Not tested, since {against} {why}."
-        )
+        why = f"{against} {'ran with several settings' if bases else 'is not among these runs'}"
+    elif metric.startswith("pass@") and leading_metric(found) != "pass@1":
+        why = "these problems have no gold answers"
+    if why:
+        return Judgement(arm.label, card["claim"], "not tested", {}, f"{claim} Not tested, since {why}.")
     difference, verdict = _difference(arm, bases[0], metric, found)
     agrees = verdict in (("better", "higher") if direction == "higher" else ("worse", "lower"))
     unsettled = {INCONCLUSIVE: "not settled at this scale", _ONE_SEED: "not settled by one seed"}
@@ -165,51 +190,56 @@ def _fairest(arm: Arm, baseline: str, found: list[Arm]) -> list[Arm]:
 
 def answer(found: list[Arm], base: Arm) -> str:
     """Say in one sentence how the methods stand against the baseline."""
-    results = {arm: contrast(arm, base, "pass@1", found) for arm in compared_arms(base, found)}
+    if (metric := leading_metric(found)) is None:
+        return NOTHING_TO_RANK_BY
+    results = {arm: contrast(arm, base, metric, found) for arm in compared_arms(base, found)}
     if not results:
-        score = amount(base.table("pass@1").mean(axis=None), "pass@1")
-        return f"On held-out problems, {base.label} has a pass@1 of {score}%, with nothing to compare it to."
+        mean = level(base.table(metric).mean(axis=None), metric)
+        return f"On held-out problems, {base.label} has a {metric} of {mean}, with nothing to compare it to."
     gaps: dict[str, dict[str, float]] = {verdict: {} for verdict in _STANDINGS}
     for arm, result in results.items():
         gaps[_ONE_SEED if rests_on_one_seed(arm, base) else result["verdict"]][arm.label] = result[
             "difference"
         ]
     clauses = [
-        f"{_with_gaps(own, len(results), _MOST_IN_THE_ANSWER)} "
+        f"{_with_gaps(own, metric, len(results), _MOST_IN_THE_ANSWER)} "
         + _STANDINGS[verdict].format(
             s="s" * (len(own) == 1), be="is" if len(own) == 1 else "are", base=name_of(base)
         )
         for verdict, own in gaps.items()
         if own
     ]
-    return f"In accuracy on held-out problems, {'; '.join(clauses)}."
+    return f"In {_HELD_OUT[metric]}, {'; '.join(clauses)}."
 
 
-def _with_gaps(gaps: dict[str, float], compared: int, most: int) -> str:
+def _with_gaps(gaps: dict[str, float], metric: str, compared: int, most: int) -> str:
     """Put each name beside its own difference, the greatest first. Many are only counted."""
     ranked = sorted(gaps, key=gaps.__getitem__, reverse=True)
-    said = {label: amount(gaps[label], "pass@1", signed=True) for label in ranked}
+    said = {label: amount(gaps[label], metric, signed=True) for label in ranked}
+    unit = unit_of(metric)
     if len(gaps) <= most:
-        return _listed([f"{label} ({gap} points)" for label, gap in said.items()])
+        return _listed([f"{label} ({gap}{unit})" for label, gap in said.items()])
     first, last = ranked[0], ranked[-1]
     return (
-        f"{len(gaps)} of {compared} methods (from {first} at {said[first]} points to {last} at {said[last]})"
+        f"{len(gaps)} of {compared} methods (from {first} at {said[first]}{unit} to {last} at {said[last]})"
     )
 
 
 def findings(found: list[Arm], base: Arm) -> list[str]:
-    """pass@1 against the untrained model and the baseline, what is open, and what may explain a gain."""
+    """Say how each stands to the untrained model and the baseline, what is open, and what explains a gain."""
+    if (metric := leading_metric(found)) is None:
+        return [NOTHING_TO_RANK_BY]
     sentences, untrained = [], [arm for arm in found if arm.untrained]
     for reference in dict.fromkeys([*untrained, base]):
         compared = compared_arms(reference, found)
         if len(compared) > _MOST_SPELT_OUT:
-            sentences.append(_by_verdict(reference, "pass@1", found))
+            sentences.append(_by_verdict(reference, metric, found))
             continue
         for arm in compared:
-            difference, verdict = _difference(arm, reference, "pass@1", found)
-            sentences.append(f"{arm.label} against {name_of(reference)}, pass@1: {difference}; {verdict}.")
-    sentences += _reach(base, found)
-    for start in untrained:
+            difference, verdict = _difference(arm, reference, metric, found)
+            sentences.append(f"{arm.label} against {name_of(reference)}, {metric}: {difference}; {verdict}.")
+    sentences += _reach(base, metric, found)
+    for start in untrained if metric == "pass@1" else ():
         if len(compared := compared_arms(start, found)) > _MOST_SPELT_OUT and start.k > 1:
             sentences.append(_by_verdict(start, "pass@k", found))
         for arm in compared:
@@ -225,29 +255,29 @@ def findings(found: list[Arm], base: Arm) -> list[str]:
 def _by_verdict(base: Arm, metric: str, found: list[Arm]) -> str:
     results = {arm.label: contrast(arm, base, metric, found) for arm in compared_arms(base, found)}
     clauses = []
-    for verdict in ("better", "worse", INCONCLUSIVE):
+    for verdict in ("better", "higher", "worse", "lower", INCONCLUSIVE):
         gaps = {label: one["difference"] for label, one in results.items() if one["verdict"] == verdict}
         if gaps:
-            clauses.append(f"{verdict} for {_with_gaps(gaps, len(results), _MOST_NAMED)}")
+            clauses.append(f"{verdict} for {_with_gaps(gaps, metric, len(results), _MOST_NAMED)}")
     name = metric_name(metric, base.k)
     return f"Against {name_of(base)}, {name} is {'; '.join(clauses)}."
 
 
-def detectable_range(sizes: Iterable[float]) -> str:
-    """Spell the least and the greatest of these differences in pass@1, or "" if none is known."""
+def detectable_range(sizes: Iterable[float], metric: str) -> str:
+    """Spell the least and the greatest of these differences, with their unit, or "" if none is known."""
     known = sorted(size for size in sizes if not math.isnan(size))
-    return " to ".join(dict.fromkeys(amount(size, "pass@1") for size in known[:1] + known[-1:]))
+    ends = " to ".join(dict.fromkeys(amount(size, metric) for size in known[:1] + known[-1:]))
+    return ends and ends + unit_of(metric)
 
 
-def _reach(base: Arm, found: list[Arm]) -> list[str]:
+def _reach(base: Arm, metric: str, found: list[Arm]) -> list[str]:
     """What the experiment could have found, and what would settle the rest."""
-    results = {arm.label: contrast(arm, base, "pass@1", found) for arm in compared_arms(base, found)}
-    if not (ends := detectable_range(one["detectable"] for one in results.values())):
+    results = {arm.label: contrast(arm, base, metric, found) for arm in compared_arms(base, found)}
+    if not (ends := detectable_range((one["detectable"] for one in results.values()), metric)):
         alone = any(rests_on_one_seed(arm, base) for arm in compared_arms(base, found))
         return ["One seed cannot show how much seeds vary. Run three or more for a verdict."] * alone
     sentences = [
-        f"These runs would detect a pass@1 difference from {name_of(base)} of {ends} points, "
-        "four times in five."
+        f"These runs would detect a {metric} difference from {name_of(base)} of {ends}, four times in five."
     ]
     needed = {label: one["seeds_needed"] for label, one in results.items()}
     within = [f"{seeds:.0f} for {label}" for label, seeds in needed.items() if math.isfinite(seeds)]

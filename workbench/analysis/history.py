@@ -5,10 +5,13 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from workbench.analysis.estimators import by_problem
+from workbench.analysis.gold import has_gold
 from workbench.analysis.intervals import Interval, interval
 from workbench.runs.run import Run
 
 _STEPS_FOR_A_DRIFT, _STANDARD_ERRORS = 6, 3
+_OUTCOMES = ("step", "problem_id", "correct", "truncated", "score", "pair_accuracy")
 
 
 class History:
@@ -23,11 +26,7 @@ class History:
 
     @property
     def has_gold(self) -> bool:
-        """Whether any response could be correct. Under a judge alone, none can."""
-        if not self.settings.rewards or self.settings.checker or self.metrics.accuracy.any():
-            return True
-        last = self.run.at("episodes", self.run.last_step)
-        return bool(last.gold.any() or last.filter(["reward_task", "reward_unit_tests"]).count().any())
+        return bool(self.metrics.accuracy.any()) or has_gold(self.run, "episodes", self.run.last_step)
 
     def end(self, name: str) -> float:
         return float(self.last[name].mean())
@@ -95,19 +94,16 @@ def _deviation(values: pd.Series) -> float:
 
 
 def held_out_ends(run: Run) -> tuple[pd.DataFrame, pd.DataFrame] | None:
-    """The first and the latest evaluation, if there are two."""
-    steps, columns = run.evaluated_steps, ["step", "problem_id", "correct", "truncated"]
-    return (
-        (run.at("evaluations", steps[0], columns), run.at("evaluations", steps[-1], columns))
-        if steps[1:]
-        else None
-    )
+    """Read the outcomes of the first and the latest evaluation, if there are two."""
+
+    def outcomes(step: int) -> pd.DataFrame:
+        stored = run.columns_at("evaluations", step)
+        return run.at("evaluations", step, [name for name in _OUTCOMES if name in stored])
+
+    steps = run.evaluated_steps
+    return (outcomes(steps[0]), outcomes(steps[-1])) if steps[1:] else None
 
 
-def held_out_gain(before: pd.DataFrame, after: pd.DataFrame) -> Interval:
-    now, then = (
-        after.groupby("problem_id")
-        .correct.mean()
-        .align(before.groupby("problem_id").correct.mean(), join="inner")
-    )
+def held_out_gain(before: pd.DataFrame, after: pd.DataFrame, metric: str = "pass@1") -> Interval:
+    now, then = by_problem(metric, after).align(by_problem(metric, before), join="inner")
     return interval(now.to_numpy()[None], then.to_numpy()[None])

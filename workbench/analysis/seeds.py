@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.arms import Arm
-from workbench.analysis.comparison import compared_metrics, is_measured, metric_name
+from workbench.analysis.comparison import compared_metrics, is_measured, leading_metric, metric_name
 from workbench.analysis.estimators import pass_at_every_k
 from workbench.runs.run import Run
 
@@ -67,19 +67,26 @@ def at_shared_points(seeds: list[Any]) -> list[Any]:
 
 
 def cost_curves(found: list[Arm]) -> pd.DataFrame:
-    """One row per method, seed and evaluation. A method's seeds are averaged at each `point`."""
-    rows = []
+    """One row per method, seed and evaluation. A method's seeds are averaged at each `point`.
+
+    The last column is the leading metric.
+    """
+    rows, metric = [], leading_metric(found)
+    if metric is None:
+        return pd.DataFrame(columns=["method", "seed", "point", *COSTS, "pass@1"])
+    column = "correct" if metric == "pass@1" else metric
+    columns = ["step", "problem_id", column]
     for arm in (arm for arm in found if not arm.untrained and all(run.last_step for run in arm.runs)):
-        held_out = [run.read("evaluations", ["step", "problem_id", "correct"]) for run in arm.runs]
+        held_out = [run.read("evaluations", columns).reindex(columns=columns) for run in arm.runs]
         scores = [
-            table.groupby(["step", "problem_id"]).correct.mean().groupby("step").mean() for table in held_out
+            table.groupby(["step", "problem_id"])[column].mean().groupby("step").mean() for table in held_out
         ]
         for run, own in zip(arm.runs, at_shared_points(scores), strict=True):
             spent = spending(run).reindex(own.index, method="ffill").assign(step=own.index)
             for point, step in enumerate(own.index):
                 costs = [spent.at[step, name] for name in COSTS]
                 rows.append((arm.label, run.settings.seed, point, *costs, own[step]))
-    return pd.DataFrame(rows, columns=["method", "seed", "point", *COSTS, "pass@1"])
+    return pd.DataFrame(rows, columns=["method", "seed", "point", *COSTS, metric])
 
 
 def tokens_to_reach(curves: pd.DataFrame, target: float) -> pd.DataFrame:

@@ -22,6 +22,7 @@ def scalars(table: str, rows: pd.DataFrame) -> dict[str, float]:
     if table == "evaluations":
         solved = rows.groupby("problem_id").correct.any().mean()
         values = {"pass@1": rows.correct.mean(), "pass@k": solved, "length": rows.length.mean()}
+        values |= rows.filter(["score", "pair_accuracy"]).mean().to_dict()
     else:
         values = rows.iloc[0].drop("step").to_dict()
     section = "held_out" if table == "evaluations" else "train"

@@ -1,13 +1,14 @@
 """An export's README: how the model was trained, and what that did on held-out problems."""
 
-import math
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from workbench.analysis.findings import amount
+from workbench.analysis.arms import Arm
+from workbench.analysis.comparison import leading_metric
+from workbench.analysis.findings import span, unit_of
 from workbench.analysis.history import held_out_gain
 from workbench.analysis.reward_parts import judges_in_words
 from workbench.core.settings import BUILT_MODELS, BY_CONTENTS, Settings
@@ -70,25 +71,25 @@ def _results(run: Run, step: int) -> list[str]:
         return ["This step was not evaluated after training."]
     before, after, settings = run.at("evaluations", 0), run.at("evaluations", step), run.settings
     rows = ["| | Before | After |", "|---|---|---|"]
-    by_problem = [table.groupby("problem_id").correct for table in (before, after)]
-    shares = {"pass@1": [own.mean().mean() for own in by_problem]}
-    shares[f"pass@{settings.eval_samples}"] = [own.any().mean() for own in by_problem]
+    metric, shares = leading_metric([Arm(run.name, [run])]), {}
+    if metric == "pass@1":
+        by_problem = [table.groupby("problem_id").correct for table in (before, after)]
+        shares["pass@1"] = [own.mean().mean() for own in by_problem]
+        shares[f"pass@{settings.eval_samples}"] = [own.any().mean() for own in by_problem]
     shares["Cut off"] = [table.truncated.mean() for table in (before, after)]
     rows += [f"| {name} | {start:.1%} | {end:.1%} |" for name, (start, end) in shares.items()]
-    for name in filter(after.columns.__contains__, ("score", "pair_accuracy", "length")):
+    for name in filter(
+        after.dropna(axis=1, how="all").columns.__contains__, ("score", "pair_accuracy", "length")
+    ):
         ends = (f"{table[name].mean():.3g}" if name in table else "" for table in (before, after))
         rows.append(f"| {name.replace('_', ' ').capitalize()} | {' | '.join(ends)} |")
-    gain = held_out_gain(before, after)
-    low, high = (amount(end, "pass@1", signed=True) for end in (gain.low, gain.high))
     scope = (
         f"On {after.problem_id.nunique()} {settings.eval_split} problems that it never trained on, with "
         f"{settings.eval_samples} samples each at temperature {settings.eval_temperature:g}."
     )
-    spread = (
-        ""
-        if math.isnan(gain.low)
-        else f" The change in pass@1 is {low} to {high} points (95% interval over problems)."
-    )
+    spread = ""
+    if metric and (change := span(*held_out_gain(before, after, metric)[1:], metric, signed=True)):
+        spread = f" The change in {metric} is {change}{unit_of(metric)} (95% interval over problems)."
     chosen = " Validation problems chose this step." * (step == run.best_step)
     return ["\n".join(rows), f"{scope}{spread}{chosen} It is one seed, and another may differ by more."]
 

@@ -72,6 +72,14 @@ def sample_held_out(
     return judged(rollouts, episodes_of(rollouts, groups), held_out=True)
 
 
+def in_brief(samples: pd.DataFrame) -> str:
+    """Give pass@1 for the progress bar, or what else was measured if no response was correct."""
+    others = samples.filter(["score", "pair_accuracy"]).mean().dropna()
+    if samples.correct.any() or others.empty:
+        return f"held-out pass@1 {samples.correct.mean():.2f}"
+    return f"held-out {others.index[0]} {others.iloc[0]:.2f}"
+
+
 def evaluation_table(context: Context, episodes: list[Episode]) -> pd.DataFrame:
     """Make one row for each sample."""
     answer = functools.cache(context.task.answer)

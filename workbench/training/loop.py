@@ -25,7 +25,7 @@ from workbench.runs.writer import RunWriter, Save
 from workbench.training import incidents, records
 from workbench.training.checkpoints import Checkpoint, encode_memory, load_checkpoint
 from workbench.training.context import Context
-from workbench.training.evaluation import held_out_tables
+from workbench.training.evaluation import held_out_tables, in_brief
 from workbench.training.idle_parts import IdleParts
 from workbench.training.preflight import (
     check_labels,
@@ -113,7 +113,7 @@ class Trainer:
                 if due and not writer.holds("evaluations", counters.step):
                     shown.set_postfix_str("evaluating")
                     samples = self._logged_evaluation(writer)
-                    shown.set_postfix_str(f"held-out pass@1 {samples.correct.mean():.2f}", refresh=False)
+                    shown.set_postfix_str(in_brief(samples), refresh=False)
                 if due and settings.best_metric:
                     if counters.step not in dict(counters.validation):
                         counters.validation.append((counters.step, validate(context, samples)))

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import pandas as pd
 from markupsafe import Markup
 
-from workbench.analysis.arms import run_names
-from workbench.analysis.findings import amount
+from workbench.analysis.arms import Arm, run_names
+from workbench.analysis.comparison import leading_metric
+from workbench.analysis.estimators import by_problem
+from workbench.analysis.findings import amount, level, unit_of
 from workbench.analysis.history import held_out_ends, held_out_gain
 from workbench.analysis.symptoms import Symptom, symptoms
 from workbench.runs.run import Run, Runs, load_runs
@@ -85,13 +87,14 @@ def _headline(run: Run, found: list[Symptom]) -> str:
         explained = status != "failed" or any(one["kind"] != "spike" for one in run.incidents)
         cause = "" if explained else f", with {run.info.get('error')}"
         sentences.append(f"It {'has' if status == 'failed' else 'is'} {status} after step {steps}{cause}.")
-    if ends := held_out_ends(run):
-        gain = held_out_gain(*ends)
-        low, high = (amount(end, "pass@1", signed=True) for end in gain[1:])
-        spread = "" if math.isnan(gain.low) else f" (a change of {low} to {high} points, over problems)"
-        sentences.append(
-            f"Held-out pass@1 went from {ends[0].correct.mean():.1%} to {ends[1].correct.mean():.1%}{spread}."
+    if (ends := held_out_ends(run)) and (metric := leading_metric([Arm(run.name, [run])])):
+        gain = held_out_gain(*ends, metric)
+        low, high = (amount(end, metric, signed=True) for end in gain[1:])
+        spread = (
+            "" if math.isnan(gain.low) else f" (a change of {low} to {high}{unit_of(metric)}, over problems)"
         )
+        before, after = (level(by_problem(metric, samples).mean(), metric) for samples in ends)
+        sentences.append(f"Held-out {metric} went from {before} to {after}{spread}.")
     if len(found) > 1:
         sentences.append(
             f"{len(found)} symptoms follow, the earliest first: later ones are often its effects."

@@ -7,6 +7,7 @@ import pandas as pd
 
 from workbench.analysis.estimators import BY_PROBLEM
 from workbench.analysis.findings import setting_of
+from workbench.analysis.gold import has_gold
 from workbench.core.errors import WorkbenchError
 from workbench.core.privacy import shortened
 from workbench.core.progress import counted
@@ -58,9 +59,10 @@ class Listing:
             run.at("evaluations", step, ["problem_id", "correct", "entropy", "length"])
             for step in evaluated[:1] + evaluated[1:][-1:]
         ]
-        ends = [table.correct.mean() for table in held_out]
+        is_graded = any(has_gold(run, "evaluations", step) for step in evaluated[:1] + evaluated[-1:])
+        ends = [table.correct.mean() for table in held_out if is_graded]
         row = [run.name, run.settings.seed, setting_of(run).removeprefix("the "), status, run.last_step]
         row += [ends[-1] if ends else None, ends[1] - ends[0] if len(ends) > 1 else None]
-        row += [BY_PROBLEM["entropy"](held_out[-1]).mean() if ends else None, run.info["created"]]
+        row += [BY_PROBLEM["entropy"](held_out[-1]).mean() if held_out else None, run.info["created"]]
         self._rows[folder.name] = version, status, row
         return row

@@ -3,8 +3,9 @@
 import pandas as pd
 
 from workbench.analysis.arms import Arm, evaluated_arms
-from workbench.analysis.comparison import baseline_arm, has_results, results_of
+from workbench.analysis.comparison import baseline_arm, has_results, leading_metric, results_of
 from workbench.analysis.findings import name_of, setting_of
+from workbench.analysis.metrics import is_share, metric_named
 from workbench.analysis.seeds import COSTS, cost_curves
 from workbench.runs.run import Runs, load_runs
 from workbench.views.charts import Chart, chart
@@ -21,11 +22,12 @@ def forest(runs: Runs, baseline: str | None = None) -> View:
     if not has_results(found):
         return charts_view("Differences", _NOTHING)
     base = baseline_arm(found, baseline)
-    return forest_of(results_of(found, base), base)
+    return forest_of(results_of(found, base), leading_metric(found), base)
 
 
-def forest_of(results: pd.DataFrame, base: Arm) -> View:
-    metrics = [name for name in results.dropna(subset="verdict").metric.unique() if name.startswith("pass@")]
+def forest_of(results: pd.DataFrame, leading: str | None, base: Arm) -> View:
+    judged = results.dropna(subset="verdict").metric.unique()
+    metrics = [name for name in judged if name == leading or name.startswith("pass@")]
     note = f"With {setting_of(base.runs[0])}. The 95% intervals of each panel hold together."
     charts = [forest_chart(results, name) for name in metrics]
     return charts_view(f"Better or worse than {name_of(base)}?", note, charts)
@@ -33,16 +35,17 @@ def forest_of(results: pd.DataFrame, base: Arm) -> View:
 
 def forest_chart(results: pd.DataFrame, metric: str) -> Chart:
     rows = results[results.metric == metric].dropna(subset="verdict")
+    scale, unit = (100, "points") if is_share(metric) else (1, metric)
     series = [
         {"name": "", "colour": colour(row.method), "mark": "dots", "y": [place], "notes": [row.verdict]}
         | {
-            "x": [100 * row.difference],
-            "low": [100 * row.difference_low],
-            "high": [100 * row.difference_high],
+            "x": [scale * row.difference],
+            "low": [scale * row.difference_low],
+            "high": [scale * row.difference_high],
         }
         for place, row in enumerate(rows.itertuples())
     ]
-    x = {"label": f"points above {rows.baseline.iloc[0]}", "zero": True}
+    x = {"label": f"{unit} above {rows.baseline.iloc[0]}", "zero": True}
     return chart(series, title=metric, x=x, y={"names": list(rows.method)})
 
 
@@ -53,11 +56,12 @@ def cost(runs: Runs) -> View:
 
 def cost_chart(curves: pd.DataFrame, cost: str) -> Chart:
     start, series = styles(curves.method), []
+    metric = metric_named(curves.columns[-1])
     for label, own in curves.groupby("method", sort=False):
-        points, scores = own.groupby("point"), own.groupby("point")["pass@1"]
+        points, scores = own.groupby("point"), own.groupby("point")[metric.name]
         band = {"low": scores.min(), "high": scores.max()} if own.seed.nunique() > 1 else {}
         series.append(start[label] | {"x": points[cost].mean(), "y": scores.mean(), **band})
-    y = {"label": "held-out pass@1", "percent": True}
+    y = {"label": f"held-out {metric.title}", "percent": metric.is_share}
     return chart(series, x={"label": COSTS[cost], "whole": True}, y=y, title=f"By {COSTS[cost]}")
 
 

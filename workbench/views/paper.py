@@ -10,6 +10,7 @@ import pandas as pd
 
 from workbench.analysis.arms import arms
 from workbench.analysis.findings import name_of
+from workbench.analysis.metrics import is_share
 from workbench.analysis.seeds import COSTS, pass_curves
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import atomic, write_text
@@ -91,19 +92,8 @@ def _for_paper(drawn: Chart) -> Figure:
 
 
 def _figures(section: Section) -> Iterator[tuple[str, Chart, pd.DataFrame]]:
-    if section.base and section.verdicts:
-        table = _differences(section)
-        yield "differences", _forest(section.results, table, name_of(section.base)), table
-    if section.base and (table := pass_curves(section.found)).k.max() > 1:
-        yield "pass_at_k", _lines(table, "k", "pass@k", "k (samples per problem)", "pass@k"), table
-    for cost, words in COSTS.items():
-        if (table := section.costs)[cost].max() > 0:
-            table = table[["method", "seed", "point", cost, "pass@1"]]
-            yield (
-                f"accuracy_by_{cost}",
-                _lines(table, cost, "pass@1", words.capitalize(), "Held-out pass@1"),
-                table,
-            )
+    if (metric := section.metric) and section.base:
+        yield from _of_results(section, metric, name_of(section.base))
     curves, found = Curves.of(section.runs), arms(section.runs)
     for name, words in _OVER_TRAINING.items():
         parts = [
@@ -124,27 +114,44 @@ def _figures(section: Section) -> Iterator[tuple[str, Chart, pd.DataFrame]]:
             yield f"{name}_in_training", _lines(table, "step", name, steps, words), table
 
 
-def _differences(section: Section) -> pd.DataFrame:
+def _of_results(section: Section, metric: str, against: str) -> Iterator[tuple[str, Chart, pd.DataFrame]]:
+    if section.verdicts:
+        table = _differences(section, metric)
+        yield "differences", _forest(section.results, table, metric, against), table
+    if metric == "pass@1" and (table := pass_curves(section.found)).k.max() > 1:
+        yield "pass_at_k", _lines(table, "k", "pass@k", "k (samples per problem)", "pass@k"), table
+    for cost, words in COSTS.items():
+        if (table := section.costs)[cost].max() > 0:
+            table = table[["method", "seed", "point", cost, metric]]
+            yield (
+                f"accuracy_by_{cost}",
+                _lines(table, cost, metric, words.capitalize(), f"Held-out {metric}"),
+                table,
+            )
+
+
+def _differences(section: Section, metric: str) -> pd.DataFrame:
     """Each seed against the baseline's mean, with the method's own mean and interval."""
-    results = section.results[section.results.metric == "pass@1"].set_index("method")
-    seeds = section.seeds[["method", "seed", "pass@1"]]
-    seeds = seeds.assign(seed_difference=seeds["pass@1"] - results["mean"][results.baseline.iloc[0]])
+    results = section.results[section.results.metric == metric].set_index("method")
+    seeds = section.seeds[["method", "seed", metric]]
+    seeds = seeds.assign(seed_difference=seeds[metric] - results["mean"][results.baseline.iloc[0]])
     judged = results[["baseline", "difference", "difference_low", "difference_high", "verdict"]]
     shown = seeds.join(judged, on="method")
     return shown[shown.verdict.notna() | (shown.method == shown.baseline)]
 
 
-def _forest(results: pd.DataFrame, table: pd.DataFrame, against: str) -> Chart:
-    drawn = forest_chart(results, "pass@1")
+def _forest(results: pd.DataFrame, table: pd.DataFrame, metric: str, against: str) -> Chart:
+    drawn = forest_chart(results, metric)
+    scale, unit = (100, " (points)") if is_share(metric) else (1, "")
     rows = [*drawn["y"]["names"], table.baseline.iloc[0]]
     seeds = [
         {"name": "", "colour": colour(label), "mark": "seeds"}
-        | {"x": 100 * own.seed_difference, "y": [rows.index(label) + 0.3] * len(own)}
+        | {"x": scale * own.seed_difference, "y": [rows.index(label) + 0.3] * len(own)}
         for label, own in table.groupby("method", sort=False)
     ]
     return chart(
         [*drawn["series"], *seeds],
-        x={"label": f"pass@1 against {shortened(against, _LONGEST_NAME)} (points)", "zero": True},
+        x={"label": f"{metric} against {shortened(against, _LONGEST_NAME)}{unit}", "zero": True},
         y={"names": [shortened(label, _LONGEST_NAME) for label in rows]},
     )
 
@@ -157,7 +164,6 @@ def _lines(table: pd.DataFrame, x: str, y: str, x_words: str, y_words: str) -> C
         series += [start | {"x": seed[x], "y": seed[y], "mark": "thin"} for _, seed in own.groupby("seed")]
         mean = own.groupby(own.get("point", own[x]).to_numpy())[[x, y]].mean()
         series.append(start | {"x": mean[x], "y": mean[y]})
-    is_share = y.startswith("pass@") or y == "accuracy"
     return chart(
-        series, x={"label": x_words, "log": 2 * (x == "k")}, y={"label": y_words, "percent": is_share}
+        series, x={"label": x_words, "log": 2 * (x == "k")}, y={"label": y_words, "percent": is_share(y)}
     )

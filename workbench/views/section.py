@@ -7,7 +7,14 @@ import pandas as pd
 
 from workbench.analysis.arms import differences, evaluated_arms, training_settings
 from workbench.analysis.cautions import cautions, command_for, why_apart
-from workbench.analysis.comparison import baseline_arm, compared_arms, has_results, results_by, results_of
+from workbench.analysis.comparison import (
+    baseline_arm,
+    compared_arms,
+    has_results,
+    leading_metric,
+    results_by,
+    results_of,
+)
 from workbench.analysis.findings import (
     Judgement,
     answer,
@@ -60,7 +67,7 @@ class Section:
         self.runs, self.found = runs, evaluated_arms(runs)
         self.heading = setting_of(runs[0], scorer_too=False)
         self.notes = why_apart(runs[0], elsewhere) + cautions(runs)
-        self.base = None
+        self.base, self.metric = None, leading_metric(self.found)
         if has_results(self.found):
             # Here a lone baseline has nothing to be compared with but the untrained model.
             usable = any(arm.label == baseline and compared_arms(arm, self.found) for arm in self.found)
@@ -92,9 +99,9 @@ class Section:
     def headline(self) -> View | None:
         """The figure that shows the answer, and beside it the curves, unless they are too many to read."""
         charts = []
-        if self.base and self.verdicts:
-            title = "pass@1, 95% intervals"
-            charts.append(forest_chart(self.results, "pass@1") | {"title": title})
+        if self.metric and self.verdicts:
+            title = f"{self.metric}, 95% intervals"
+            charts.append(forest_chart(self.results, self.metric) | {"title": title})
         if len(self.costs) and self.costs.step.max() > 0 and self.costs.method.nunique() <= _MOST_CURVES:
             charts.append(cost_chart(self.costs, "step") | {"title": "In training, over seeds"})
         return Plot.of(charts) if charts else None
@@ -109,8 +116,9 @@ class Section:
         }
         if trained:
             facts["Seeds"] = f"{_range([len(arm.runs) for arm in trained])} for each method."
-            if ends := detectable_range(self.results[self.results.metric == "pass@1"].detectable):
-                facts["Seeds"] += f" A difference of {ends} points is detectable."
+            sizes = self.results[self.results.metric == self.metric].detectable
+            if self.metric and (ends := detectable_range(sizes, self.metric)):
+                facts["Seeds"] += f" A difference of {ends} is detectable."
         if trained and "steps" in self.seeds:
             spent = [
                 f"{_range(known)} {words}"
@@ -130,15 +138,18 @@ class Section:
 
     @functools.cached_property
     def verdicts(self) -> Table | None:
-        if self.base is None or not compared_arms(self.base, self.found):
+        if self.base is None or self.metric is None or not compared_arms(self.base, self.found):
             return None
-        return verdict_table(self.results, name_of(self.base))
+        return verdict_table(self.results, self.metric, name_of(self.base))
 
     @functools.cached_property
     def details(self) -> list[Table]:
         if self.base is None:
             return []
-        made = [results_table(self.results, self.seeds), differences_table(self.results, name_of(self.base))]
+        made = [
+            results_table(self.results, self.seeds),
+            differences_table(self.results, self.metric, name_of(self.base)),
+        ]
         for kind, table_of in (("task", tasks_table), ("category", categories_table)):
             made.append(table_of(results_by(kind, self.found, self.base), name_of(self.base)))
         made.append(searches_table({label: scaling_points(own) for label, own in self.searches.items()}))
@@ -149,6 +160,8 @@ class Section:
 
     def _baseline_rose(self, final: float) -> bool:
         """And was evaluated on the way, or its curve would be a guess."""
+        if self.metric != "pass@1":
+            return False
         own = self.costs[self.costs.method == (self.base and self.base.label)].dropna(subset="tokens")
         return own.point.nunique() > 2 and bool(own[own.point == 0]["pass@1"].mean() < final)
 
@@ -164,7 +177,7 @@ class Section:
 
     @functools.cached_property
     def forest(self) -> View | None:
-        return forest_of(self.results, self.base) if self.base and self.verdicts else None
+        return forest_of(self.results, self.metric, self.base) if self.base and self.verdicts else None
 
     @functools.cached_property
     def views(self) -> dict[str, View]:
@@ -176,13 +189,15 @@ class Section:
             if ours or any(run.metrics[name].notna().any() for run in runs)
         ]
         views = {
-            f"The effect of {name}": against(runs, name) for name in swept(runs)[:_MOST_SWEPT] if self.base
+            f"The effect of {name}": against(runs, name, self.metric)
+            for name in swept(runs)[:_MOST_SWEPT]
+            if self.base and self.metric
         }
         if len(self.costs):
             views["Cost in steps, tokens and time"] = cost_of(self.costs)
         if self.searches:
             views["Search at test time"] = scaling(runs)
-        if ours or self.found:
+        if self.metric == "pass@1" or (ours and not self.found):
             views["With several tries: pass@k"] = pass_at_k(runs)
         if "entropy" in logged or any(run.steps("tokens") for run in runs):
             views["Exploration: entropy"] = entropy(runs)

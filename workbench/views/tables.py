@@ -31,20 +31,21 @@ class Table(NamedTuple):
     note: str = ""
 
 
-def verdict_table(results: pd.DataFrame, against: str) -> Table:
+def verdict_table(results: pd.DataFrame, metric: str, against: str) -> Table:
     rows = []
-    for row in results[results.metric == "pass@1"].itertuples():
+    for row in results[results.metric == metric].itertuples():
         cells = [Cell(row.method), Cell(str(row.seeds)), _level(row)]
         if isinstance(row.verdict, str):
             difference = _difference(row)
             cells += [difference._replace(verdict=""), Cell("", verdict=difference.verdict)]
-            cells += [Cell(amount(row.detectable, "pass@1").strip("?")), Cell(_seeds(row.seeds_needed))]
+            cells += [Cell(amount(row.detectable, metric).strip("?")), Cell(_seeds(row.seeds_needed))]
         elif row.method == row.baseline:
             cells += [Cell(""), Cell("", verdict="baseline")]
         rows.append(cells + [Cell("")] * (7 - len(cells)))
-    columns = ["Method", "Seeds", "pass@1 (%)", "Difference", "Verdict", "Detectable", "Seeds to settle"]
+    heading, unit = (f"{metric} (%)", " in points,") if is_share(metric) else (metric, "")
+    columns = ["Method", "Seeds", heading, "Difference", "Verdict", "Detectable", "Seeds to settle"]
     note = (
-        "Intervals are 95%, over problems and seeds. Differences are in points, paired over problems, and "
+        f"Intervals are 95%, over problems and seeds. Differences are{unit} paired over problems, and "
         "widened for the number of methods. Results are from the last step, unless validation chose one. "
         "A detectable difference gets "
         "a verdict four times in five; the last column takes the observed difference for the true one."
@@ -70,8 +71,8 @@ def results_table(results: pd.DataFrame, seeds: pd.DataFrame) -> Table:
     return Table("Held-out results", [*_headings(results, "%"), *(formats[name][0] for name in spent)], rows)
 
 
-def differences_table(results: pd.DataFrame, against: str) -> Table:
-    others = results[results.metric != "pass@1"].dropna(subset="verdict")
+def differences_table(results: pd.DataFrame, leading: str | None, against: str) -> Table:
+    others = results[results.metric != leading].dropna(subset="verdict")
     rows = [
         [Cell(label), *map(_difference, own.itertuples())]
         for label, own in others.groupby("method", sort=False)
