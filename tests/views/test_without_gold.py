@@ -60,6 +60,18 @@ def test_runs_under_a_reward_alone_are_ranked_by_it(project):
     assert Listing(project / "runs").read()[0]["Held-out pass@1"].isna().all()
 
 
+def test_a_problem_that_could_not_be_scored_is_left_out(project):
+    runs = [with_final_score(train(task=table(), rewards=[variety], seed=seed), 2.0) for seed in range(2)]
+    for part in runs[0].path.glob("evaluations/*"):
+        samples = pd.read_parquet(part)
+        samples.assign(score=samples.score.mask(samples.problem_id == samples.problem_id[0])).to_parquet(part)
+    runs[0] = wb.load_run(runs[0].path)
+    row = wb.compare(runs).query("metric == 'score' and method == 'grpo'").iloc[0]
+    assert row["mean"] == pytest.approx(2, abs=0.01) and row.verdict == "higher"
+    assert result_in_words(runs[0]).endswith("over 7 problems.")
+    assert "a change of +1." in repr(wb.diagnose(runs[0]))
+
+
 def test_runs_on_pairs_are_ranked_by_their_accuracy_on_pairs(project):
     run = train("dpo", task=table(chosen="aa", rejected="zz"), learning_rate=1e-2, steps=4)
     page = wb.views.report(run, project / "report.html").read_text()

@@ -74,6 +74,8 @@ class Arm:
             else:
                 tables = map(with_tied_ratings, self.evaluations) if self.untrained else self.evaluations
                 table = pd.DataFrame([by_problem(metric, samples) for samples in tables])
+            if metric == "score" and (scored := table.notna().all()).any():
+                table = table.loc[:, scored]  # A judge may have failed on all of a problem's samples.
             lacking = any(metric in run.info.get("origin", {}).get("lacks", ()) for run in self.runs)
             self._tables[metric] = table * math.nan if lacking else table
         return self._tables[metric]

@@ -105,5 +105,5 @@ def held_out_ends(run: Run) -> tuple[pd.DataFrame, pd.DataFrame] | None:
 
 
 def held_out_gain(before: pd.DataFrame, after: pd.DataFrame, metric: str = "pass@1") -> Interval:
-    now, then = by_problem(metric, after).align(by_problem(metric, before), join="inner")
+    now, then = by_problem(metric, after).dropna().align(by_problem(metric, before).dropna(), join="inner")
     return interval(now.to_numpy()[None], then.to_numpy()[None])

@@ -78,9 +78,7 @@ def _results(run: Run, step: int) -> list[str]:
         shares[f"pass@{settings.eval_samples}"] = [own.any().mean() for own in by_problem]
     shares["Cut off"] = [table.truncated.mean() for table in (before, after)]
     rows += [f"| {name} | {start:.1%} | {end:.1%} |" for name, (start, end) in shares.items()]
-    for name in filter(
-        after.dropna(axis=1, how="all").columns.__contains__, ("score", "pair_accuracy", "length")
-    ):
+    for name in after.filter(["score", "pair_accuracy", "length"]).dropna(axis=1, how="all"):
         ends = (f"{table[name].mean():.3g}" if name in table else "" for table in (before, after))
         rows.append(f"| {name.replace('_', ' ').capitalize()} | {' | '.join(ends)} |")
     scope = (
