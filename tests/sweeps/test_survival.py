@@ -92,6 +92,8 @@ def test_a_sweep_that_is_killed_in_every_way_ends_as_an_unbroken_one(tmp_path):
         assert sweep.wait(120) == code
         wait_for(lambda: not processes_in(broken), 60)
         (run,) = load_runs(broken.glob("runs/remembering*"))
+        # A killed process leaves its folder first, and lets go of its locks only once its memory is freed.
+        wait_for(lambda run=run: run.status != "running", 5)
         assert run.status == "interrupted" and run.checkpoint_steps[-1] > reached
         assert way is everything or run.checkpoint_steps[-1] >= run.last_step - 1
         assert "running" not in {row.state for board in boards_in(broken / "runs") for row in board.rows}
