@@ -15,6 +15,7 @@ from workbench.interop.model_card import model_card
 from workbench.views.listing import Listing
 from workbench.views.paper import _figures
 from workbench.views.section import Section
+from workbench.views.terms import terms_in
 
 pytestmark = [pytest.mark.trains, pytest.mark.filterwarnings("ignore:asks.jsonl has no answer")]
 
@@ -55,6 +56,7 @@ def test_runs_under_a_reward_alone_are_ranked_by_it(project):
 
     page = wb.views.report(runs, project / "report.html", tables=project).read_text()
     assert "pass@1 (%)" not in page and "rloo against grpo, score: +0.500" in page
+    assert "<dfn>Score</dfn>" in page and not terms_in("Step score")
     for said in said_of(runs[-1]):
         assert "pass@" not in said and re.search(r"score 2\.500|to 2\.500|\| 2\.5 \|", said)
     assert Listing(project / "runs").read()[0]["Held-out pass@1"].isna().all()

@@ -31,7 +31,8 @@ _TERMS = {
         "the best that could be had: from samples by a perfect picker, or in an audit",
     ),
     r"checkpoint": ("A checkpoint", "the model as it was at one step"),
-    r"(?<!brier )\bscore\b": ("Score", "a response's reward, which is the weighted sum of its parts"),
+    # Only where results are ranked by it: a step and a search's node have scores too.
+    r"reward on held-out|, score: ": ("Score", "a response's reward, which is the weighted sum of its parts"),
     r"\bbrier": ("Brier score", "the squared error of a stated confidence; lower is better"),
     r"\blora\b": ("LoRA", "training a small adapter beside frozen weights"),
     r"\bregret": ("Regret", "the reward that was missed by not always taking the best action"),
