@@ -11,7 +11,9 @@ import workbench as wb
 from tests.bytewise import sums, train, variety
 from tests.helpers import write_jsonl
 from workbench.analysis.findings import NOTHING_TO_RANK_BY, result_in_words
+from workbench.interop.mirror import scalars
 from workbench.interop.model_card import model_card
+from workbench.training.evaluation import in_brief
 from workbench.views.listing import Listing
 from workbench.views.paper import _figures
 from workbench.views.section import Section
@@ -49,9 +51,8 @@ def test_runs_under_a_reward_alone_are_ranked_by_it(project):
     assert section.verdicts.columns[2] == "score" and section.verdicts.rows[-1][4].verdict == "higher"
     assert section.costs.query("point == point.max()").score.round(6).tolist() == [2] * 3 + [2.5] * 3
     name, _, drawn = next(_figures(section))
-    assert name == "differences" and drawn.query(
-        "method == 'rloo'"
-    ).seed_difference.tolist() == pytest.approx([0.5] * 3)
+    assert name == "differences"
+    assert drawn.query("method == 'rloo'").seed_difference.tolist() == pytest.approx([0.5] * 3)
     assert not wb.compare(runs).metric.str.startswith("pass@").any()
 
     page = wb.views.report(runs, project / "report.html", tables=project).read_text()
@@ -59,6 +60,9 @@ def test_runs_under_a_reward_alone_are_ranked_by_it(project):
     assert "<dfn>Score</dfn>" in page and not terms_in("Step score")
     for said in said_of(runs[-1]):
         assert "pass@" not in said and re.search(r"score 2\.500|to 2\.500|\| 2\.5 \|", said)
+    last = runs[-1].at("evaluations", runs[-1].last_step)
+    assert in_brief(last) == "held-out score 2.50"
+    assert scalars("evaluations", last)["held_out/score"] == pytest.approx(2.5)
     assert Listing(project / "runs").read()[0]["Held-out pass@1"].isna().all()
 
 

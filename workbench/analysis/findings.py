@@ -119,9 +119,8 @@ def _difference(arm: Arm, base: Arm, metric: str, found: list[Arm]) -> tuple[str
     mean = amount(result["difference"], metric, signed=True)
     ends = span(result["difference_low"], result["difference_high"], metric, signed=True)
     spread = f" ({ends})" if ends else ""
-    return f"{mean}{unit_of(metric)}{spread}", _ONE_SEED if rests_on_one_seed(arm, base) else result[
-        "verdict"
-    ]
+    verdict = _ONE_SEED if rests_on_one_seed(arm, base) else result["verdict"]
+    return f"{mean}{unit_of(metric)}{spread}", verdict
 
 
 class Judgement(NamedTuple):

@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from workbench.analysis.arms import Arm
-from workbench.analysis.comparison import leading_metric
+from workbench.analysis.comparison import leading_metric, metric_name
+from workbench.analysis.estimators import by_problem
 from workbench.analysis.findings import span, unit_of
 from workbench.analysis.history import held_out_gain
 from workbench.analysis.reward_parts import judges_in_words
@@ -73,9 +74,9 @@ def _results(run: Run, step: int) -> list[str]:
     rows = ["| | Before | After |", "|---|---|---|"]
     metric, shares = leading_metric([Arm(run.name, [run])]), {}
     if metric == "pass@1":
-        by_problem = [table.groupby("problem_id").correct for table in (before, after)]
-        shares["pass@1"] = [own.mean().mean() for own in by_problem]
-        shares[f"pass@{settings.eval_samples}"] = [own.any().mean() for own in by_problem]
+        for name in ("pass@1", "pass@k"):
+            title = metric_name(name, settings.eval_samples)
+            shares[title] = [by_problem(name, table).mean() for table in (before, after)]
     shares["Cut off"] = [table.truncated.mean() for table in (before, after)]
     rows += [f"| {name} | {start:.1%} | {end:.1%} |" for name, (start, end) in shares.items()]
     for name in after.filter(["score", "pair_accuracy", "length"]).dropna(axis=1, how="all"):

@@ -43,12 +43,13 @@ def _metric(trials: list[Item]) -> str:
     """Take the sweep file's metric. Where no response can be correct, all trials would tie in pass@k."""
     tune = trials[0].level.tune
     assert tune is not None
+    if not tune.metric.startswith("pass@"):
+        return tune.metric
     finished = [
         Arm(trial.row, [load_run(str(trial.folder))]) for trial in trials if trial.state == "finished"
     ]
-    if tune.metric.startswith("pass@") and (leading := leading_metric(finished)) not in (None, "pass@1"):
-        return str(leading)
-    return tune.metric
+    leading = leading_metric(finished)
+    return leading if leading and leading != "pass@1" else tune.metric
 
 
 def _score(trial: Item, metric: str) -> float:

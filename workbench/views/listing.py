@@ -55,11 +55,11 @@ class Listing:
             return row
         run = self.runs[folder.name] = self.runs[folder.name] if known == version else Run(folder)
         status, evaluated = run.status, run.evaluated_steps
+        steps = evaluated[:1] + evaluated[1:][-1:]
         held_out = [
-            run.at("evaluations", step, ["problem_id", "correct", "entropy", "length"])
-            for step in evaluated[:1] + evaluated[1:][-1:]
+            run.at("evaluations", step, ["problem_id", "correct", "entropy", "length"]) for step in steps
         ]
-        is_graded = any(has_gold(run, "evaluations", step) for step in evaluated[:1] + evaluated[-1:])
+        is_graded = any(has_gold(run, "evaluations", step) for step in steps)
         ends = [table.correct.mean() for table in held_out if is_graded]
         row = [run.name, run.settings.seed, setting_of(run).removeprefix("the "), status, run.last_step]
         row += [ends[-1] if ends else None, ends[1] - ends[0] if len(ends) > 1 else None]
