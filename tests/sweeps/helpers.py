@@ -85,7 +85,7 @@ class InProcess:
 
 def run_sweep(path, pool):
     found = items(path)
-    with patch.object(schedule, "_SECONDS_BETWEEN_LOOKS", 0):
+    with patch.object(schedule, "_SECONDS_BETWEEN_POLLS", 0):
         schedule.Schedule(found, Earlier([one.job for one in found])).run(pool, lambda: None)
     return found
 

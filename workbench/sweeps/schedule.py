@@ -17,7 +17,9 @@ from workbench.sweeps.tuning import Point, Trials
 
 # A worker or a machine that is lost is no fault of the run's, so it uses up none of its retries.
 _MOST_LOSSES = 3
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_POLLS = 0.1
+# To draw the board of a thousand runs at every poll would take a seventh of a core from them.
+_POLLS_PER_FRAME = 10
 
 
 class Schedule:
@@ -40,14 +42,16 @@ class Schedule:
             while not all(item.has_ended for item in self.items):
                 self._start(pool)
                 show()
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
-                if self._collect():
-                    self._go_on()
+                for _ in range(_POLLS_PER_FRAME):
+                    time.sleep(_SECONDS_BETWEEN_POLLS)
+                    if self._collect():
+                        self._go_on()
+                        break
         finally:
             for started in self._started.values():
                 started.stop()
             while self._started:
-                time.sleep(_SECONDS_BETWEEN_LOOKS / 4)
+                time.sleep(_SECONDS_BETWEEN_POLLS / 4)
                 self._collect(stopping=True)
             show()
 
