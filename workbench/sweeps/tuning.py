@@ -10,6 +10,7 @@ import pandas as pd
 from workbench.analysis.arms import Arm
 from workbench.analysis.comparison import leading_metric
 from workbench.analysis.estimators import by_problem
+from workbench.analysis.verdicts import MARGIN
 from workbench.core.errors import WorkbenchError
 from workbench.runs.run import load_run
 from workbench.sweeps.items import Item, spelt
@@ -27,17 +28,13 @@ class Trials:
         for trial in trials:
             self._by_point[spelt(trial.tried)].append(trial)
         self.metric = _metric(tune.metric, [trial for trial in trials if trial.state == "finished"])
-        self._scores = {
-            point: statistics.fmean(_score(trial, self.metric) for trial in own)
-            for point, own in self._by_point.items()
-            if all(trial.state == "finished" for trial in own)
-        }
+        self._scores = self._means(self.metric)
+        self._merits = self._calibration() if self.metric == "brier" else self._scores
 
     @property
     def best(self) -> Point | None:
         """A tie goes to the first."""
-        choose = min if self.metric == "brier" else max
-        point = choose(self._scores, key=self._scores.__getitem__, default=None)
+        point = max(self._merits, key=self._merits.__getitem__, default=None)
         return None if point is None else self._by_point[point][0].tried
 
     def further(self) -> list[Item]:
@@ -73,6 +70,19 @@ class Trials:
             }
             for point, own in self._by_point.items()
         ]
+
+    def _means(self, metric: str) -> dict[str, float]:
+        return {
+            point: statistics.fmean(_score(trial, metric) for trial in own)
+            for point, own in self._by_point.items()
+            if all(trial.state == "finished" for trial in own)
+        }
+
+    def _calibration(self) -> dict[str, float]:
+        """Rank only the points that keep their accuracy: to be wrong always, and say so, scores well too."""
+        accuracy = self._means("pass@1")
+        floor = max(accuracy.values(), default=0) - MARGIN
+        return {point: -brier for point, brier in self._scores.items() if accuracy[point] >= floor}
 
     def _values(self, name: str) -> list[Any]:
         values = [own[0].tried[name] for own in self._by_point.values()]
