@@ -144,13 +144,14 @@ def test_tuning_goes_by_the_score_where_no_response_can_be_correct(project):
 
 
 @pytest.mark.slow
-def test_tuning_on_the_brier_score_takes_the_lowest(tmp_path):
+def test_tuning_on_the_brier_score_takes_the_lowest_that_keeps_its_accuracy(tmp_path):
     def plant(run):
-        stated = {1e-3: 0.2, 2e-3: 0.9, 3e-3: 0.5}[run.settings.learning_rate]
+        # The highest rate is always wrong and says so, which is a perfect score.
+        stated = {1e-3: 0.2, 2e-3: 0.9, 3e-3: 0.5, 4e-3: 0.0}[run.settings.learning_rate]
         for part in run.path.glob("evaluations/*"):
-            pd.read_parquet(part).assign(correct=True, confidence=stated).to_parquet(part)
+            pd.read_parquet(part).assign(correct=stated > 0, confidence=stated).to_parquet(part)
 
-    tune = {"grid": {"learning_rate": [1e-3, 2e-3, 3e-3]}, "metric": "brier"}
+    tune = {"grid": {"learning_rate": [1e-3, 2e-3, 3e-3, 4e-3]}, "metric": "brier"}
     found = run_sweep(sweep_file(tmp_path, methods=["grpo"], tune=tune), InProcess(edit=plant))
     assert list(tuning_table(found).query("chosen").tried) == ["learning_rate=0.002"]
 
