@@ -14,7 +14,9 @@ import workbench as wb
 from tests.analysis.test_comparison import planted
 from tests.helpers import edit_json, python
 from tests.views.odd import drawn
+from workbench.analysis.arms import arms
 from workbench.analysis.cautions import cautions, command_for
+from workbench.analysis.findings import answer
 from workbench.cli.commands import _target_and_parameters
 from workbench.runs.run import Run
 from workbench.sweeps.jobs import prepare
@@ -155,6 +157,15 @@ def test_a_runs_command_trains_that_very_run(train):
     target, parameters = _target_and_parameters(shlex.split(command_for(run))[2:], "")
     job = prepare(target, parameters | {"runs_dir": str(run.path.parent)})
     assert wb.train(job.method, **job.settings.model_dump()).path == run.path
+
+
+def test_the_opening_sentence_says_what_a_difference_cost_unless_the_budgets_were_alike(train):
+    short, alike, longer = train(), train("psr"), train("nsr", steps=6)
+    ratio = longer.episodes.length.sum() / short.episodes.length.sum()
+    found = grpo, _, nsr = arms([short, alike, longer])
+    assert re.search(rf"nsr \(\S+ points on {ratio:.1f} times the tokens\)", answer(found, grpo))
+    assert re.search(r"psr \(\S+ points\)", answer(found, grpo))
+    assert re.search(rf"grpo \(\S+ points on {1 / ratio:.0%} of the tokens\)", answer(found, nsr))
 
 
 def test_cautions_name_unequal_budgets_a_moved_end_and_other_code(train):

@@ -20,14 +20,13 @@ from workbench.analysis.arms import (
 )
 from workbench.analysis.findings import amount, setting_of
 from workbench.analysis.reward_parts import judges_in_words
-from workbench.analysis.seeds import spending
+from workbench.analysis.seeds import UNEQUAL_TOKENS, mean_tokens
 from workbench.core.privacy import shortened
 from workbench.core.settings import Settings
 from workbench.runs.run import Run
 from workbench.tasks.functions import was_given, without_seed
 from workbench.tasks.presets import PRESETS, departures
 
-_UNEQUAL_TOKENS = 1.25
 _UNSET = {"start": "the untrained model", "reference": "its own start", "teacher": "no teacher"}
 _READERS = {"method": "stages", "rewards": "rewards"}
 _VERSIONED = {"training_code": "the workbench's training code", "packages": "the versions of their packages"}
@@ -125,14 +124,9 @@ def _about(arm: Arm) -> list[str]:
 
 
 def _unequal_spending(found: list[Arm]) -> list[str]:
-    trained = [
-        arm for arm in found if all(run.origin == "trained" and run.status == "finished" for run in arm.runs)
-    ]
-    spent = {
-        arm.label: sum(spending(run).tokens.iloc[-1] for run in arm.runs) / len(arm.runs) for arm in trained
-    }
+    spent = {arm.label: mean_tokens(arm) for arm in found}
     ordered = sorted(filter(spent.get, spent), key=spent.__getitem__)
-    if not ordered or (ratio := spent[ordered[-1]] / spent[ordered[0]]) < _UNEQUAL_TOKENS:
+    if not ordered or (ratio := spent[ordered[-1]] / spent[ordered[0]]) < UNEQUAL_TOKENS:
         return []
     return [
         f"{ordered[-1]} generated {ratio:.1f} times as many tokens as {ordered[0]}. "

@@ -17,6 +17,7 @@ from workbench.analysis.comparison import (
 )
 from workbench.analysis.intervals import MOST_SEEDS
 from workbench.analysis.metrics import is_share, metric_named
+from workbench.analysis.seeds import UNEQUAL_TOKENS, mean_tokens
 from workbench.analysis.verdicts import EQUIVALENT, INCONCLUSIVE, NOT_TESTABLE
 from workbench.core.progress import counted
 from workbench.core.settings import BUILT_MODELS
@@ -152,9 +153,10 @@ def answer(found: list[Arm], base: Arm) -> str:
     gaps: dict[str, dict[str, float]] = {verdict: {} for verdict in _STANDINGS}
     for arm, result in results.items():
         gaps[_verdict(arm, base, result)][arm.label] = result["difference"]
+    costs = {arm.label: _unequal_cost(arm, base) for arm in results}
     margin = amount(max(result["margin"] for result in results.values()), metric) + unit_of(metric)
     clauses = [
-        f"{_with_gaps(own, metric, len(results), _MOST_IN_THE_ANSWER)} "
+        f"{_with_gaps(own, metric, len(results), _MOST_IN_THE_ANSWER, costs)} "
         + _STANDINGS[verdict].format(
             s="s" * (len(own) == 1),
             be="is" if len(own) == 1 else "are",
@@ -168,16 +170,31 @@ def answer(found: list[Arm], base: Arm) -> str:
     return f"In {_HELD_OUT[metric]}, {'; '.join(clauses)}."
 
 
-def _with_gaps(gaps: dict[str, float], metric: str, compared: int, most: int) -> str:
+def _unequal_cost(arm: Arm, base: Arm) -> str:
+    """Say how many tokens lie behind a difference, unless the baseline had about as many."""
+    own, others = mean_tokens(arm), mean_tokens(base)
+    if not own or not others or 1 / UNEQUAL_TOKENS < own / others < UNEQUAL_TOKENS:
+        return ""
+    return (
+        f" on {own / others:.1f} times the tokens"
+        if own > others
+        else f" on {own / others:.0%} of the tokens"
+    )
+
+
+def _with_gaps(
+    gaps: dict[str, float], metric: str, compared: int, most: int, costs: dict[str, str] | None = None
+) -> str:
     """Put each name beside its own difference, the greatest first. Many are only counted."""
     ranked = sorted(gaps, key=gaps.__getitem__, reverse=True)
     said = {label: amount(gaps[label], metric, signed=True) for label in ranked}
-    unit = unit_of(metric)
+    unit, costs = unit_of(metric), costs or dict.fromkeys(gaps, "")
     if len(gaps) <= most:
-        return _listed([f"{label} ({gap}{unit})" for label, gap in said.items()])
+        return _listed([f"{label} ({gap}{unit}{costs[label]})" for label, gap in said.items()])
     first, last = ranked[0], ranked[-1]
     return (
-        f"{len(gaps)} of {compared} methods (from {first} at {said[first]}{unit} to {last} at {said[last]})"
+        f"{len(gaps)} of {compared} methods (from {first} at {said[first]}{unit}{costs[first]} "
+        f"to {last} at {said[last]}{costs[last]})"
     )
 
 

@@ -1,6 +1,7 @@
 """Single seeds' results and what they cost, as tidy tables."""
 
 import math
+import statistics
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from workbench.runs.run import Run
 COSTS = {"step": "steps", "tokens": "tokens generated", "seconds": "seconds of training"}
 # The shares of groups with equal rewards, as they were sampled and as they were trained on.
 TIED = ("tied_share", "trained_tied_share")
+# From this ratio on, two methods did not have the same budget.
+UNEQUAL_TOKENS = 1.25
 
 
 def spending(run: Run) -> pd.DataFrame:
@@ -23,6 +26,13 @@ def spending(run: Run) -> pd.DataFrame:
     spent = {"step": metrics.step, "tokens": metrics.generated_tokens, "seconds": metrics.time_step.cumsum()}
     start = pd.DataFrame([dict.fromkeys(COSTS, 0)])
     return pd.concat([start, pd.DataFrame(spent)], ignore_index=True).set_index("step", drop=False)
+
+
+def mean_tokens(arm: Arm) -> float:
+    """Count the tokens that a seed generated in training: 0 unless all were trained here, to their end."""
+    if arm.untrained or not all(run.origin == "trained" and run.status == "finished" for run in arm.runs):
+        return 0
+    return statistics.fmean(spending(run).tokens.iloc[-1] for run in arm.runs)
 
 
 def seed_results(found: list[Arm]) -> pd.DataFrame:

@@ -2,7 +2,8 @@
 
 import functools
 import random
-from collections import deque
+
+from workbench.tasks.paths import fewest_moves
 
 _SIDE, _PIT_COUNT = 8, 9
 # How often the guide moves at random.
@@ -39,14 +40,7 @@ def neighbours(town: str) -> list[str]:
 @functools.cache
 def distances(goal: str) -> dict[str, int]:
     """Count the fewest moves that avoid the pits, from every town that has a way there."""
-    found, frontier = {goal: 0}, deque([goal])
-    while frontier:
-        town = frontier.popleft()
-        for near in neighbours(town):
-            if near not in found and near not in PITS:
-                found[near] = found[town] + 1
-                frontier.append(near)
-    return found
+    return fewest_moves(goal, lambda town: (near for near in neighbours(town) if near not in PITS))
 
 
 @functools.cache

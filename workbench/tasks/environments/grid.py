@@ -2,11 +2,11 @@
 
 import functools
 import re
-from collections import deque
 
 from workbench.core.environment import Environment, Info, Step
 from workbench.core.problem import Problem
 from workbench.tasks.environments.seeded import PassOrFail, Seeded
+from workbench.tasks.paths import fewest_moves
 from workbench.tasks.pools import split
 
 Cell = tuple[int, int]
@@ -88,13 +88,7 @@ def _moved(cell: Cell, move: str) -> Cell:
 
 @functools.cache
 def _distances(goal: Cell) -> dict[Cell, int]:
-    found, frontier = {goal: 0}, deque([goal])
-    while frontier:
-        cell = frontier.popleft()
-        for near in {_moved(cell, move) for move in _MOVES} - found.keys():
-            found[near] = found[cell] + 1
-            frontier.append(near)
-    return found
+    return fewest_moves(goal, lambda cell: (_moved(cell, move) for move in _MOVES))
 
 
 @functools.cache
