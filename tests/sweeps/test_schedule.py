@@ -63,6 +63,20 @@ def test_a_row_that_names_no_run_is_refused_at_once(tmp_path, methods, cause):
         items(sweep_file(tmp_path, methods=methods))
 
 
+@pytest.mark.parametrize(
+    ("builds", "expected"),
+    [
+        (1, [("grpo", 0), ("nsr", 0), ("grpo", 1), ("nsr", 1)]),
+        (2, [("grpo", 0), ("grpo", 1), ("nsr", 0), ("nsr", 1)]),
+    ],
+)
+def test_runs_go_seed_by_seed_unless_a_worker_would_only_wait_for_a_build(tmp_path, builds, expected):
+    pool = InProcess(lambda order: Result("failed", cause="it broke."))
+    settings = {"model_builds": builds}
+    run_sweep(sweep_file(tmp_path, methods=["grpo", "nsr"], seeds=[0, 1], settings=settings, retries=0), pool)
+    assert [(order.name, order.parameters["seed"]) for order in pool.orders] == expected
+
+
 def test_a_failure_is_tried_again_and_does_not_stop_the_rest(tmp_path):
     def fate(order):
         tries = sum(one.name == order.name for one in pool.orders)

@@ -8,6 +8,7 @@ from typing import Any
 from workbench.analysis.verdicts import MARGIN
 from workbench.core.errors import WorkbenchError
 from workbench.core.progress import announced_runs
+from workbench.core.settings import BUILT_MODELS
 from workbench.sweeps.earlier import Earlier
 from workbench.sweeps.items import SPARE, Item, spelt
 from workbench.sweeps.machine import Pool, Started
@@ -20,6 +21,8 @@ _MOST_LOSSES = 3
 _SECONDS_BETWEEN_POLLS = 0.1
 # To draw the board of a thousand runs at every poll would take a seventh of a core from them.
 _POLLS_PER_FRAME = 10
+# A built-in model's size, task and seed.
+Build = tuple[str, str, int]
 
 
 class Schedule:
@@ -31,6 +34,8 @@ class Schedule:
         self.items, self.earlier, self._baseline, self._margin = items, earlier, baseline, margin
         self._blocked: dict[Item, None] = {}
         self._started: dict[Item, Started] = {}
+        # The builds on which a run has finished.
+        self._built: set[Build | None] = set()
         # By a row's first trial, what all of them chose.
         self._chosen: dict[Item, Point | None] = {}
         self._looks = iter(range(1, 1 + max(item.look for item in items)))
@@ -130,16 +135,21 @@ class Schedule:
         self._recall(item)
 
     def _start(self, pool: Pool) -> None:
-        for item in self.items:
-            if item.state == "waiting" and item not in self._blocked:
-                order = item.job.order()._replace(
-                    timeout_minutes=item.level.timeout_minutes, retried=tuple(item.begun)
-                )
-                # Strictly in order, or small jobs could keep one that needs several GPUs waiting for ever.
-                if (started := pool.start(order, item.job.settings)) is None:
-                    return
-                self._started[item] = started
-                item.state, item.relay = "running", order.relay
+        while item := self._next():
+            order = item.job.order()._replace(
+                timeout_minutes=item.level.timeout_minutes, retried=tuple(item.begun)
+            )
+            # None may pass it, or small jobs could keep one that needs several GPUs waiting for ever.
+            if (started := pool.start(order, item.job.settings)) is None:
+                return
+            self._started[item] = started
+            item.state, item.relay = "running", order.relay
+
+    def _next(self) -> Item | None:
+        """Take runs in order, but put off those that would only wait while another builds their model."""
+        ready = [item for item in self.items if item.state == "waiting" and item not in self._blocked]
+        under_way = set(filter(None, map(_build, self._started))) - self._built
+        return next((item for item in ready if _build(item) not in under_way), ready[0] if ready else None)
 
     def _collect(self, *, stopping: bool = False) -> bool:
         """Returns whether any attempt has ended."""
@@ -160,6 +170,7 @@ class Schedule:
     def _settle(self, item: Item, result: Result) -> None:
         if result.state == "finished":
             item.state, item.detail = "finished", ""
+            self._built.add(_build(item))
             self.earlier.add(Path(str(result.folder)))
             record_looks(item)
         elif result.state == "offline" and item.level.skip_if_offline:
@@ -175,6 +186,11 @@ class Schedule:
                 item.state, item.detail = "waiting", f"trying again: {result.cause}"
             else:
                 item.state, item.detail = "failed", result.explanation
+
+
+def _build(item: Item) -> Build | None:
+    settings = item.job.settings
+    return (settings.model, settings.task, settings.build_seed) if settings.model in BUILT_MODELS else None
 
 
 def _downloads(item: Item) -> tuple[Any, ...]:
