@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 
 from workbench.analysis import claims
 from workbench.analysis.findings import amount, span
@@ -28,6 +29,7 @@ SWEEPS = (
     "test_time",
     "test_time_small",
 )
+CAUTIONS = yaml.safe_load((HERE / "cautions.yaml").read_text(encoding="utf-8"))
 _VERDICTS = {
     claims.SEEN: "seen",
     claims.TOO_SMALL: "equivalent",
@@ -61,7 +63,8 @@ refutes a paper.**
 
 Shares differ in points, lengths in tokens, and entropy and KL in nats. The last three columns are \
 differences from tuned GRPO, the first two at equal tokens. Their intervals are widened for the number of \
-rows in the sweep. [results.csv](results.csv) also has what tuning chose, and each row's commit.
+rows in the sweep. A verdict with a † needs the note beneath its table. \
+[results.csv](results.csv) also has what tuning chose, and each row's commit.
 
 {sections}
 
@@ -114,7 +117,9 @@ def line(row: dict[str, Any]) -> list[str]:
     claim = claims.claim_in_words(row["metric"], row["direction"], row["baseline"])
     claim += "" if math.isnan(row["step"]) else f", at step {row['step']:.0f}"
     cells = [link(row["method"]), markdown(row["setting"].partition(" on ")[2]), markdown(claim)]
-    return cells + verdict(row) + [effect(row, "pass@1", f"{prefix} ") for prefix in _AGAINST_GRPO]
+    word, *figures = verdict(row)
+    cells += [word + " †" * (row["method"] in CAUTIONS), *figures]
+    return cells + [effect(row, "pass@1", f"{prefix} ") for prefix in _AGAINST_GRPO]
 
 
 def verdict(row: dict[str, Any]) -> list[str]:
@@ -125,6 +130,8 @@ def section(name: str, methods: list[str], rows: Rows) -> str:
     blocks = [f"## {read_sweep(HERE / f'{name}.yaml').title}", f"From [`{name}.yaml`]({name}.yaml)."]
     if lines := [line(rows[name, method]) for method in methods if (name, method) in rows]:
         blocks.append(markdown_grid([*_COLUMNS, *_AGAINST_GRPO.values()], lines))
+    if cautions := [f"- † `{method}`: {CAUTIONS[method]}" for method in methods if method in CAUTIONS]:
+        blocks.append("\n".join(cautions))
     if missing := [link(method) for method in methods if (name, method) not in rows]:
         blocks.append(f"**Not run yet**: {'; '.join(missing)}.")
     return "\n\n".join(blocks)

@@ -1,0 +1,37 @@
+# What a reader must know of a method's line, which the results page prints beneath its table.
+pods: >-
+  At equal tokens tuning chose `oversampling=1`, which switches the rule off, so the differences from GRPO
+  are not those of its selection. The claim is judged at equal steps, where tuning chose 8.
+w_reinforce: >-
+  Tuning on pass@1 took `positive_weight` from the paper's 0.1 to 2.7, so this is no evidence for weighting
+  right answers less. Its rate is half its baseline's, and here less training keeps more pass@32.
+riskpo: >-
+  It keeps the untrained model's pass@32 by hardly learning. Higher rates did harm, so tuning chose less
+  than a fifth of its baseline's, and pass@1 rises by 1.8 points where the baseline's rises by 5.6.
+rover: >-
+  Its rate is 1e-4 and its baseline's 1.4e-4, and here less training keeps more pass@32. Tuned GRPO, at 5e-5,
+  keeps more still.
+nurl: >-
+  Its rate is three times its control's, which may be what lowers pass@32. The row that was tuned at equal
+  tokens, at 1e-4, is equivalent to the control at step 32: −1.1 (−2.6 to +0.4).
+forking_tokens: >-
+  Tuning chose its rate, half of `dapo`'s, before it took `keep_share` to 0.8, which keeps nearly every
+  token. The loss may be that rate's doing.
+aepo: >-
+  Tuning on accuracy chose a target of 0.35. It ends at 0.37, and its baseline, which does not collapse, at
+  0.38. The verdict is about that target, and not about whether it can hold a higher one.
+pure: >-
+  It trains on a learned step scorer alone, with `verifier_weight=0`, while GRPO has the verifier.
+vineppo: >-
+  Its 32 steps, tuned to 44 continuations, take 16 million tokens. At 100,000 it gets two or three steps.
+pav: >-
+  Its 32 steps take 2.6 million tokens. At 100,000 it gets two or three steps.
+rewarding_doubt: >-
+  Its tuning rule was not fixed beforehand: the lowest Brier score
+  [among the points that keep their accuracy](../docs/sweeps.md#tuning). Without that condition tuning
+  chooses a rate that takes pass@1 from 60% to 3%, and the claim is inconclusive.
+scaf_grpo: >-
+  Few of these problems are out of the model's reach: hints gave a right answer to a group that had none in
+  2% of groups. That says little about a task like [`cliff`](../docs/curricula.md).
+ghpo: >-
+  As for `scaf_grpo`, in 7% of groups.
