@@ -35,3 +35,12 @@ scaf_grpo: >-
   2% of groups. That says little about a task like [`cliff`](../docs/curricula.md).
 ghpo: >-
   As for `scaf_grpo`, in 7% of groups.
+alphamath: >-
+  Its greedy answers are right 98% of the time, so a search has little to mend. The beam follows a small
+  value head, which overrules some of them.
+rest_mcts: >-
+  Its search gains 4.1 points over its own first answer. A vote is hard to beat here: it is right 98% of the
+  time on as many tokens.
+q_sharp: >-
+  At an equal `eta` its control tilts much harder, to a KL of 0.48 against 0.14, and the claim is judged on
+  pass@1 alone. Its own tilt gains 14 points over its first answer.

@@ -9,7 +9,8 @@ import pytest
 import workbench as wb
 from tests.helpers import edit_json
 from workbench.analysis.arms import Arm, evaluated_arms
-from workbench.analysis.claims import judge_claim
+from workbench.analysis.claims import claim_in_words, judge_claim
+from workbench.analysis.findings import findings
 from workbench.analysis.scaling import scaling_points
 from workbench.launch.notebook import Experiment
 from workbench.runs.run import Run
@@ -182,6 +183,27 @@ def test_at_equal_steps_both_are_taken_at_the_last_step_that_they_share(plant):
     assert "no step at which both were evaluated" in judgement(apart).sentence
     with pytest.raises(wb.WorkbenchError, match="Set eval_every"):
         result(apart, at="equal steps")
+
+
+def test_the_findings_give_no_verdict_on_a_metric_that_a_method_lacks(plant):
+    grpo, idea, search = (plant(name, [0.5, 0.5, 0.5]) for name in ("grpo", "idea", "search"))
+    for run in (*grpo, *idea):
+        for part in run.path.glob("evaluations/*"):
+            pd.read_parquet(part).assign(greedy=0.5).to_parquet(part)
+
+    def on_greedy(runs):
+        found = evaluated_arms(runs)
+        base = next(arm for arm in found if arm.label == "grpo")
+        return [sentence for sentence in findings(found, base) if "greedy" in sentence]
+
+    assert on_greedy([*grpo, *search]) == []
+    (sentence,) = on_greedy([*grpo, *idea, *search])
+    assert "idea (0.0 points)" in sentence and "search" not in sentence
+
+
+def test_a_claim_within_a_search_is_not_worded_as_one_against_the_untrained_model():
+    assert claim_in_words("search_gain", "higher", "untrained") == "a gain over its own first answer"
+    assert claim_in_words("search_gain", "higher", "dpo") == "higher gain over its own first answer than dpo"
 
 
 def test_greedy_accuracy_is_what_temperature_0_gives_and_changes_nothing_else(train):

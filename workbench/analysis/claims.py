@@ -11,6 +11,7 @@ from workbench.analysis.comparison import (
     metric_name,
     rests_on_one_seed,
 )
+from workbench.analysis.estimators import WITHIN_A_SEARCH
 from workbench.analysis.findings import amount, difference_in_words, model_of, seeds_to_settle, unit_of
 from workbench.analysis.metrics import metric_named
 from workbench.analysis.verdicts import EQUIVALENT, INCONCLUSIVE, NOT_TESTABLE, is_accuracy
@@ -34,6 +35,8 @@ class Judgement(NamedTuple):
 
 def claim_in_words(metric: str, direction: str, against: str, k: int | None = None) -> str:
     name = metric_named(metric_name(metric, k) if k else metric).title
+    if metric in WITHIN_A_SEARCH and (direction, against) == ("higher", UNTRAINED):
+        return f"a {name}"
     return f"{direction} {name} than {'the untrained model' if against == UNTRAINED else against}"
 
 

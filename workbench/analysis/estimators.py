@@ -26,7 +26,9 @@ _OF_EVERY_SAMPLE = (
     "regret",
 )
 _OF_SOME_SAMPLES = ("pair_accuracy", "best_of_n", "reta", "shift_gap", "kl")
-_OF_A_SEARCH = ("vote_gap", "search_gain", "spent_tokens", "scorer_calls")
+# Differences that a search makes within one run. They are 0 for a model that does not search.
+WITHIN_A_SEARCH = ("vote_gap", "search_gain")
+_OF_A_SEARCH = (*WITHIN_A_SEARCH, "spent_tokens", "scorer_calls")
 OPTIONAL_MEANS = (*_OF_EVERY_SAMPLE, *_OF_A_SEARCH, *_OF_SOME_SAMPLES)
 
 

@@ -227,18 +227,20 @@ def findings(found: list[Arm], base: Arm) -> list[str]:
                     f"{amount(fall, 'truncated')} points. Those count as wrong, so some of any gain is "
                     "learning to finish in time."
                 )
-    return sentences
+    return list(filter(None, sentences))
 
 
 def _by_verdict(base: Arm, metric: str, found: list[Arm]) -> str:
-    results = {arm.label: contrast(arm, base, metric, found) for arm in compared_arms(base, found)}
+    """Pass over the methods that lack the metric, as a search lacks greedy accuracy. With all, give ""."""
+    contrasts = {arm.label: contrast(arm, base, metric, found) for arm in compared_arms(base, found)}
+    results = {label: one for label, one in contrasts.items() if not math.isnan(one["difference"])}
     clauses = []
     for verdict in ("better", "higher", "worse", "lower", EQUIVALENT, NOT_TESTABLE, INCONCLUSIVE):
         gaps = {label: one["difference"] for label, one in results.items() if one["verdict"] == verdict}
         if gaps:
             clauses.append(f"{verdict} for {_with_gaps(gaps, metric, len(results), _MOST_NAMED)}")
     name = metric_named(metric_name(metric, base.k)).title
-    return f"Against {name_of(base)}, {name} is {'; '.join(clauses)}."
+    return f"Against {name_of(base)}, {name} is {'; '.join(clauses)}." if clauses else ""
 
 
 def detectable_range(sizes: Iterable[float], metric: str) -> str:
