@@ -47,9 +47,9 @@ PAGE = """# Results
 
 <!-- Written by `make docs`, from results.csv. -->
 
-Each paper's own claim, tested on a model of under a million parameters by \
-[one protocol](../docs/results.md). **That is no evidence about large models, and neither confirms nor \
-refutes a paper.**
+Each paper's own claim, tested by [one protocol](../docs/results.md) on a model of under a million \
+parameters, or in two cases on SmolLM2-135M. **That is no evidence about large models, and neither \
+confirms nor refutes a paper.**
 
 {headline}
 
@@ -58,7 +58,7 @@ refutes a paper.**
 | seen | excludes 0 on the side that the paper says; for "no lower", it lies above minus the margin |
 | equivalent | includes 0, and lies within the margin: 3 points, or a tenth of a length or an entropy |
 | opposite | excludes 0 on the other side |
-| inconclusive | is none of these after 20 seeds |
+| inconclusive | is none of these after 20 seeds, or on SmolLM2 after those shown |
 | not testable | says nothing, since the method's own rule hardly ever acted |
 
 Shares differ in points, lengths in tokens, and entropy and KL in nats. The last three columns are \

@@ -44,3 +44,7 @@ rest_mcts: >-
 q_sharp: >-
   At an equal `eta` its control tilts much harder, to a KL of 0.48 against 0.14, and the claim is judged on
   pass@1 alone. Its own tilt gains 14 points over its first answer.
+think_twice: >-
+  The model is right only 5% of the time, and the margin of 3 points is most of that.
+verifier_free: >-
+  Both sides are right 7 to 8% of the time. About 47 seeds would settle it.
