@@ -153,7 +153,8 @@ def answer(found: list[Arm], base: Arm) -> str:
     gaps: dict[str, dict[str, float]] = {verdict: {} for verdict in _STANDINGS}
     for arm, result in results.items():
         gaps[_verdict(arm, base, result)][arm.label] = result["difference"]
-    costs = {arm.label: _unequal_cost(arm, base) for arm in results}
+    base_tokens = mean_tokens(base)
+    costs = {arm.label: _unequal_cost(mean_tokens(arm), base_tokens) for arm in results}
     margin = amount(max(result["margin"] for result in results.values()), metric) + unit_of(metric)
     clauses = [
         f"{_with_gaps(own, metric, len(results), _MOST_IN_THE_ANSWER, costs)} "
@@ -170,16 +171,11 @@ def answer(found: list[Arm], base: Arm) -> str:
     return f"In {_HELD_OUT[metric]}, {'; '.join(clauses)}."
 
 
-def _unequal_cost(arm: Arm, base: Arm) -> str:
+def _unequal_cost(tokens: float, base_tokens: float) -> str:
     """Say how many tokens lie behind a difference, unless the baseline had about as many."""
-    own, others = mean_tokens(arm), mean_tokens(base)
-    if not own or not others or 1 / UNEQUAL_TOKENS < own / others < UNEQUAL_TOKENS:
+    if not tokens or not base_tokens or 1 / UNEQUAL_TOKENS < (ratio := tokens / base_tokens) < UNEQUAL_TOKENS:
         return ""
-    return (
-        f" on {own / others:.1f} times the tokens"
-        if own > others
-        else f" on {own / others:.0%} of the tokens"
-    )
+    return f" on {ratio:.1f} times the tokens" if ratio > 1 else f" on {ratio:.0%} of the tokens"
 
 
 def _with_gaps(
