@@ -58,7 +58,14 @@ class Earlier:
         with suppress(WorkbenchError):
             if (run := Run(folder)).origin == "trained":
                 self._runs[run.path] = run
-                self._consulted.clear()
+                self._forget_estimates(run)
+
+    def _forget_estimates(self, run: Run) -> None:
+        """Drop those that a new run betters: its own method's, and any that had nothing to go by."""
+        alike = tuple(run.info["settings"].get(name) for name in _ALIKE)
+        for kind, measured in list(self._consulted.items()):
+            if kind[1:] == alike and (kind[0] == run.name or not measured):
+                del self._consulted[kind]
 
     def run_of(self, job: Job) -> Run | None:
         """The newest whole run that the job made or began. For a user's notebook, that it made last time."""
