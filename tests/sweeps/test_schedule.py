@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from tests.helpers import edit_json, write_jsonl
 from tests.sweeps.helpers import InProcess, items, remembering_notebook, run_sweep, sweep_file
+from workbench.sweeps.earlier import Earlier
 from workbench.sweeps.orders import Result
 from workbench.sweeps.sweep import Stopped, SweepRun, Where
 from workbench.sweeps.tuning import tuning_table
@@ -224,6 +225,18 @@ def test_a_dry_run_lists_what_is_done_and_scales_earlier_costs(tmp_path, capsys)
     assert "steps=2)" in done and "done earlier" in done
     # Twenty steps of 30 s, and the 40 s that the first job spent on other things.
     assert "waiting" in waiting and "11 min" in waiting and "11 min in all" in total and "MB of disk" in total
+
+
+def test_an_estimate_is_borrowed_from_the_first_run_alike_until_the_methods_own_finishes(tmp_path):
+    path = sweep_file(tmp_path, methods=["grpo", "rloo"])
+    job = items(path)[1].job
+    earlier = Earlier([job])
+    estimates = [earlier.cost_of(job)]
+    for item, seconds in zip(run_sweep(path, InProcess()), (100, 700), strict=True):
+        edit_json(Path(item.folder) / "job.json", seconds=seconds)
+        earlier.add(Path(item.folder))
+        estimates.append(round(earlier.cost_of(job).seconds))
+    assert estimates == [None, 100, 700]
 
 
 def test_an_earlier_run_that_generated_no_tokens_gives_an_estimate_for_its_own_method(tmp_path, capsys):
