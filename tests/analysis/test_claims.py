@@ -185,7 +185,7 @@ def test_at_equal_steps_both_are_taken_at_the_last_step_that_they_share(plant):
         result(apart, at="equal steps")
 
 
-def test_the_findings_give_no_verdict_on_a_metric_that_a_method_lacks(plant):
+def test_there_is_no_verdict_on_a_metric_that_a_method_lacks(plant):
     grpo, idea, search = (plant(name, [0.5, 0.5, 0.5]) for name in ("grpo", "idea", "search"))
     for run in (*grpo, *idea):
         for part in run.path.glob("evaluations/*"):
@@ -199,6 +199,8 @@ def test_the_findings_give_no_verdict_on_a_metric_that_a_method_lacks(plant):
     assert on_greedy([*grpo, *search]) == []
     (sentence,) = on_greedy([*grpo, *idea, *search])
     assert "idea (0.0 points)" in sentence and "search" not in sentence
+    verdicts = wb.compare([*grpo, *idea, *search]).query("metric == 'greedy'").set_index("method").verdict
+    assert verdicts.dropna().index.tolist() == ["idea"]
 
 
 def test_a_claim_within_a_search_is_not_worded_as_one_against_the_untrained_model():

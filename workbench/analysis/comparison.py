@@ -62,17 +62,23 @@ def results_of(found: list[Arm], base: Arm) -> pd.DataFrame:
         for metric in _metrics_of(found)
         for arm in found
     ]
-    return pd.DataFrame(rows, columns=list(dict.fromkeys([*rows[0], *CONTRAST])))
+    return _without_empty_verdicts(pd.DataFrame(rows, columns=list(dict.fromkeys([*rows[0], *CONTRAST]))))
 
 
 def results_at_equal_steps(found: list[Arm], base: Arm, metrics: list[str]) -> pd.DataFrame:
     compared = compared_arms(base, found)
     pairs = [pair for arm in compared if (pair := at_equal_steps(arm, base))]
-    return pd.DataFrame(
+    results = pd.DataFrame(
         _level(*pair, metric) | difference_between(*pair, metric, len(compared)) | {"step": pair[0].step}
         for metric in metrics
         for pair in pairs
     )
+    return results if results.empty else _without_empty_verdicts(results)
+
+
+def _without_empty_verdicts(results: pd.DataFrame) -> pd.DataFrame:
+    """Where a side lacks the metric, "inconclusive" would suggest that more seeds could tell."""
+    return results.assign(verdict=results.verdict.where(results.difference.notna()))
 
 
 def at_equal_steps(arm: Arm, base: Arm) -> tuple[Arm, Arm] | None:

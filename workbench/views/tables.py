@@ -86,7 +86,8 @@ def results_table(results: pd.DataFrame, seeds: pd.DataFrame) -> Table:
 
 
 def differences_table(results: pd.DataFrame, leading: str | None, against: str) -> Table:
-    others = results[results.metric != leading].dropna(subset="verdict")
+    compared = results.dropna(subset="verdict").method
+    others = results[(results.metric != leading) & results.method.isin(compared)]
     rows = [
         [Cell(label), *map(_difference, own.itertuples())]
         for label, own in others.groupby("method", sort=False)
