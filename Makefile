@@ -13,7 +13,7 @@ ONE_THREAD := OMP_NUM_THREADS=1
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-all setup-gpu demo lint lint-js test test-slow test-newest test-all test-gpu gpu-kit bench bench-bed bench-chain bench-code bench-report bench-scale bench-sweep bench-tasks bench-threads bench-turns bench-views results replication docs pictures recorded
+.PHONY: setup setup-all setup-gpu demo lint lint-js test test-slow test-newest test-all test-gpu gpu-kit bench bench-bed bench-chain bench-code bench-report bench-scale bench-sweep bench-tasks bench-threads bench-turns bench-views results replication order docs pictures recorded
 
 setup: .venv/installed
 
@@ -124,6 +124,11 @@ replication: setup
 		&& $(BIN)/workbench sweep runs/again/$$name.yaml --jobs $(JOBS) --tables runs/again/$$name \
 		&& $(BIN)/python reports/summarise.py $$name runs/again/$$name --into reports/replication.csv \
 		|| exit 1; done
+	$(BIN)/python reports/assemble.py
+
+order: setup
+	$(BIN)/workbench sweep reports/order_small.yaml --jobs $(JOBS) --tables runs/tables/order_small
+	$(BIN)/python reports/order.py runs/tables/order_small
 	$(BIN)/python reports/assemble.py
 
 docs: setup

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import yaml
+from scipy.stats import kendalltau
 
 from workbench.analysis import claims
 from workbench.analysis.findings import amount, span
@@ -29,6 +30,8 @@ SWEEPS = (
     "test_time",
     "test_time_small",
 )
+# Their rollouts leave them two or three steps of a token budget, on any model.
+FEW_STEPS = ("vineppo", "pav")
 CAUTIONS = yaml.safe_load((HERE / "cautions.yaml").read_text(encoding="utf-8"))
 _VERDICTS = {
     claims.SEEN: "seen",
@@ -71,6 +74,10 @@ rows in the sweep. A verdict with a † needs the note beneath its table. \
 ## Again, on new seeds
 
 {replication}
+
+## Does the order hold on a pretrained model?
+
+{order}
 
 ## On a GPU
 
@@ -153,6 +160,37 @@ def replication(rows: Rows) -> str:
     )
 
 
+def order(rows: Rows) -> str:
+    """Set the methods of order_small.yaml beside their lines above, with the tiny model's best first."""
+    if not (path := HERE / "order.csv").exists():
+        return "**Not run yet.**"
+    on_routes = {method: row for (_, method), row in rows.items() if row["setting"].endswith("on routes")}
+    pairs = [(on_routes[small["method"]], small) for small in pd.read_csv(path).to_dict("records")]
+    pairs.sort(key=lambda pair: -pair[0]["pass@1 mean"])
+    lines = [
+        [link(small["method"]), *against_grpo(tiny), *against_grpo(small), f"{small['steps']:.0f}"]
+        for tiny, small in pairs
+    ]
+    trained = [(tiny, small) for tiny, small in pairs if small["method"] not in FEW_STEPS]
+    return (
+        "From [`order_small.yaml`](order_small.yaml): pass@1 at equal tokens, of the tiny model on `routes` "
+        f"and of SmolLM2-135M-Instruct on `arithmetic`. The two orders agree with {agreement(pairs)}. "
+        f"Without `{'` and `'.join(FEW_STEPS)}`, whose cost alone would put them last, it is "
+        f"{agreement(trained)}. [What that means](../docs/results.md#from-the-tiny-model-to-a-real-one).\n\n"
+        + markdown_grid(["Method", "Tiny", "Against GRPO", "SmolLM2", "Against GRPO", "Steps"], lines)
+    )
+
+
+def against_grpo(row: dict[str, Any]) -> list[str]:
+    return [amount(row["pass@1 mean"], "pass@1"), effect(row, "pass@1", "pass@1 ")]
+
+
+def agreement(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> str:
+    tiny, small = ([row["pass@1 mean"] for row in side] for side in zip(*pairs, strict=True))
+    found = kendalltau(tiny, small)
+    return f"**Kendall's τ = {found.statistic:.2f}** (p = {found.pvalue:.2g})".replace("-", "−")
+
+
 def headline(outcomes: list[str]) -> str:
     counts = Counter(_VERDICTS[outcome] for outcome in outcomes)
     tally = ", ".join(f"{counts[word]} {word}" for word in dict.fromkeys(_VERDICTS.values()) if counts[word])
@@ -166,6 +204,7 @@ def page() -> str:
         headline=headline([row["outcome"] for (name, method), row in rows.items() if method in own[name]]),
         sections="\n\n".join(section(name, methods, rows) for name, methods in own.items()),
         replication=replication(rows),
+        order=order(rows),
         gpu="\n".join(on_a_gpu),
     )
 

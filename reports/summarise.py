@@ -16,8 +16,12 @@ _ENDS = ("difference", "difference_low", "difference_high")
 _OF_A_CLAIM = ("setting", "metric", "direction", "baseline", "outcome", *_ENDS, "margin", "seeds", "step")
 
 
+def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
+    return {path.stem: pd.read_csv(path) for path in folder.glob("*.csv")}
+
+
 def summary_of(sweep: str, folder: Path) -> pd.DataFrame:
-    tables = {path.stem: pd.read_csv(path) for path in folder.glob("*.csv")}
+    tables = read_tables(folder)
     claims = tables["claims"].assign(name=tables["claims"].method.str.removesuffix(BY_STEPS))
     claims = claims[claims.name.isin(catalog()) & (claims.outcome != NOT_TESTED)]
     # Of a method that is in several sections, the first is its own, and the others have it as a baseline.
@@ -25,13 +29,13 @@ def summary_of(sweep: str, folder: Path) -> pd.DataFrame:
     return pd.DataFrame(
         {"method": claim["name"], "sweep": sweep, "row": claim["method"], "against": claim["against"]}
         | {name: claim[name] for name in (*_OF_A_CLAIM, "seeds_needed")}
-        | _against_grpo(claim["name"], claim["section"], tables)
-        | _provenance(claim["method"], claim["section"], tables)
+        | against_grpo(claim["name"], claim["section"], tables)
+        | provenance(claim["method"], claim["section"], tables)
         for claim in chosen.drop_duplicates("name").sort_index().to_dict("records")
     )
 
 
-def _against_grpo(method: str, section: int, tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
+def against_grpo(method: str, section: int, tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for prefix, table, metric in (
         ("pass@1", "results", "pass@1"),
@@ -45,7 +49,7 @@ def _against_grpo(method: str, section: int, tables: dict[str, pd.DataFrame]) ->
     return columns
 
 
-def _provenance(label: str, section: int, tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
+def provenance(label: str, section: int, tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     seeds = pd.DataFrame(_rows(tables, "seeds", label, section))
     facts = {name: seeds[name].mean() for name in ("steps", "tokens") if name in seeds}
     facts |= _tuning(label, tables)
