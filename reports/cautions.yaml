@@ -48,3 +48,21 @@ think_twice: >-
   The model is right only 5% of the time, and the margin of 3 points is most of that.
 verifier_free: >-
   Both sides are right 7 to 8% of the time. About 47 seeds would settle it.
+pre_dpo: >-
+  Tuning chose twice its control's rate and a third of its `beta`, so the two differ in more than the
+  reference. Its guide's training counts against its tokens.
+aligndistil: >-
+  Tuning took `extrapolation` from the default of 15 to 1.5e-5, which switches the rule off: each step down
+  did better. What is judged here is plain distillation of a DPO model.
+spin: >-
+  The paper starts from a model that was already fine-tuned on the demonstrations, where more `sft` adds
+  little. Here both sides start before that, with nearly everything still to imitate.
+crm: >-
+  With 30% of labels flipped, tuning raised `noise_guess` to 0.53. The control's best rate is at the edge of
+  its widened grid, so a higher one might close some of the gap.
+pf_ppo: >-
+  On this learned reward unfiltered PPO collapses at rates above 2e-4, and tuning gave it half the rate of
+  `pf_ppo`. GRPO on the same reward ends above both.
+lore: >-
+  The simulated raters weigh brevity against verbosity, which are opposites, so one shared reward is left
+  near chance. The control gets 46% of pairs right.
