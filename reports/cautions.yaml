@@ -66,3 +66,15 @@ pf_ppo: >-
 lore: >-
   The simulated raters weigh brevity against verbosity, which are opposites, so one shared reward is left
   near chance. The control gets 46% of pairs right.
+peo: >-
+  On this task every rate that was tried left both sides below the untrained model's score, so tuning took
+  them to the lowest. Two nearly untrained models are compared, which says little of the method.
+mixing_po: >-
+  As for `peo`, no rate did real good here, and tuning left both sides nearly untrained. Each wins half the
+  time against the starting model.
+long_to_short: >-
+  Its answers are shorter than its control's, but 2 tokens longer than the untrained model's. They are also
+  less often right than its control's: 75% against 98%.
+encore: >-
+  Both sides get only 55% of pairs right, and tuning raised `rule_temperature` from 2 to 6, which brings the
+  rules' weights nearer to the control's equal ones.
