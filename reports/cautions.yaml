@@ -78,3 +78,9 @@ long_to_short: >-
 encore: >-
   Both sides get only 55% of pairs right, and tuning raised `rule_temperature` from 2 to 6, which brings the
   rules' weights nearer to the control's equal ones.
+igpo: >-
+  Tuning gave the control twice the rate, at which two of its twenty seeds collapsed. They make all of the gap,
+  and the wide interval.
+arpo: >-
+  Tuning gave it half its control's rate. The gap is in sampling only: its greedy accuracy is 99.7%, and the
+  control's 98.7%.
