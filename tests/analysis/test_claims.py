@@ -172,6 +172,13 @@ def test_a_claim_meets_its_own_control_and_other_methods_do_not_widen_it(plant):
     assert judgement(runs + plant("third", [0.2] * 3)).result == judgement(runs).result
 
 
+def test_a_method_that_ran_with_its_controls_settings_is_not_testable(plant):
+    claim = {"baseline": "idea", "baseline_with": {"weight": 0}}
+    runs = plant("idea", [0.6] * 3, claim=claim, hyperparameters={"weight": 0}) + plant("grpo", [0.5] * 3)
+    assert judgement(runs).outcome == "not testable"
+    assert judgement(runs).sentence.endswith("since it ran with that control's own settings.")
+
+
 def test_at_equal_steps_both_are_taken_at_the_last_step_that_they_share(plant):
     claim = {"baseline": "grpo", "at_equal": "steps"}
     idea = plant("idea", [0.5] * 3, claim=claim, end=2, early=0.4)

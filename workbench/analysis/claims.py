@@ -23,7 +23,7 @@ UNSETTLED, ONE_SEED = "not settled at this scale", "not settled by one seed"
 
 
 class Judgement(NamedTuple):
-    """A method's claim, and what the runs say of it. If not tested, it has no `result` or `base`."""
+    """A method's claim, and what the runs say of it. With nothing to compare, it has no `base`."""
 
     method: str
     claim: dict[str, str]
@@ -46,8 +46,8 @@ def baseline_in_words(claim: dict[str, Any]) -> str:
 
 
 def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
-    """Give nothing for a method without a card, or for the control that its own claim is tested against."""
-    if not (claim := arm.claim) or arm.is_baseline_of(claim):
+    """Give nothing for a method without a card, or for a control that is there to test its claim."""
+    if not (claim := arm.claim) or _serves_as_control(arm, found):
         return None
     metric, direction, against = claim["metric"], claim["direction"], baseline_in_words(claim)
     stated = {"metric": metric, "direction": direction, "baseline": against}
@@ -59,6 +59,9 @@ def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
     def untested(why: str) -> Judgement:
         return Judgement(arm.label, stated, NOT_TESTED, {}, f"{opening} Not tested, since {why}.")
 
+    if arm.is_baseline_of(claim):  # As when tuning finds that the method does best without its rule.
+        sentence = f"{opening} Not testable, since it ran with that control's own settings."
+        return Judgement(arm.label, stated, NOT_TESTABLE, {"seeds": len(arm.runs)}, sentence)
     if len(bases := _fairest(arm, claim, found)) != 1:
         against = "the untrained model" if against == UNTRAINED else against
         return untested(f"{against} {'ran with several settings' if bases else 'is not among these runs'}")
@@ -76,6 +79,11 @@ def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
     sentence = f"{opening} {outcome.capitalize()}, with {model_of(arm.runs[0])}: "
     sentence += f"{difference_in_words(result, metric)}.{_remark(outcome, result, metric, len(arm.runs))}"
     return Judgement(arm.label, stated, outcome, result, sentence, bases[0].label)
+
+
+def _serves_as_control(arm: Arm, found: list[Arm]) -> bool:
+    claims = [other.claim for other in found if other.claim and not other.is_baseline_of(other.claim)]
+    return arm.is_baseline_of(arm.claim) and any(map(arm.is_baseline_of, claims))
 
 
 def _outcome(direction: str, result: dict[str, Any], has_one_seed: bool) -> str:
