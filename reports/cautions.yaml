@@ -84,3 +84,6 @@ igpo: >-
 arpo: >-
   Tuning gave it half its control's rate. The gap is in sampling only: its greedy accuracy is 99.7%, and the
   control's 98.7%.
+multi_attempt: >-
+  Tuning took `most_attempts` to 1, which is its control. For the same tokens, each cut in attempts did
+  better: validation pass@1 was 60% with eight, 71% with two and 79% with one.
