@@ -80,11 +80,16 @@ class Arm:
         wanted = claim.get("baseline_with", {}).items()
         return method["name"] == claim["baseline"] and wanted <= method["hyperparameters"].items()
 
+    @property
+    def is_control(self) -> bool:
+        """Whether it ran with the settings that its own claim names as the baseline."""
+        return bool(self.claim) and self.is_baseline_of(self.claim)
+
     @functools.cached_property
     def lay_idle(self) -> bool:
         """Whether the metrics that its claim names show that the method's own rule hardly ever acted."""
         # A control has that rule off on purpose, and may still differ from other methods in the rest.
-        if not (least := self.claim.get("acts_if")) or self.is_baseline_of(self.claim):
+        if not (least := self.claim.get("acts_if")) or self.is_control:
             return False
         logged = pd.concat(run.metrics.reindex(columns=least) for run in self.runs)
         return not (logged.fillna(0).mean() > pd.Series(least)).any()

@@ -59,7 +59,7 @@ def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
     def untested(why: str) -> Judgement:
         return Judgement(arm.label, stated, NOT_TESTED, {}, f"{opening} Not tested, since {why}.")
 
-    if arm.is_baseline_of(claim):  # As when tuning finds that the method does best without its rule.
+    if arm.is_control:  # As when tuning finds that the method does best without its rule.
         sentence = f"{opening} Not testable, since it ran with that control's own settings."
         return Judgement(arm.label, stated, NOT_TESTABLE, {"seeds": len(arm.runs)}, sentence)
     if len(bases := _fairest(arm, claim, found)) != 1:
@@ -82,8 +82,8 @@ def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
 
 
 def _serves_as_control(arm: Arm, found: list[Arm]) -> bool:
-    claims = [other.claim for other in found if other.claim and not other.is_baseline_of(other.claim)]
-    return arm.is_baseline_of(arm.claim) and any(map(arm.is_baseline_of, claims))
+    claims = [other.claim for other in found if other.claim and not other.is_control]
+    return arm.is_control and any(map(arm.is_baseline_of, claims))
 
 
 def _outcome(direction: str, result: dict[str, Any], has_one_seed: bool) -> str:
