@@ -164,9 +164,10 @@ def order(rows: Rows) -> str:
     """Set the methods of order_small.yaml beside their lines above, with the tiny model's best first."""
     if not (path := HERE / "order.csv").exists():
         return "**Not run yet.**"
-    on_routes = {method: row for (_, method), row in rows.items() if row["setting"].endswith("on routes")}
-    pairs = [(on_routes[small["method"]], small) for small in pd.read_csv(path).to_dict("records")]
-    pairs.sort(key=lambda pair: -pair[0]["pass@1 mean"])
+    home = {method: name for name, own in homes().items() for method in own}
+    on_smollm2 = pd.read_csv(path).to_dict("records")
+    pairs = [(rows[home[small["method"]], small["method"]], small) for small in on_smollm2]
+    pairs.sort(key=lambda pair: -lead_over_grpo(pair[0]))
     lines = [
         [link(small["method"]), *against_grpo(tiny), *against_grpo(small), f"{small['steps']:.0f}"]
         for tiny, small in pairs
@@ -185,8 +186,13 @@ def against_grpo(row: dict[str, Any]) -> list[str]:
     return [amount(row["pass@1 mean"], "pass@1"), effect(row, "pass@1", "pass@1 ")]
 
 
+def lead_over_grpo(row: dict[str, Any]) -> float:
+    """Rows are ranked by this and not by their means, which are over different numbers of builds."""
+    return 0.0 if row["method"] == "grpo" else row["pass@1 difference"]
+
+
 def agreement(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> str:
-    tiny, small = ([row["pass@1 mean"] for row in side] for side in zip(*pairs, strict=True))
+    tiny, small = (list(map(lead_over_grpo, side)) for side in zip(*pairs, strict=True))
     found = kendalltau(tiny, small)
     return f"**Kendall's τ = {found.statistic:.2f}** (p = {found.pvalue:.2g})".replace("-", "−")
 

@@ -129,7 +129,10 @@ class Section:
             if self.metric and (ends := detectable_range(sizes, self.metric)):
                 facts["Seeds"] += f" A difference of {ends} is detectable."
             if trained[0].has_several_builds:
-                facts["Seeds"] += " They start from different builds of the model, and are paired by build."
+                facts["Seeds"] += (
+                    " They start from different builds of the model. A difference is paired on the builds "
+                    "that both sides have, so it need not be the gap between their means."
+                )
             if (looks := max(arm.looks for arm in trained)) > 1:
                 facts["Seeds"] += f" Seeds were added to open cases, so intervals allow for {looks} looks."
         if trained and "steps" in self.seeds:
