@@ -87,3 +87,9 @@ arpo: >-
 multi_attempt: >-
   Tuning took `most_attempts` to 1, which is its control. For the same tokens, each cut in attempts did
   better: validation pass@1 was 60% with eight, 71% with two and 79% with one.
+gigpo: >-
+  Tuning gave it half its control's rate, and the claim is judged at step 16 of about 24. At the end of the
+  token budget the two are level.
+spa_rl: >-
+  Its estimator, a tiny model too, predicts the reward poorly: at step 16 its squared error is 0.22, where a
+  constant's would be 0.24. Tuning gave the control twice the rate.
