@@ -200,7 +200,8 @@ def agreement(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> str:
 def headline(outcomes: list[str]) -> str:
     counts = Counter(_VERDICTS[outcome] for outcome in outcomes)
     tally = ", ".join(f"{counts[word]} {word}" for word in dict.fromkeys(_VERDICTS.values()) if counts[word])
-    return f"{len(outcomes)} of the {len(catalog())} methods have been run" + f": {tally}" * bool(tally) + "."
+    how_many = "All" if len(outcomes) == len(catalog()) else f"{len(outcomes)} of the"
+    return f"{how_many} {len(catalog())} methods have been run" + f": {tally}" * bool(tally) + "."
 
 
 def page() -> str:

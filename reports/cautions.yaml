@@ -79,8 +79,8 @@ encore: >-
   Both sides get only 55% of pairs right, and tuning raised `rule_temperature` from 2 to 6, which brings the
   rules' weights nearer to the control's equal ones.
 igpo: >-
-  Tuning gave the control twice the rate, at which two of its twenty seeds collapsed. They make all of the gap,
-  and the wide interval.
+  Tuning gave the control twice the rate, at which two of its twenty seeds collapsed. They make all of the
+  gap, and the wide interval.
 arpo: >-
   Tuning gave it half its control's rate. The gap is in sampling only: its greedy accuracy is 99.7%, and the
   control's 98.7%.
@@ -93,3 +93,6 @@ gigpo: >-
 spa_rl: >-
   Its estimator, a tiny model too, predicts the reward poorly: at step 16 its squared error is 0.22, where a
   constant's would be 0.24. Tuning gave the control twice the rate.
+supo: >-
+  The claim is about training the summaries, and is judged at step 8 of about 17. The lead over GRPO comes
+  from writing them at all: GRPO fills its context, and is cut off, in half of its episodes.
