@@ -151,13 +151,18 @@ def replication(rows: Rows) -> str:
         return "**Not run yet.**"
     held = sum(first["outcome"] == second["outcome"] for first, second in pairs)
     lines = [[link(first["method"]), *verdict(first), *verdict(second)] for first, second in pairs]
-    return (
-        f"Of the {len(keys)} claims on every fifth line above, {len(pairs)} were tested again on other seeds "
-        f"and other builds of the model, and **{held} got the same verdict**.\n\n"
-        + markdown_grid(
-            ["Method", "Verdict", "Effect", "Seeds", "Verdict again", "Effect again", "Seeds"], lines
-        )
+    summary = (
+        f"{all_or_some(len(pairs), len(keys))} claims on every fifth line above were tested again on other "
+        f"seeds and other builds of the model, and **{held} got the same verdict**."
     )
+    if retuned := [first["method"] for first, second in pairs if str(first["tuned"]) != str(second["tuned"])]:
+        summary += f" For `{'`, `'.join(retuned)}`, tuning chose other values the second time."
+    columns = ["Method", "Verdict", "Effect", "Seeds", "Verdict again", "Effect again", "Seeds"]
+    return f"{summary}\n\n{markdown_grid(columns, lines)}"
+
+
+def all_or_some(count: int, total: int) -> str:
+    return f"All {total}" if count == total else f"{count} of the {total}"
 
 
 def order(rows: Rows) -> str:
@@ -200,8 +205,8 @@ def agreement(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> str:
 def headline(outcomes: list[str]) -> str:
     counts = Counter(_VERDICTS[outcome] for outcome in outcomes)
     tally = ", ".join(f"{counts[word]} {word}" for word in dict.fromkeys(_VERDICTS.values()) if counts[word])
-    how_many = "All" if len(outcomes) == len(catalog()) else f"{len(outcomes)} of the"
-    return f"{how_many} {len(catalog())} methods have been run" + f": {tally}" * bool(tally) + "."
+    how_many = all_or_some(len(outcomes), len(catalog()))
+    return f"{how_many} methods have been run" + f": {tally}" * bool(tally) + "."
 
 
 def page() -> str:
