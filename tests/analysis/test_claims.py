@@ -14,6 +14,8 @@ from workbench.analysis.findings import findings
 from workbench.analysis.scaling import scaling_points
 from workbench.launch.notebook import Experiment
 from workbench.runs.run import Run
+from workbench.views.paper import _differences
+from workbench.views.section import Section
 
 PROBLEMS, SAMPLES = 200, 4
 
@@ -85,6 +87,31 @@ def test_builds_are_paired_and_a_build_that_only_the_baseline_has_does_not_count
     paired = result(plant("grpo", [*start, 0.9], builds=True) + plant("idea", start + 0.05, builds=True))
     assert (paired.verdict, paired.difference) == ("better", pytest.approx(0.05, abs=1e-3))
     assert result(plant("grpo", start) + plant("idea", start + 0.05)).verdict == "inconclusive"
+
+
+def test_a_report_says_that_builds_are_paired_only_where_they_are(plant):
+    def said(runs):
+        seeds = Section(runs, "grpo", [], 0.02).trust["Seeds"]
+        return "different builds" in seeds, "paired" in seeds
+
+    grpo, idea = (plant(name, [0.3, 0.5, 0.7, 0.4], builds=True) for name in ("grpo", "idea"))
+    assert said(grpo + idea[:3]) == (True, True)
+    assert said(grpo[:2] + idea[2:]) == (True, False)
+    assert said(grpo[:1] + idea[:1]) == (False, False)
+
+
+def test_a_seed_is_drawn_against_its_own_build_or_else_against_the_mean(plant):
+    def drawn(runs):
+        table = _differences(Section(runs, "grpo", [], 0.02), "pass@1")
+        return table.query("method == 'idea'").seed_difference.tolist()
+
+    grpo = plant("grpo", [0.3, 0.5, 0.7, 0.4], builds=True)
+    idea = plant("idea", [0.4, 0.7, 0.6, 0.8], builds=True)
+    assert drawn(grpo[:2] + idea[2:]) == pytest.approx([0.2, 0.4])
+    for run in idea:
+        edit_json(run.path / "run.json", settings=run.info["settings"] | {"seed": run.settings.seed + 100})
+    other_seeds = [Run(run.path, "idea") for run in idea]
+    assert drawn(grpo[:3] + other_seeds) == pytest.approx([0.1, 0.2, -0.1, np.nan], nan_ok=True)
 
 
 def test_runs_of_a_sweep_that_could_stop_early_get_wider_intervals(plant):

@@ -102,6 +102,11 @@ class Arm:
     def has_several_builds(self) -> bool:
         return "recipe" in root_of(self.runs[0])
 
+    @property
+    def builds(self) -> list[str]:
+        """Name the build of the model that each run began from."""
+        return [root_of(run)["identity"] for run in self.runs]
+
     def replicates(self, metric: str) -> pd.DataFrame:
         return self.independent_rows(self.table(metric))
 
@@ -109,7 +114,7 @@ class Arm:
         """Average the seeds that began from one build of the model. `by_seed` has a row for each run."""
         if not self.has_several_builds:
             return by_seed
-        return by_seed.groupby(np.array([root_of(run)["identity"] for run in self.runs])).mean()
+        return by_seed.groupby(np.array(self.builds)).mean()
 
     @property
     def k(self) -> int:

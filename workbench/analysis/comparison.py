@@ -202,14 +202,28 @@ def judged_between(
 ) -> dict[str, Any]:
     """Judge two arms' tables of seeds × problems, allowing for so many `rivals` and for a sweep's looks."""
     ours, theirs = arm.independent_rows(ours), base.independent_rows(theirs)
-    # Builds can differ more than methods do, so each is compared only with itself.
-    builds = ours.index.intersection(theirs.index) if arm.has_several_builds else ()
-    if paired := len(builds) >= max(2, min(len(ours), len(theirs)) / 2):
+    if builds := paired_builds(arm, base):
         ours, theirs = ours.loc[builds], theirs.loc[builds]
     tests = max(rivals, 1) * max(arm.looks, base.looks)
     return judged(
-        ours.to_numpy(float), theirs.to_numpy(float), metric, tests, paired=paired, margin=base.margin
+        ours.to_numpy(float), theirs.to_numpy(float), metric, tests, paired=bool(builds), margin=base.margin
     )
+
+
+def paired_builds(arm: Arm, base: Arm) -> list[str]:
+    """List the builds that both sides have, if there are enough. Builds can differ more than methods do."""
+    if not (arm.has_several_builds and base.has_several_builds):
+        return []
+    ours, theirs = set(arm.builds), set(base.builds)
+    shared = sorted(ours & theirs)
+    return shared if len(shared) >= max(2, min(len(ours), len(theirs)) / 2) else []
+
+
+def seed_differences(arm: Arm, base: Arm, metric: str) -> pd.Series:
+    """Subtract from each seed the baseline's result on its build, or its mean if the two are not paired."""
+    ours, theirs = arm.table(metric).mean(axis=1), base.replicates(metric).mean(axis=1)
+    against = theirs.reindex(arm.builds).to_numpy() if paired_builds(arm, base) else theirs.mean()
+    return ours - against
 
 
 def _never_acted(arm: Arm, base: Arm) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.analysis.arms import arms
+from workbench.analysis.comparison import seed_differences
 from workbench.analysis.findings import name_of
 from workbench.analysis.metrics import is_share
 from workbench.analysis.seeds import COSTS, pass_curves
@@ -134,10 +135,9 @@ def _differences(section: Section, metric: str) -> pd.DataFrame:
     """Each seed against the baseline's mean, or its run on that build, with the method's own interval."""
     results = section.results[section.results.metric == metric].set_index("method")
     seeds = section.seeds[["method", "seed", metric]]
-    against = results["mean"][baseline := results.baseline.iloc[0]]
-    if section.base and section.base.has_several_builds:
-        against = seeds.seed.map(seeds[seeds.method == baseline].set_index("seed")[metric])
-    seeds = seeds.assign(seed_difference=seeds[metric] - against)
+    assert section.base is not None
+    by_seed = pd.concat(seed_differences(arm, section.base, metric) for arm in section.found)
+    seeds = seeds.assign(seed_difference=by_seed.to_numpy())
     judged = results[["baseline", "difference", "difference_low", "difference_high", "verdict"]]
     shown = seeds.join(judged, on="method")
     return shown[shown.verdict.notna() | (shown.method == shown.baseline)]

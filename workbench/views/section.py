@@ -13,6 +13,7 @@ from workbench.analysis.comparison import (
     has_results,
     is_measured,
     leading_metric,
+    paired_builds,
     results_at_equal_steps,
     results_by,
     results_of,
@@ -128,10 +129,12 @@ class Section:
             sizes = self.results[self.results.metric == self.metric].detectable
             if self.metric and (ends := detectable_range(sizes, self.metric)):
                 facts["Seeds"] += f" A difference of {ends} is detectable."
-            if trained[0].has_several_builds:
+            if any(arm.has_several_builds and len(set(arm.builds)) > 1 for arm in trained):
+                facts["Seeds"] += " They start from different builds of the model."
+            if self.base and any(paired_builds(arm, self.base) for arm in compared_arms(self.base, trained)):
                 facts["Seeds"] += (
-                    " They start from different builds of the model. A difference is paired on the builds "
-                    "that both sides have, so it need not be the gap between their means."
+                    " A paired difference uses only the builds that both sides have, so it need not be the "
+                    "gap between their means."
                 )
             if (looks := max(arm.looks for arm in trained)) > 1:
                 facts["Seeds"] += f" Seeds were added to open cases, so intervals allow for {looks} looks."
