@@ -36,8 +36,12 @@ parts:
       - {method: pro, also_tune: {ranking_size: [2, 4, 6]}}
       - {method: aligndistil, tune: *low, also_tune: {extrapolation: [0.15, 1.5, 15]}}
       - {method: spin, tune: *low, also_tune: {beta: [0.03, 0.1, 0.3]}}
-      - {method: rloo, also_tune: {kl_weight: [0.017, 0.05, 0.15]}}
+      - {method: rloo, settings: {steps: 32, token_budget: null}, also_tune: {kl_weight: [0.017, 0.05, 0.15]}}
       - {method: nash_md, also_tune: {mixture: [0.125, 0.25, 0.375]}}
+      - method: nash_md
+        name: nash_md_by_steps
+        settings: {steps: 32, token_budget: null}
+        also_tune: {mixture: [0.125, 0.25, 0.375]}
       - {method: dr_grpo, also_tune: *five_rates}
       - {method: opd, settings: {teacher: "@teacher"}, also_tune: *five_rates}
       # Controls: the baselines that the claims name.
