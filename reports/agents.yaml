@@ -92,10 +92,14 @@ parts:
     methods:
       - *grpo
       - {method: multi_attempt, also_tune: *five_rates}
+      - method: multi_attempt
+        name: multi_attempt_by_steps
+        settings: {steps: 16, token_budget: null}
+        also_tune: *five_rates
       # Controls: the baselines that the claims name.
       - method: multi_attempt
         name: multi_attempt_control
-        settings: {most_attempts: 1}
+        settings: {most_attempts: 1, steps: 16, token_budget: null}
         also_tune: *five_rates
   - settings: {task: bandit, prompts_per_step: 4, eval_problems: 128}
     methods:
