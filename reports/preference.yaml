@@ -96,12 +96,11 @@ parts:
         name: lore_control
         settings: {basis_size: 1}
         also_tune: {basis_rate: [0.05, 0.087, 0.15, 0.26, 0.45]}
-  - settings: {task: sums, rewards: [task, brevity], eval_problems: 128, eval_samples: 12, eval_every: 0}
+  - settings: {rewards: [task, brevity], eval_problems: 256, eval_every: 0}
     tune: {<<: *low, metric: score}
     methods:
       - {method: dpo, also_tune: {beta: [0.03, 0.1, 0.3]}}
-      - method: peo
-        also_tune: *five_low_rates
+      - {method: peo, also_tune: {beta: [0.03, 0.1, 0.3]}}
       - {method: mixing_po, settings: {steps: 32, token_budget: null}, also_tune: {beta: [0.17, 0.5, 1.5]}}
       # Controls: the baselines that the claims name.
       - method: mixing_po
