@@ -36,9 +36,10 @@ def plant(six_runs, tmp_path):
             method["card"] = claim and {"claim": {"metric": "pass@1", "direction": "higher"} | claim}
             changes = {"method": method, "settings": template.info["settings"] | {"seed": seed}}
             if builds:
-                changes["lineage"] = {"root": {"name": "micro", "identity": f"build {seed}", "recipe": "one"}}
+                build = f"build {seed if builds is True else seed % builds}"
+                changes["lineage"] = {"root": {"name": "micro", "identity": build, "recipe": "one"}}
                 changes["lineage"]["determinants"] = {"model": "one"}
-                changes["determinants"] = template.info["determinants"] | {"model": f"build {seed}"}
+                changes["determinants"] = template.info["determinants"] | {"model": build}
             edit_json(folder / "run.json", **changes)
             shutil.rmtree(folder / "evaluations")
             (folder / "evaluations").mkdir()
@@ -80,6 +81,13 @@ def test_an_open_case_says_how_many_more_seeds_would_settle_it(plant):
     more = int(result(runs).seeds_needed) - 3
     assert f"about {more} more seeds for idea" in repr(wb.views.verdicts(runs))
     assert f"About {more} more seeds would settle it." in judgement(runs).sentence
+
+
+def test_where_seeds_share_builds_an_open_case_asks_for_builds(plant):
+    runs = plant("grpo", [0.5] * 6, builds=3)
+    runs += plant("idea", [0.51, 0.55, 0.59] * 2, builds=3, claim={"baseline": "grpo"})
+    more = int(result(runs).seeds_needed) - 3
+    assert more > 1 and f"About {more} more builds (raise model_builds) would" in judgement(runs).sentence
 
 
 def test_builds_are_paired_and_a_build_that_only_the_baseline_has_does_not_count(plant):

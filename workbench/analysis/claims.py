@@ -77,7 +77,7 @@ def judge_claim(arm: Arm, found: list[Arm]) -> Judgement | None:
         result |= {"verdict": NOT_TESTABLE}
     outcome = _outcome(direction, result, rests_on_one_seed(*pair))
     sentence = f"{opening} {outcome.capitalize()}, with {model_of(arm.runs[0])}: "
-    sentence += f"{difference_in_words(result, metric)}.{_remark(outcome, result, metric, len(arm.runs))}"
+    sentence += f"{difference_in_words(result, metric)}.{_remark(outcome, result, metric, arm)}"
     return Judgement(arm.label, stated, outcome, result, sentence, bases[0].label)
 
 
@@ -99,11 +99,11 @@ def _outcome(direction: str, result: dict[str, Any], has_one_seed: bool) -> str:
     return SEEN if (verdict in ("worse", "lower")) == (direction == "lower") else OPPOSITE
 
 
-def _remark(outcome: str, result: dict[str, Any], metric: str, seeds: int) -> str:
+def _remark(outcome: str, result: dict[str, Any], metric: str, arm: Arm) -> str:
     remarks = {
         NOT_TESTABLE: " Its own rule hardly ever acted in these runs.",
         TOO_SMALL: f" The margin is {amount(result['margin'], metric)}{unit_of(metric)}.",
-        UNSETTLED: seeds_to_settle(result["seeds_needed"], seeds),
+        UNSETTLED: seeds_to_settle(result["seeds_needed"], arm),
     }
     return remarks.get(outcome, "")
 

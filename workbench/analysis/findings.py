@@ -124,17 +124,20 @@ def difference_in_words(result: dict[str, Any], metric: str) -> str:
     return f"{mean}{unit_of(metric)}" + f" ({ends})" * bool(ends)
 
 
-def seeds_to_settle(needed: float, seeds: int) -> str:
+def seeds_to_settle(needed: float, arm: Arm) -> str:
     if math.isinf(needed):
         return f" {MOST_SEEDS} seeds would not settle it on these problems."
-    return "" if math.isnan(needed) else f" About {_more(needed, seeds)} would settle it."
+    return "" if math.isnan(needed) else f" About {_more(needed, arm)} would settle it."
 
 
-def _more(needed: float, seeds: int) -> str:
+def _more(needed: float, arm: Arm) -> str:
     """Where the method has enough already, it is the baseline that lacks them."""
-    if needed > seeds:
-        return counted(int(needed) - seeds, "more seed")
-    return f"{needed:.0f} seeds of the baseline"
+    have = len(arm.replicates("pass@1"))
+    # Seeds on one build count once, so further seeds would add nothing without further builds.
+    unit, how = ("seed", "") if have == len(arm.runs) else ("build", " (raise model_builds)")
+    if needed > have:
+        return counted(int(needed) - have, f"more {unit}") + how
+    return f"{needed:.0f} {unit}s of the baseline"
 
 
 def _verdict(arm: Arm, base: Arm, result: dict[str, Any]) -> str:
@@ -257,7 +260,7 @@ def _reach(base: Arm, metric: str, found: list[Arm]) -> list[str]:
     ]
     needed = {label: one["seeds_needed"] for label, one in results.items()}
     within = [
-        f"{_more(needed[arm.label], len(arm.runs))} for {arm.label}"
+        f"{_more(needed[arm.label], arm)} for {arm.label}"
         for arm in compared_arms(base, found)
         if math.isfinite(needed[arm.label])
     ]
