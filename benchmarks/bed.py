@@ -55,6 +55,7 @@ def _policy_gradient(bed: dict[str, Any]) -> dict[str, Row]:
 
 
 # Plain DPO at a constant rate varies too much between seeds for 20 to show it equivalent to itself.
+# That was seen on builds 0 to 19, so these rows have others.
 _DPO = ROUTES | {"sft_weight": 1.0, "lr_schedule": "linear"}
 BEDS = {
     "routes": _policy_gradient(ROUTES),
@@ -62,10 +63,10 @@ BEDS = {
     "preferences": {
         "sft": Row("sft", ROUTES),
         "spin": Row("spin", ROUTES | {"learning_rate": 3e-5}),
-        "dpo": Row("dpo", _DPO, range(200, 220)),
-        "other seeds": Row("dpo", _DPO, range(300, 320)),
-        "random labels": Row("dpo", _DPO | {"label_noise": 0.5}, range(200, 205)),
-        "length penalty": Row("dpo", _DPO | BREVITY, range(200, 205)),
+        "dpo": Row("dpo", _DPO, range(220, 240)),
+        "other seeds": Row("dpo", _DPO, range(320, 340)),
+        "random labels": Row("dpo", _DPO | {"label_noise": 0.5}, range(220, 225)),
+        "length penalty": Row("dpo", _DPO | BREVITY, range(220, 225)),
     },
 }
 

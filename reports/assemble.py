@@ -66,8 +66,9 @@ confirms nor refutes a paper.**
 
 Shares differ in points, lengths in tokens, and entropy and KL in nats. The last three columns are \
 differences from tuned GRPO, the first two at equal tokens. Their intervals are widened for the number of \
-rows in the sweep. A verdict with a † needs the note beneath its table. \
-[results.csv](results.csv) also has what tuning chose, and each row's commit.
+rows that ran beside them. A verdict with a † needs the note beneath its table. \
+[results.csv](results.csv) has more of each claim's own `row`: its steps, its tokens, what tuning chose and \
+its commit.
 
 {sections}
 
@@ -126,7 +127,9 @@ def line(row: dict[str, Any]) -> list[str]:
     cells = [link(row["method"]), markdown(row["setting"].partition(" on ")[2]), markdown(claim)]
     word, *figures = verdict(row)
     cells += [word + " †" * (row["method"] in CAUTIONS), *figures]
-    return cells + [effect(row, "pass@1", f"{prefix} ") for prefix in _AGAINST_GRPO]
+    cells += [effect(row, "pass@1", f"{prefix} ") for prefix in _AGAINST_GRPO]
+    cells[-1] += f", at step {row['equal_steps step']:.0f}" * bool(cells[-1])
+    return cells
 
 
 def verdict(row: dict[str, Any]) -> list[str]:

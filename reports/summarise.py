@@ -31,6 +31,7 @@ def summary_of(sweep: str, folder: Path) -> pd.DataFrame:
         | {name: claim[name] for name in (*_OF_A_CLAIM, "seeds_needed")}
         | against_grpo(claim["name"], claim["section"], tables)
         | provenance(claim["method"], claim["section"], tables)
+        | {"baseline_rate": _rate(claim["against"], claim["section"], tables)}
         for claim in chosen.drop_duplicates("name").sort_index().to_dict("records")
     )
 
@@ -58,6 +59,10 @@ def provenance(label: str, section: int, tables: dict[str, pd.DataFrame]) -> dic
     return facts | {
         "commit": " ".join(seeds.commit.dropna().astype(str).unique()) if "commit" in seeds else ""
     }
+
+
+def _rate(label: str, section: int, tables: dict[str, pd.DataFrame]) -> float | None:
+    return next((row.get("learning_rate") for row in _rows(tables, "seeds", label, section)), None)
 
 
 def _tuning(label: str, tables: dict[str, pd.DataFrame]) -> dict[str, Any]:

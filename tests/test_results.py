@@ -31,8 +31,8 @@ def write_tables(folder, differences, **others):
         for method, difference in differences.items()
     ]
     seeds = [
-        {"method": method, "seed": seed, "steps": 20 + 2 * seed, "commit": "abc"}
-        for method in ("untrained", *differences)
+        {"method": method, "seed": seed, "steps": 20 + 2 * seed, "learning_rate": rate}
+        for rate, method in enumerate(("untrained", *differences))
         for seed in (0, 1)
     ]
     for name, rows in {"results": results, "seeds": seeds, **others}.items():
@@ -40,8 +40,8 @@ def write_tables(folder, differences, **others):
 
 
 def test_a_claim_comes_from_the_row_by_steps_and_the_lead_over_grpo_from_the_row_by_tokens(script, tmp_path):
-    claim = dict.fromkeys(["setting", "metric", "direction", "baseline", "against"], "any")
-    claim |= {"margin": 0.03, "seeds": 2, "step": 8, "seeds_needed": None}
+    claim = dict.fromkeys(["setting", "metric", "direction", "baseline"], "any")
+    claim |= {"against": "grpo", "margin": 0.03, "seeds": 2, "step": 8, "seeds_needed": None}
     judged = [
         claim | interval(-0.2) | {"method": "dapo", "outcome": claims.OPPOSITE},
         claim | interval(0.2) | {"method": "dapo_by_steps", "outcome": claims.SEEN},
@@ -57,6 +57,7 @@ def test_a_claim_comes_from_the_row_by_steps_and_the_lead_over_grpo_from_the_row
     (row,) = script("summarise").summary_of("baselines", tmp_path).to_dict("records")
     assert (row["method"], row["outcome"], row["difference"]) == ("dapo", claims.SEEN, 0.2)
     assert (row["pass@1 difference"], row["tuned"], row["tuned_at_equal_tokens"]) == (-0.1, "fast", "slow")
+    assert row["baseline_rate"] == 1
 
 
 def test_the_order_is_of_paired_differences_from_each_methods_own_sweep(script, tmp_path, monkeypatch):

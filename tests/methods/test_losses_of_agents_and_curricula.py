@@ -42,6 +42,10 @@ def test_a_baseline_of_another_name_has_the_same_loss(name):
     assert baseline.hyperparameters.items() <= method.hyperparameters.items() | {("std_epsilon", 1e-6)}
 
 
-@pytest.mark.parametrize(("name", "fidelity"), [("empg", "interpretation"), ("r1_searcher", "paper")])
+@pytest.mark.parametrize(
+    ("name", "fidelity"),
+    [("empg", "interpretation")]
+    + [(name, "paper") for name in ("r1_searcher", "mcts_dpo", "rest_mcts", "alphamath", "thinkless")],
+)
 def test_values_from_a_third_party_or_for_half_a_rule_do_not_verify_it(name, fidelity):
     assert wb.method(name).card.fidelity == fidelity

@@ -128,6 +128,12 @@ def test_a_mapping_can_merge_one_that_merges_another(tmp_path):
 
 # These train nothing, or only serve another row.
 UNTUNED = {"reta", "compute_optimal", "teacher"}
+# docs/results.md says why each of these tunes its rate alone.
+RATE_ALONE = {
+    *("dr_grpo", "psr", "nsr", "history_resampling", "sft", "reward_model", "opd"),
+    *("kimi_k15", "conciser", "open_rs", "thinkless", "long_to_short", "otc"),
+    *("multi_attempt", "greedy_agents", "ipo"),
+}
 
 
 @pytest.mark.slow
@@ -153,6 +159,8 @@ def test_the_results_follow_the_protocol(name, monkeypatch):
     for method in runpy.run_path(str(ROOT / "reports/assemble.py"))["homes"]()[name]:
         claim, own = wb.method(method).card.claim, next(one for one in finals if one.label == method)
         beside = [one for one in rows.values() if one.job.settings.conditions == own.job.settings.conditions]
+        if method not in UNTUNED:
+            assert (list(own.level.tune.grid) == ["learning_rate"]) == (method in RATE_ALONE), method
         assert claim.baseline == "untrained" or any(serves(other, claim) for other in beside), method
 
 

@@ -93,7 +93,7 @@ THINKLESS = GRPO.replace(
     card=Card(
         paper="Thinkless: LLM Learns When to Think",
         link="https://arxiv.org/abs/2505.13379",
-        fidelity="verified",
+        fidelity="paper",
         claim=Claim("length", "lower", baseline="thinkless", baseline_with={"thinking_reward": 1.0}),
         symptoms=("answers grow too long",),
     ),

@@ -132,7 +132,7 @@ ALPHAMATH = self_training("alphamath").replace(
     card=Card(
         paper="AlphaMath Almost Zero: Process Supervision without Process",
         link="https://arxiv.org/abs/2405.03553",
-        fidelity="verified",
+        fidelity="paper",
         claim=Claim("search_gain", "higher", baseline="untrained"),
         symptoms=("there is compute to spare at test time",),
     ),

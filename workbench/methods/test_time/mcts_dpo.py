@@ -141,7 +141,7 @@ MCTS_DPO = (
         card=Card(
             paper="Monte Carlo Tree Search Boosts Reasoning via Iterative Preference Learning",
             link="https://arxiv.org/abs/2405.00451",
-            fidelity="verified",
+            fidelity="paper",
             claim=Claim("greedy", "higher", baseline="untrained"),
             symptoms=("one reward covers a long answer",),
         ),

@@ -161,7 +161,7 @@ REST_MCTS = self_training("rest_mcts").replace(
     card=Card(
         paper="ReST-MCTS*: LLM Self-Training via Process Reward Guided Tree Search",
         link="https://arxiv.org/abs/2406.03816",
-        fidelity="verified",
+        fidelity="paper",
         claim=Claim("vote_gap", "higher", baseline="untrained"),
         symptoms=("there is compute to spare at test time",),
     ),
