@@ -1,4 +1,7 @@
 # What a reader must know of a method's line, which the results page prints beneath its table.
+dapo: >-
+  With two updates for each batch, its higher clip stops about 0.01% of tokens (three seeds). So the verdict
+  is about its other changes.
 pods: >-
   At equal tokens tuning chose `oversampling=1`, which switches the rule off, so the differences from GRPO
   are not those of its selection. The claim is judged at equal steps, where tuning chose 8.
@@ -17,6 +20,11 @@ nurl: >-
 forking_tokens: >-
   Tuning chose its rate, half of `dapo`'s, before it took `keep_share` to 0.8, which keeps nearly every
   token. The loss may be that rate's doing.
+clip_cov: >-
+  Its baseline's entropy falls only from 0.49 to 0.36 (three seeds, at this method's rate), so there is no
+  collapse to prevent.
+kl_cov: >-
+  As for `clip_cov`.
 aepo: >-
   Tuning on accuracy chose a target of 0.35. It ends at 0.37, and its baseline, which does not collapse, at
   0.38. The verdict is about that target, and not about whether it can hold a higher one.
@@ -30,6 +38,8 @@ rewarding_doubt: >-
   Its tuning rule was not fixed beforehand: the lowest Brier score
   [among the points that keep their accuracy](../docs/sweeps.md#tuning). Without that condition tuning
   chooses a rate that takes pass@1 from 60% to 3%, and the claim is inconclusive.
+rcs: >-
+  Tuning gave it half of GRPO's rate.
 scaf_grpo: >-
   Few of these problems are out of the model's reach: hints gave a right answer to a group that had none in
   2% of groups. That says little about a task like [`cliff`](../docs/curricula.md).
@@ -48,6 +58,8 @@ think_twice: >-
   The model is right only 5% of the time, and the margin of 3 points is most of that.
 verifier_free: >-
   Both sides are right 7 to 8% of the time. About 47 seeds would settle it.
+simpo: >-
+  Tuning took `target_margin` from 1.375 to 0.023, so what is judged is its reward, without that margin.
 pre_dpo: >-
   Tuning chose twice its control's rate and a third of its `beta`, so the two differ in more than the
   reference. Its guide's training counts against its tokens.

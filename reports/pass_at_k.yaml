@@ -48,4 +48,7 @@ parts:
         name: nurl_by_steps
         settings: {steps: 32, token_budget: null}
         also_tune: {unaided_share: [0.25, 0.5, 0.75]}
-      - {method: nurl, name: nurl_control, settings: {unaided_share: 1}, also_tune: *five_rates}
+      - method: nurl
+        name: nurl_control
+        settings: {unaided_share: 1, steps: 32, token_budget: null}
+        also_tune: *five_rates
