@@ -97,14 +97,11 @@ arpo: >-
   Tuning gave it half its control's rate. The gap is in sampling only: its greedy accuracy is 99.7%, and the
   control's 98.7%.
 multi_attempt: >-
-  Tuning took `most_attempts` to 1, which is its control. For the same tokens, each cut in attempts did
-  better: validation pass@1 was 60% with eight, 71% with two and 79% with one.
-gigpo: >-
-  Tuning gave it half its control's rate, and the claim is judged at step 16 of about 24. At the end of the
-  token budget the two are level.
+  Further attempts gain it more than they gain its control, but it starts lower and ends lower: its pass@1 is
+  71%, and the control's 74%. Its 16 steps take 1.7 times the control's tokens.
 spa_rl: >-
-  Its estimator, a tiny model too, predicts the reward poorly: at step 16 its squared error is 0.22, where a
-  constant's would be 0.24. Tuning gave the control twice the rate.
+  Its estimator, a tiny model too, is frozen and drifts from the reward as the policy moves. Its squared error
+  rises from 0.14 at the first step to 0.56 in the last four, where a constant's would be 0.25.
 supo: >-
-  The claim is about training the summaries, and is judged at step 8 of about 17. The lead over GRPO comes
-  from writing them at all: GRPO fills its context, and is cut off, in half of its episodes.
+  The claim is about training the summaries. The lead over GRPO comes from writing them at all: GRPO fills its
+  context, and is cut off, in half of its episodes.
