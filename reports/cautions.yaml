@@ -79,11 +79,10 @@ lore: >-
   The simulated raters weigh brevity against verbosity, which are opposites, so one shared reward is left
   near chance. The control gets 46% of pairs right.
 peo: >-
-  On this task every rate that was tried left both sides below the untrained model's score, so tuning took
-  them to the lowest. Two nearly untrained models are compared, which says little of the method.
+  Choosing among its merges on validation problems brings it to six times DPO's tokens. Tuning also gave it
+  four times DPO's rate and three times its `beta`.
 mixing_po: >-
-  As for `peo`, no rate did real good here, and tuning left both sides nearly untrained. Each wins half the
-  time against the starting model.
+  Each side wins 56% of the time against the starting model. Tuning gave it three times its control's `beta`.
 long_to_short: >-
   Its answers are shorter than its control's, but 2 tokens longer than the untrained model's. They are also
   less often right than its control's: 75% against 98%.
