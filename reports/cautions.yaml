@@ -41,10 +41,10 @@ rewarding_doubt: >-
 rcs: >-
   Tuning gave it half of GRPO's rate.
 scaf_grpo: >-
-  Few of these problems are out of the model's reach: hints gave a right answer to a group that had none in
-  2% of groups. That says little about a task like [`cliff`](../docs/curricula.md).
+  Hints gave a right answer to 27% of groups, which had none. Tuning gave it twice its control's rate, and the
+  row that was tuned at equal tokens is equivalent to GRPO.
 ghpo: >-
-  As for `scaf_grpo`, in 7% of groups.
+  Hints gave a right answer to 34% of groups, which had none. Tuning gave it four times its control's rate.
 alphamath: >-
   Its greedy answers are right 98% of the time, so a search has little to mend. The beam follows a small
   value head, which overrules some of them.
