@@ -14,9 +14,6 @@ riskpo: >-
 rover: >-
   Its rate is 1e-4 and its baseline's 1.4e-4, and here less training keeps more pass@32. Tuned GRPO, at 5e-5,
   keeps more still.
-nurl: >-
-  Its rate is three times its control's, which may be what lowers pass@32. The row that was tuned at equal
-  tokens, at 1e-4, is equivalent to the control at step 32: −1.1 (−2.6 to +0.4).
 forking_tokens: >-
   Tuning chose its rate, half of `dapo`'s, before it took `keep_share` to 0.8, which keeps nearly every
   token. The loss may be that rate's doing.
