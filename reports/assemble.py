@@ -158,6 +158,7 @@ def replication(rows: Rows) -> str:
         f"{all_or_some(len(pairs), len(keys))} claims on every fifth line above were tested again on other "
         f"seeds and other builds of the model, and **{held} got the same verdict**."
     )
+    summary += " Some are in [a revised setting](../docs/results.md#what-was-not-fixed-beforehand)."
     if retuned := [first["method"] for first, second in pairs if str(first["tuned"]) != str(second["tuned"])]:
         summary += f" For `{'`, `'.join(retuned)}`, tuning chose other values the second time."
     columns = ["Method", "Verdict", "Effect", "Seeds", "Verdict again", "Effect again", "Seeds"]

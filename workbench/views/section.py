@@ -130,7 +130,7 @@ class Section:
             if self.metric and (ends := detectable_range(sizes, self.metric)):
                 facts["Seeds"] += f" A difference of {ends} is detectable."
             if any(arm.has_several_builds and len(set(arm.builds)) > 1 for arm in trained):
-                facts["Seeds"] += " They start from different builds of the model."
+                facts["Seeds"] += " Seeds start from different builds of the model."
             if self.base and any(paired_builds(arm, self.base) for arm in compared_arms(self.base, trained)):
                 facts["Seeds"] += (
                     " A paired difference uses only the builds that both sides have, so it need not be the "
